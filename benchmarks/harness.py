@@ -1,0 +1,124 @@
+"""Runs each side of a benchmark as a whole process, in an environment of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / ".work"
+
+PEERS = {
+    "fastaiagent": "fastaiagent==1.94.0",
+    "pydantic_evals": "pydantic-evals==2.85.0",
+}
+QUIET = {
+    "FASTAIAGENT_TRACE_ENABLED": "0",
+    "FASTAIAGENT_EXPORT_EVALS": "0",
+    "FASTAIAGENT_EXPORT_EXPERIMENTS": "0",
+    "LOGFIRE_SEND_TO_LOGFIRE": "false",
+    "LOGFIRE_IGNORE_NO_CONFIG": "1",
+    "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+    "DEEPEVAL_DISABLE_DOTENV": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What one process took."""
+
+    wall: float
+    cpu: float
+    peak_mb: float
+    output: str
+
+
+@cache
+def python(side: str) -> Path:
+    """Install one side, as a user would, and return its interpreter."""
+    folder = WORK / "envs" / side
+    interpreter = folder / "bin" / "python"
+    if not interpreter.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    package = PEERS.get(side, str(HERE.parent))
+    install = [interpreter, "-m", "pip", "install", "--quiet", package]
+    done = subprocess.run(install, capture_output=True, text=True, env=environment())
+    if done.returncode:
+        sys.exit(f"Could not install {package}:\n{done.stderr}")
+    return interpreter
+
+
+def environment() -> dict[str, str]:
+    """Telemetry is off and bytecode is on; no key or store of the user's is in reach."""
+    private = ("PYTHONDONTWRITEBYTECODE", "TALLYMARK_", "FASTAIAGENT_", "OPENAI_", "ANTHROPIC_")
+    return {k: v for k, v in os.environ.items() if not k.startswith(private)} | QUIET
+
+
+def run_once(side: str, args: list[str], *, fresh: bool) -> Measure:
+    """Run `python ARGS` in the side's own folder, emptied first if `fresh`."""
+    folder = WORK / "runs" / side
+    if fresh:
+        shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [python(side), *args]
+    started = time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=folder, env=environment(), stdout=subprocess.PIPE, text=True
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    wall = time.perf_counter() - started
+    if process.returncode:
+        sys.exit(f"{side} {' '.join(args)} exited with {process.returncode}:\n{output}")
+    megabyte = 2**20 if sys.platform == "darwin" else 2**10
+    return Measure(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / megabyte, output)
+
+
+def race(
+    workload: str, sides: list[str], *args: object, rounds: int, expect: str, fresh: bool = True
+) -> dict[str, Measure]:
+    """Run the sides in turn, `rounds` times, and return each one's medians.
+
+    Each must print `expect`, which shows that it did the work.
+    """
+    measures = {side: [] for side in sides}
+    for _ in range(rounds):
+        for side in sides:
+            script = HERE / "workloads" / f"{workload}_{side}.py"
+            measure = run_once(side, [str(script), *map(str, args)], fresh=fresh)
+            if measure.output.split()[-1:] != [expect]:
+                sys.exit(f"{script.name} printed {measure.output!r}, not {expect!r}")
+            measures[side].append(measure)
+    return {
+        side: Measure(
+            *(median(getattr(m, what) for m in found) for what in ("wall", "cpu", "peak_mb")),
+            found[-1].output,
+        )
+        for side, found in measures.items()
+    }
+
+
+def table(title: str, measures: dict[str, Measure]) -> None:
+    """Print what each side took."""
+    print(f"\n{title}")
+    for side, m in measures.items():
+        print(f"  {side:28} {m.wall:8.3f} s wall {m.cpu:8.3f} s CPU {m.peak_mb:6.0f} MB")
+
+
+def lead(measures: dict[str, Measure], what: str) -> float:
+    """Return how many times less of `what` Tallymark took than the best of the others."""
+    best = min(getattr(m, what) for side, m in measures.items() if side != "tallymark")
+    return best / getattr(measures["tallymark"], what)
+
+
+def verdict(claim: str, met: bool) -> bool:
+    """Print whether a target was met."""
+    print(f"  {'met' if met else 'MISSED'}: {claim}")
+    return met

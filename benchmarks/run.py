@@ -1,0 +1,74 @@
+"""Measures Tallymark beside its fastest peers: `python benchmarks/run.py [P1 P2 ...]`."""
+
+import json
+import os
+import platform
+import random
+import sys
+from pathlib import Path
+
+from harness import WORK, lead, race, table, verdict
+
+SIDES = ["tallymark", "fastaiagent", "pydantic_evals"]
+WORDS = "order refund invoice parcel account address delivery coupon warranty exchange".split()
+
+
+def cases_file(size: int) -> Path:
+    """Write `size` distinct cases, of which an agent that shouts passes nine in ten."""
+    path = WORK / f"cases-{size}.jsonl"
+    if not path.exists():
+        rng = random.Random(size)
+        WORK.mkdir(exist_ok=True)
+        with path.with_suffix(".tmp").open("w") as file:
+            for number in range(size):
+                text = f"ticket {number}: {' '.join(rng.choices(WORDS, k=5))}"
+                expected = text.upper() if number % 10 else "something else"
+                file.write(json.dumps({"input": text, "expected": expected}) + "\n")
+        path.with_suffix(".tmp").rename(path)
+    return path
+
+
+def p1() -> list[bool]:
+    race("start", SIDES, rounds=1, expect="2")
+    measures = race("start", SIDES, rounds=21, expect="2", fresh=False)
+    table("P1: import, then 2 cases", measures)
+    ahead = lead(measures, "wall")
+    return [verdict(f"{ahead:.1f}x the fastest peer; the target is 3x", ahead >= 3)]
+
+
+def p2() -> list[bool]:
+    met = []
+    for kind in ("sync", "async"):
+        measures = race("bulk", SIDES, cases_file(100_000), kind, rounds=3, expect="90000")
+        table(f"P2: 100,000 cases, {kind} agent", measures)
+        cpu, wall = lead(measures, "cpu"), lead(measures, "wall")
+        claim = f"{cpu:.1f}x the fastest peer in CPU, {wall:.1f}x in wall time; the target is 10x"
+        met.append(verdict(claim, cpu >= 10))
+    return met
+
+
+def p3() -> list[bool]:
+    met = []
+    for kind in ("sync", "async"):
+        small, large = (
+            race("bulk", SIDES[:1], cases_file(n), kind, rounds=3, expect=str(n * 9 // 10))[
+                SIDES[0]
+            ]
+            for n in (100_000, 1_000_000)
+        )
+        table(f"P3: {kind} agent", {"100,000 cases": small, "1,000,000 cases": large})
+        growth = large.wall / small.wall
+        met.append(verdict(f"{large.peak_mb:.0f} MB; the target is 150 MB", large.peak_mb <= 150))
+        met.append(verdict(f"{growth:.1f}x the time; the target is 11x at most", growth <= 11))
+    return met
+
+
+BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3}
+
+if __name__ == "__main__":
+    chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)
+    if not set(chosen) <= set(BENCHMARKS):
+        sys.exit(f"The benchmarks are: {' '.join(BENCHMARKS)}")
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    results = [met for name in chosen for met in BENCHMARKS[name]()]
+    sys.exit(not all(results))

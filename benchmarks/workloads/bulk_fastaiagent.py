@@ -1,0 +1,8 @@
+import sys
+
+from agents import TRIVIAL
+from fastaiagent.eval import evaluate
+
+path, kind = sys.argv[1:]
+results = evaluate(TRIVIAL[kind], path, ["exact_match", "contains"], concurrency=100)
+print(sum(score.passed for score in results.scores["contains"]))

@@ -1,0 +1,6 @@
+from fastaiagent.eval import evaluate
+
+cases = [{"input": "left", "expected": "LEFT"}, {"input": "right", "expected": "RIGHT"}]
+results = evaluate(lambda text: text.upper(), cases, ["exact_match"], concurrency=100)
+print(results.summary())
+print(sum(score.passed for score in results.scores["exact_match"]))

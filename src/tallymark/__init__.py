@@ -1,0 +1,39 @@
+"""Tallymark: evaluate LLM agents, and know whether to trust the answer."""
+
+from importlib import import_module
+
+from tallymark.core.version import __version__ as __version__
+
+# Each name is imported on first use, so a program pays only for what it touches.
+# `__init__.pyi` gives type checkers and editors the same names.
+_MODULES = {
+    "analysis.comparison": ("CaseChange", "ScorerChange"),
+    "analysis.gate": ("GateReport",),
+    "analysis.metrics": ("MetricSummary",),
+    "core.errors": ("DatasetError", "EvalError", "StoreError", "UsageError"),
+    "core.records": ("AgentResult", "CaseResult", "Sample", "ScorerResult"),
+    "core.scorer": ("Scorer",),
+    "datasets.dataset": ("Dataset",),
+    "results.comparison": ("RunComparison", "compare_runs"),
+    "results.run": ("EvalResults", "gate", "load_run"),
+    "scorers.budgets": ("CostUnder", "Latency"),
+    "scorers.numbers": ("NumericMatch",),
+    "scorers.structured": ("JSONMatch", "JSONSchema", "JSONValid"),
+    "scorers.text": ("Contains", "ExactMatch", "LengthBetween", "RegexMatch"),
+    "workflows.evaluate": ("aevaluate", "evaluate"),
+    "workflows.rescore": ("arescore", "rescore"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tallymark' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"tallymark.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

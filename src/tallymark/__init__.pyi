@@ -1,0 +1,35 @@
+from tallymark.analysis.comparison import CaseChange as CaseChange
+from tallymark.analysis.comparison import ScorerChange as ScorerChange
+from tallymark.analysis.gate import GateReport as GateReport
+from tallymark.analysis.metrics import MetricSummary as MetricSummary
+from tallymark.core.errors import DatasetError as DatasetError
+from tallymark.core.errors import EvalError as EvalError
+from tallymark.core.errors import StoreError as StoreError
+from tallymark.core.errors import UsageError as UsageError
+from tallymark.core.records import AgentResult as AgentResult
+from tallymark.core.records import CaseResult as CaseResult
+from tallymark.core.records import Sample as Sample
+from tallymark.core.records import ScorerResult as ScorerResult
+from tallymark.core.scorer import Scorer as Scorer
+from tallymark.datasets.dataset import Dataset as Dataset
+from tallymark.results.comparison import RunComparison as RunComparison
+from tallymark.results.comparison import compare_runs as compare_runs
+from tallymark.results.run import EvalResults as EvalResults
+from tallymark.results.run import gate as gate
+from tallymark.results.run import load_run as load_run
+from tallymark.scorers.budgets import CostUnder as CostUnder
+from tallymark.scorers.budgets import Latency as Latency
+from tallymark.scorers.numbers import NumericMatch as NumericMatch
+from tallymark.scorers.structured import JSONMatch as JSONMatch
+from tallymark.scorers.structured import JSONSchema as JSONSchema
+from tallymark.scorers.structured import JSONValid as JSONValid
+from tallymark.scorers.text import Contains as Contains
+from tallymark.scorers.text import ExactMatch as ExactMatch
+from tallymark.scorers.text import LengthBetween as LengthBetween
+from tallymark.scorers.text import RegexMatch as RegexMatch
+from tallymark.workflows.evaluate import aevaluate as aevaluate
+from tallymark.workflows.evaluate import evaluate as evaluate
+from tallymark.workflows.rescore import arescore as arescore
+from tallymark.workflows.rescore import rescore as rescore
+
+__version__: str

@@ -1,0 +1,179 @@
+"""Decides whether a run is good enough. When in doubt, it is not."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tallymark.analysis.metrics import error_rate, errored_count, pooled, summarise
+from tallymark.core.errors import UsageError, suggest
+from tallymark.core.settings import share
+from tallymark.core.totals import Totals
+from tallymark.core.values import count, percent
+from tallymark.store.runs import StoredRun
+
+GateOutcome = Literal["passed", "failed", "invalid"]
+Thresholds = str | Iterable[str] | Mapping[str, float] | None
+
+EXIT_CODES: dict[GateOutcome, int] = {"passed": 0, "failed": 1, "invalid": 3}
+SLACK = 1e-9
+"""Keeps the rounding of floats from deciding a tie."""
+
+_MEASURES = ("pass_rate", "avg_score")
+
+
+class Threshold(Struct, frozen=True):
+    """The least that one measure of a scorer, of `overall` or of `cases` may be."""
+
+    subject: str
+    measure: str
+    minimum: float
+
+    @property
+    def metric(self) -> str:
+        """The threshold's name, such as `overall.pass_rate`."""
+        return f"{self.subject}.{self.measure}"
+
+    def value(self, totals: Totals) -> float | None:
+        """Return the measure, or `None` if there is no verdict behind it."""
+        tallies = {**totals.scorers, "overall": pooled(totals), "cases": totals.cases}
+        value: float | None = getattr(summarise("", tallies[self.subject]), self.measure)
+        return value
+
+
+class Check(Struct, frozen=True):
+    """One requirement, and how the run did against it."""
+
+    metric: str
+    minimum: float
+    value: float | None
+    passed: bool
+    text: str
+
+
+class GateReport(Struct, frozen=True):
+    """A gate's decision. It is true only if the gate passed."""
+
+    checks: list[Check]
+    problems: list[str]
+    """Why the run cannot be trusted, whatever the checks say."""
+    scored: int
+    errored: int
+    error_rate: float
+
+    @property
+    def outcome(self) -> GateOutcome:
+        """`passed`, `failed` or `invalid`."""
+        if self.problems:
+            return "invalid"
+        return "passed" if all(check.passed for check in self.checks) else "failed"
+
+    @property
+    def exit_code(self) -> int:
+        """0, 1 or 3, as on the command line."""
+        return EXIT_CODES[self.outcome]
+
+    def __bool__(self) -> bool:
+        return self.outcome == "passed"
+
+    def __str__(self) -> str:
+        lines = [f"Gate: {self.outcome.upper()}"]
+        if self and not self.checks:
+            lines[0] += " (no threshold was given, so only errors could have failed it)"
+        lines += [f"  invalid  {problem}" for problem in self.problems]
+        lines += [f"  {'ok' if c.passed else 'FAILED':7}  {c.text}" for c in self.checks]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+def parse_thresholds(fail_under: Thresholds, scorers: Sequence[str]) -> list[Threshold]:
+    """Read thresholds such as `overall.pass_rate=0.9`, for a run with these scorers."""
+    texts: Any = () if fail_under is None else fail_under
+    if isinstance(texts, Mapping):
+        texts = [f"{metric}={minimum}" for metric, minimum in texts.items()]
+    elif isinstance(texts, str) or not isinstance(texts, Iterable):
+        texts = [texts]
+    return [_threshold(str(text), scorers) for text in texts]
+
+
+def _threshold(text: str, scorers: Sequence[str]) -> Threshold:
+    metric, equals, number = text.rpartition("=")
+    metric, number = metric.removesuffix(">").strip(), number.strip()
+    try:
+        minimum = float(number[:-1]) / 100 if number.endswith("%") else float(number)
+    except ValueError:
+        minimum = -1
+    if not equals or not metric or not 0 <= minimum <= 1:
+        raise UsageError(
+            f"Cannot read the threshold {text!r}. Write a metric and a number from 0 to 1, "
+            "such as overall.pass_rate=0.9, or a percentage."
+        )
+    subjects = [*scorers, "overall", "cases"]
+    known = {subject: (subject, "pass_rate") for subject in subjects}
+    known = {f"{s}.{measure}": (s, measure) for s in subjects for measure in _MEASURES} | known
+    del known["cases.avg_score"]
+    if metric not in known:
+        raise UsageError(
+            f"The threshold {text!r} names no metric of this run.{suggest(metric, known)} Use "
+            f"overall.pass_rate, cases.pass_rate, or NAME or NAME.avg_score with one of: "
+            f"{', '.join(scorers)}."
+        )
+    return Threshold(*known[metric], minimum)
+
+
+def unfinished(run: StoredRun) -> str | None:
+    """Say why a run does not stand for its whole dataset, if it does not."""
+    info, stored = run.info, run.totals.trials
+    if not info.spec.trials:
+        return "has no cases"
+    if run.complete:
+        return None
+    cause = f": {info.stop_reason}" if info.stop_reason else ""
+    return f"is unfinished, with {stored} of {count(info.spec.trials, 'result')}{cause}"
+
+
+def distrust(run: StoredRun, max_error_rate: float) -> list[str]:
+    """Return the reasons for which no verdict on this run can be trusted."""
+    allowed = share("max_error_rate", max_error_rate)
+    totals = run.totals
+    problems = [f"the run {state}"] if (state := unfinished(run)) else []
+    if error_rate(totals) > allowed + SLACK:
+        causes = ", ".join(f"{n} {problem}" for problem, n in sorted(totals.problems.items()))
+        problems.append(
+            f"the error rate is {percent(error_rate(totals))} ({causes}); "
+            f"{percent(allowed)} is allowed"
+        )
+    elif totals.trials and not (totals.cases.passed or totals.cases.failed):
+        problems.append("no case was scored")
+    return problems
+
+
+def decide(run: StoredRun, checks: list[Check], problems: list[str]) -> GateReport:
+    """Return the report on a run, given its checks and problems."""
+    totals = run.totals
+    errored = errored_count(totals)
+    return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals))
+
+
+def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> GateReport:
+    """Hold a run to its thresholds."""
+    thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
+    problems = distrust(run, max_error_rate)
+    checks = []
+    for threshold in thresholds:
+        metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
+        passed = value is not None and value >= minimum - SLACK
+        if value is None:
+            text = f"{metric} has no value; it needs {minimum:g}"
+            problems = problems or [f"{threshold.subject} scored no case"]
+        else:
+            shown = next(
+                s
+                for n in range(3, 13)
+                if (float(s := f"{value:.{n}f}") < minimum) != passed or n == 12
+            )
+            text = f"{metric} is {shown}; it needs {minimum:g}"
+        checks.append(Check(metric, minimum, value, passed, text))
+    return decide(run, checks, problems)

@@ -1,0 +1,71 @@
+"""Rates and averages, from totals."""
+
+from msgspec import Struct
+
+from tallymark.analysis.statistics import Interval, effective_size, wilson
+from tallymark.core.totals import Counter, Tally, Totals
+from tallymark.store.runs import StoredRun
+
+
+class MetricSummary(Struct, frozen=True):
+    """One scorer over a run. With no verdict to go by, its rates are `None`."""
+
+    name: str
+    avg_score: float | None
+    pass_rate: float | None
+    interval: Interval | None
+    """The 95% interval of `pass_rate`."""
+    n: int
+    """The verdicts behind the rates: `passed` and `failed`, but not `errored` or `skipped`."""
+    passed: int
+    failed: int
+    errored: int
+    skipped: int
+
+
+def summarise(name: str, tally: Tally) -> MetricSummary:
+    """Return the rates of one tally."""
+    n = tally.passed + tally.failed
+    counts = (n, tally.passed, tally.failed, tally.errored, tally.skipped)
+    if not n:
+        return MetricSummary(name, None, None, None, *counts)
+    rate = tally.passed / n
+    # Rounded, so that the order in which cases finished cannot show in the last digits.
+    average = round(tally.score_sum / n, 12)
+    return MetricSummary(name, average, rate, wilson(rate, effective_size(tally)), *counts)
+
+
+def scorer_metrics(totals: Totals) -> dict[str, MetricSummary]:
+    """Return each scorer's rates."""
+    return {name: summarise(name, tally) for name, tally in totals.scorers.items()}
+
+
+def pooled(totals: Totals) -> Tally:
+    """Return the verdicts of all scorers as one tally."""
+    tallies = totals.scorers.values()
+    return Tally(
+        passed=sum(tally.passed for tally in tallies),
+        failed=sum(tally.failed for tally in tallies),
+        score_sum=sum(tally.score_sum for tally in tallies),
+    )
+
+
+def errored_count(totals: Totals) -> int:
+    """Return how many trials count towards the error rate."""
+    return sum(totals.problems.values())
+
+
+def error_rate(totals: Totals) -> float:
+    """Return the share of trials that failed to give a sound result."""
+    return errored_count(totals) / totals.trials if totals.trials else 0.0
+
+
+def metrics_by_tag(run: StoredRun) -> dict[str, dict[str, MetricSummary]]:
+    """Return each scorer's rates over the cases of each tag."""
+    counters: dict[str, Counter] = {}
+    for result in run.results():
+        for tag in result.tags:
+            if tag not in counters:
+                counters[tag] = run.counter()
+            counters[tag].add((result,))
+    return {tag: scorer_metrics(counters[tag].close()) for tag in sorted(counters)}

@@ -1,0 +1,91 @@
+"""Defaults for the command's options, from `[tool.tallymark]` in `pyproject.toml`."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from tallymark.core.errors import UsageError, suggest
+
+_PATHS = frozenset({"dataset", "db"})
+# Options that say what one call does, and would surprise as standing defaults.
+_PER_CALL = frozenset({"resume", "yes", "case", "format"})
+
+
+def load_defaults(root: click.Group) -> dict[str, Any]:
+    """Return click's default map for the nearest `pyproject.toml`."""
+    path = _nearest_pyproject()
+    if path is None or not (table := _read(path)):
+        return {}
+    known = {key for key, _ in _options(root)}
+    settings = {}
+    for key, value in table.items():
+        if (name := key.replace("_", "-")) not in known:
+            raise UsageError(
+                f"{path}: [tool.tallymark] has no setting {key!r}.{suggest(name, known)}"
+            )
+        settings[name] = _anchored(name, value, os.path.dirname(path))
+    if os.environ.get("TALLYMARK_DB"):
+        settings.pop("db", None)
+    return _default_map(root, settings)
+
+
+def _nearest_pyproject() -> str | None:
+    folder = os.getcwd()
+    while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
+        if folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+    return path
+
+
+def _read(path: str) -> Any:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+        if "tallymark" not in text:
+            return None
+        import tomllib
+
+        return tomllib.loads(text).get("tool", {}).get("tallymark")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Could not read {path}: {error}.") from None
+
+
+def _options(command: click.Command) -> Iterator[tuple[str, click.Option]]:
+    for option in command.params:
+        if isinstance(option, click.Option) and option.expose_value:
+            key = next(flag for flag in option.opts if flag.startswith("--"))[2:]
+            if key not in _PER_CALL:
+                yield key, option
+    for child in getattr(command, "commands", {}).values():
+        yield from _options(child)
+
+
+def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(command, click.Group):
+        return {name: _default_map(child, settings) for name, child in command.commands.items()}
+    defaults = {}
+    for key, option in _options(command):
+        if key in settings and option.name:
+            value = settings[key]
+            if isinstance(value, dict):
+                value = [f"{name}={item}" for name, item in value.items()]
+            if option.multiple and not isinstance(value, list):
+                value = [value]
+            if isinstance(value, list) and not option.multiple:
+                raise UsageError(f"[tool.tallymark] {key} takes one value, not a list.")
+            defaults[option.name] = list(map(str, value)) if option.multiple else str(value)
+    return defaults
+
+
+def _anchored(key: str, value: Any, folder: str) -> Any:
+    """Paths in the file start from its folder, wherever the command is run."""
+    if isinstance(value, list):
+        return [_anchored(key, item, folder) for item in value]
+    if not isinstance(value, str) or "://" in value or os.path.samefile(folder, "."):
+        return value
+    if key in _PATHS or (key in ("agent", "scorers") and ".py:" in value):
+        return os.path.join(os.path.relpath(folder), os.path.expanduser(value))
+    return value

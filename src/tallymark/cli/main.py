@@ -1,0 +1,73 @@
+"""The entry point: turns every way of ending into the right exit code."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from tallymark.cli.config import load_defaults
+from tallymark.cli.running import rescore, run
+from tallymark.cli.stored import compare, delete, export, list_runs, show
+from tallymark.core.errors import EvalError, UsageError
+from tallymark.core.secrets import scrub
+from tallymark.core.version import __version__
+from tallymark.reports.text import printable
+
+BAD_USAGE, INVALID, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="tallymark")
+def cli() -> None:
+    """Evaluate LLM agents, and know whether to trust the answer.
+
+    Exit codes: 0 passed, 1 quality gate failed, 2 bad usage or input, 3 run invalid,
+    130 interrupted.
+    """
+
+
+@cli.group("eval", commands=[run, list_runs, show, compare, rescore, export, delete])
+def eval_group() -> None:
+    """Run evaluations, and work with the stored ones."""
+
+
+def invoke(args: Sequence[str]) -> int:
+    """Run the command, and return its exit code."""
+    try:
+        # Not `cli.main`, which exits with 1, a failed gate's code, for faults of any kind.
+        with cli.make_context("tallymark", list(args), obj=list(args)) as context:
+            context.default_map = load_defaults(cli)
+            return int(cli.invoke(context) or 0)
+    except click.exceptions.Exit as ended:
+        return ended.exit_code
+    except click.ClickException as error:
+        error.show()
+        return BAD_USAGE
+    except EvalError as error:
+        message = "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
+        click.echo(printable(scrub(message)), err=True)
+        return BAD_USAGE if isinstance(error, UsageError) else INVALID
+    except (KeyboardInterrupt, click.Abort):
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except BaseException:
+        click.echo(printable(scrub(traceback.format_exc())), err=True)
+        click.echo("Tallymark crashed, so there is no verdict.", err=True)
+        return INVALID
+
+
+def main() -> NoReturn:
+    """Run the command as a process."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # CI ends a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(invoke(sys.argv[1:]))

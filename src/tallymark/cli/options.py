@@ -1,0 +1,72 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make one decorator of several options."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+db = click.option(
+    "--db", metavar="PATH|URL", help="The store.  [default: TALLYMARK_DB, else .tallymark/local.db]"
+)
+max_error_rate = click.option(
+    "--max-error-rate",
+    type=float,
+    default=0.0,
+    metavar="SHARE",
+    help="The share of cases that may error before the run is invalid.  [default: 0]",
+)
+show = click.option(
+    "--show",
+    type=click.IntRange(min=0),
+    default=5,
+    metavar="N",
+    help="How many of the worst cases to show.  [default: 5]",
+)
+gate = together(
+    click.option(
+        "--fail-under",
+        multiple=True,
+        metavar="METRIC=MIN",
+        help="Exit 1 if overall.pass_rate, cases.pass_rate, a scorer's NAME or NAME.avg_score "
+        "is under MIN. May be repeated.",
+    ),
+    max_error_rate,
+    click.option("--json", "json_path", metavar="FILE", help="Write the gate, rates and cases."),
+    show,
+)
+scoring = together(
+    click.option(
+        "--scorers",
+        multiple=True,
+        metavar="LIST",
+        help="Names and file.py:name references, with commas between and arguments in brackets: "
+        "'contains,length_between(max_len=80),checks.py:polite'.  [default: exact_match]",
+    ),
+    click.option(
+        "--set",
+        "keywords",
+        multiple=True,
+        metavar="FIELD=VALUE",
+        help="A field, as text or JSON, for every case that has none. May be repeated.",
+    ),
+    click.option("--concurrency", type=int, default=4, show_default=True, help="Cases at a time."),
+    click.option("--run-name", metavar="NAME", help="A name to find the run by."),
+    click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),
+    click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),
+    db,
+    click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+)

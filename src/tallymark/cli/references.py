@@ -1,0 +1,134 @@
+"""Finds the agents and scorers that the command line names."""
+
+import ast
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+from tallymark.core.errors import UsageError, suggest
+from tallymark.core.secrets import describe_error
+from tallymark.scorers.registry import build, lookup
+
+_TOKENS = r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | . """
+_CONSTANTS = {"true": True, "false": False, "null": None}
+
+
+def load_object(reference: str) -> Any:
+    """Return what `path/file.py:name` or `package.module:name` refers to."""
+    place, _, attribute = reference.rpartition(":")
+    if not place or not attribute:
+        raise UsageError(f"Write {reference!r} as file.py:name, or as package.module:name.")
+    found: Any = _import(place)
+    for step in attribute.split("."):
+        if not hasattr(found, step):
+            public = [name for name in dir(found) if not name.startswith("_")]
+            raise UsageError(f"{place} has nothing named {attribute!r}.{suggest(step, public)}")
+        found = getattr(found, step)
+    return found
+
+
+def load_scorers(specs: Iterable[str]) -> list[Any]:
+    """Read lists such as `exact_match,length_between(max_len=80),checks.py:polite`."""
+    scorers: list[Any] = []
+    for spec in (part for text in specs for part in _split(text)):
+        call = re.fullmatch(r"(?s)((?:[^(]*|.*?\.py):[\w.]+|[\w.-]+)\s*\((.*)\)", spec)
+        name = call[1] if call else spec
+        scorer: Any = load_object(name) if ":" in name else lookup(name) if call else name
+        if call:
+            args, kwargs = _arguments(spec, call[2])
+            scorer = build(scorer, *args, **kwargs)
+        scorers += scorer if isinstance(scorer, list | tuple) else [scorer]
+    return scorers
+
+
+def pairs(texts: Iterable[str], example: str) -> dict[str, str]:
+    """Read the values of an option that is given as `NAME=VALUE`."""
+    for text in texts:
+        if not text.partition("=")[0] or "=" not in text:
+            raise UsageError(f"Cannot read {text!r}; write it like {example}.")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
+
+
+def _split(text: str) -> Iterator[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    depth, part = 0, ""
+    for token in re.findall(_TOKENS, text + ",", re.VERBOSE | re.DOTALL):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if token != "," or depth:
+            part += token
+        elif part.strip():
+            yield part.strip()
+            part = ""
+    if depth:
+        raise UsageError(f"The brackets or quotes in {text!r} do not match.")
+
+
+def _arguments(spec: str, text: str) -> tuple[list[Any], dict[str, Any]]:
+    def raw(token: re.Match[str]) -> str:
+        # Strings are raw: a backslash in a pattern or a path means what it says.
+        plain = len(token[0]) == 1 or token.string[: token.start()].endswith("r")
+        return token[0] if plain else f"r{token[0]}"
+
+    try:
+        source = re.sub(_TOKENS, raw, text, flags=re.VERBOSE | re.DOTALL)
+        call = ast.parse(f"f({source})", mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
+            call = _Words().visit(call)
+            keywords = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+            return [ast.literal_eval(arg) for arg in call.args], keywords
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        pass
+    raise UsageError(
+        f"Cannot read the arguments in {spec!r}. Write them as in Python, with text in quotes: "
+        "length_between(min_len=10, max_len=500), regex_match('[0-9]+')."
+    )
+
+
+class _Words(ast.NodeTransformer):
+    """Reads a bare word as text, or as JSON's constant of that name."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(_CONSTANTS.get(node.id, node.id))
+
+
+def _import(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or os.sep in place
+    if is_file and not os.path.isfile(place):
+        raise UsageError(f"There is no file {place}.")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return _import_file(os.path.abspath(place)) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        message, traceback = describe_error(error)
+        if isinstance(error, ModuleNotFoundError) and place.startswith(error.name or "\0"):
+            raise UsageError(f"There is no module {place}; for a file, write {place}.py.") from None
+        trace = re.sub(r'  File "<frozen importlib.*\n', "", traceback).rstrip()
+        raise UsageError(f"Importing {place} failed with {message}\n{trace}") from None
+
+
+def _import_file(path: str) -> ModuleType:
+    """Import a file as a script would see it: with its neighbours and its package in reach."""
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    while os.path.isfile(os.path.join(folder, "__init__.py")):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    if "." in name and all(part.isidentifier() for part in name.split(".")):
+        return importlib.import_module(name)
+    while name in sys.modules:  # it may be named like a module that is in use, such as json.py
+        if getattr(sys.modules[name], "__file__", None) == path:
+            return sys.modules[name]
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,158 @@
+"""The commands that make a run."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tallymark.analysis.gate import parse_thresholds
+from tallymark.cli import options
+from tallymark.cli.output import conclude, say, show_worst
+from tallymark.core.errors import UsageError, suggest
+from tallymark.core.files import check_writable
+from tallymark.core.secrets import scrub
+from tallymark.core.settings import share
+from tallymark.core.values import count, decode
+
+if TYPE_CHECKING:
+    from tallymark.datasets.dataset import Dataset
+    from tallymark.workflows.job import Job
+
+
+@click.command()
+@click.option(
+    "--agent",
+    metavar="FILE.py:NAME",
+    help="The function or object to evaluate. Without it, the dataset's own outputs are scored.",
+)
+@click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
+@click.option(
+    "--column",
+    multiple=True,
+    metavar="FIELD=COLUMN",
+    help="The file's name for a field, such as input=Question. May be repeated.",
+)
+@click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several have cases.")
+@click.option("--encoding", metavar="NAME", help="The file's encoding, if it is read wrongly.")
+@click.option("--tag", multiple=True, help="Only the cases with this tag. May be repeated.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N cases.")
+@click.option(
+    "--timeout", type=float, default=600, show_default=True, help="Seconds per agent call."
+)
+@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each case.")
+@options.scoring
+@options.gate
+@click.option("--dry-run", is_flag=True, help="Check everything, and call nothing.")
+def run(
+    agent: str | None,
+    dataset: str,
+    column: Sequence[str],
+    sheet: str | None,
+    encoding: str | None,
+    tag: Sequence[str],
+    limit: int | None,
+    **rest: Any,
+) -> int:
+    """Evaluate an agent on a dataset, and gate on the result."""
+    from tallymark.cli.references import load_object, pairs
+    from tallymark.datasets.dataset import Dataset
+    from tallymark.workflows.evaluate import plan_evaluation
+
+    cases = Dataset.load(dataset, pairs(column, "input=Question"), sheet=sheet, encoding=encoding)
+    cases = _selected(cases, tag, limit)
+    function = load_object(agent) if agent else None
+    if agent and function is None:
+        raise UsageError(f"{agent} is None, which is not an agent.")
+    return _carry_out(plan_evaluation, function, cases, **rest)
+
+
+@click.command()
+@click.argument("run")
+@options.scoring
+@options.gate
+@click.option("--dry-run", is_flag=True, help="Check everything, and call nothing.")
+def rescore(run: str, **rest: Any) -> int:
+    """Score the outputs of a stored RUN again, as a new run. No agent is called."""
+    from tallymark.store.runs import Store
+    from tallymark.workflows.rescore import plan_rescore
+
+    if not rest["scorers"]:
+        raise UsageError("Name the scorers to apply, with --scorers.")
+    if rest["resume"] and run == "latest":  # by now, that is the rescoring itself
+        run = Store.existing(rest["db"]).run(rest["resume"]).info.spec.source_run or run
+    return _carry_out(plan_rescore, run, **rest)
+
+
+def _selected(cases: "Dataset", tags: Sequence[str], limit: int | None) -> "Dataset":
+    if tags:
+        known = cases.tags
+        for tag in tags:
+            if tag not in known:
+                raise UsageError(
+                    f"No case of {cases.name} has the tag {tag!r}.{suggest(tag, known)} "
+                    f"Its tags are: {', '.join(known[:30]) or 'none'}."
+                )
+        cases = cases.filter(tags=tags)
+    return cases[:limit] if limit else cases
+
+
+def _carry_out(
+    plan: Any,
+    *subjects: Any,
+    scorers: Sequence[str],
+    keywords: Sequence[str],
+    fail_under: Sequence[str],
+    max_error_rate: float,
+    json_path: str | None,
+    show: int,
+    dry_run: bool,
+    **settings: Any,
+) -> int:
+    from tallymark.cli.references import load_scorers, pairs
+
+    fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
+    for name in fields.keys() & {*settings, "scorers", "dataset"}:
+        raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
+    job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
+    parse_thresholds(fail_under, job.spec.scorer_names)
+    share("--max-error-rate", max_error_rate)
+    if json_path:
+        check_writable(json_path)
+    if dry_run:
+        size, names = count(job.spec.dataset.size, "case"), ", ".join(job.spec.scorer_names)
+        repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
+        say(f"Ready to run {size}{repeats}, scored by {names}. Nothing was called or stored.")
+        return 0
+    job.resume_hint = _resume_command
+    results = job.run()
+    show_worst(results, show)
+    say(results.summary())
+    report = conclude(results, fail_under, max_error_rate, json_path)
+    problems = results.stored.totals.problems
+    if results.stored.store.lasting and problems.keys() & {"agent failed", "scorer errored"}:
+        say(f"\nTo retry the errored cases: {_resume_command(results.run_id)}")
+    return report.exit_code
+
+
+def _value(text: str) -> Any:
+    try:
+        return decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _resume_command(run_id: str) -> str:
+    args: list[str] = click.get_current_context().obj
+    kept = [
+        arg
+        for before, arg in zip(["", *args], args, strict=False)
+        if before != "--resume" and arg.partition("=")[0] != "--resume"
+    ]
+    command = ["tallymark", *map(scrub, kept), "--resume", run_id]
+    if os.name == "nt":
+        from subprocess import list2cmdline
+
+        return list2cmdline(command)
+    return shlex.join(command)

@@ -1,0 +1,40 @@
+"""The errors that Tallymark raises on purpose."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class EvalError(Exception):
+    """The base of every Tallymark error."""
+
+
+class UsageError(EvalError, ValueError):
+    """An argument is wrong, or does not fit the data."""
+
+
+class DatasetError(UsageError):
+    """A dataset is missing, broken or ambiguous."""
+
+
+class StoreError(EvalError):
+    """The store could not be opened, read or written."""
+
+
+def suggest(word: str, choices: Iterable[str], likeness: float = 0.7) -> str:
+    """Return a sentence, with a leading space, that offers the nearest choice; else nothing."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(choices), n=1, cutoff=likeness)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def optional_module(name: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise UsageError(
+            f"{purpose} needs {name}, which could not be imported ({error}). "
+            f'Install it with: pip install ".[{extra}]" (in your clone of Tallymark)'
+        ) from error

@@ -1,0 +1,64 @@
+"""The names that a case's fields go by, here and in other tools' files."""
+
+import re
+from functools import lru_cache
+
+# A case's own fields, each with the other names that a column may have. Where a file has
+# several of them, the earliest group wins; two of one group are ambiguous.
+ALIASES: dict[str, tuple[tuple[str, ...], ...]] = {
+    "input": (
+        ("input",),
+        ("inputs", "question", "prompt", "query", "user_input", "instruction", "problem"),
+        ("messages",),
+    ),
+    "expected": (
+        ("expected", "expected_output"),
+        (
+            "expected_answer",
+            "expected_response",
+            "expected_result",
+            "target",
+            "reference",
+            "reference_answer",
+            "ideal",
+            "ground_truth",
+            "correct_answer",
+        ),
+        ("answer",),
+    ),
+    "output": (("output", "actual_output"), ("response", "actual", "prediction"), ("answer",)),
+    "id": (("id",), ("case_id", "test_id")),
+    "tags": (("tags",), ("tag",)),
+}
+
+_SAME_MEANING = (
+    ("context", "contexts", "retrieval_context", "retrieved_contexts"),
+    ("conversation", "turns"),
+    ("tool_calls", "actual_tool_calls"),
+    ("expected_tool_calls", "expected_tools", "reference_tool_calls"),
+)
+_SYNONYMS = {name: group for group in _SAME_MEANING for name in group}
+
+OWN_FIELD = {
+    name: field for field, groups in reversed(ALIASES.items()) for names in groups for name in names
+}
+
+# What a live agent's result can add to a case.
+MEASURED = frozenset(
+    {"latency_ms", "cost", "cost_known", "tokens_used", "trace_id", "messages"}
+    | {*_SYNONYMS["context"], *_SYNONYMS["tool_calls"]}
+)
+
+
+@lru_cache(maxsize=4096)
+def field_name(heading: str) -> str:
+    """Reduce "Expected Output", "expected-output" and "expectedOutput" to one name."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading.replace("\ufeff", ""))
+    return re.sub(r"[\s_-]+", "_", words.strip()).lower()
+
+
+@lru_cache(maxsize=4096)
+def spellings(name: str) -> tuple[str, ...]:
+    """Return the keys under which the field `name` may be found, best first."""
+    normal = field_name(name)
+    return tuple(dict.fromkeys((name, normal, *_SYNONYMS.get(normal, ()))))

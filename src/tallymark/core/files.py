@@ -1,0 +1,54 @@
+"""Writing files so that a failure leaves the old one whole."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from tallymark.core.errors import UsageError
+
+PathLike = str | os.PathLike[str]
+
+_FORMULA = r"(?![+-]\d*\.?\d+\Z)\s*[=+\-@]"
+
+
+@contextmanager
+def replacing(path: PathLike, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """Write a file that takes the place of `path` once it is complete."""
+    # A device or a pipe, such as /dev/stdout, can only be written in place.
+    in_place = os.path.exists(path) and not os.path.isfile(path)
+    target = os.fspath(path) if in_place else os.path.realpath(os.path.expanduser(path))
+    draft = target if in_place else f"{target}.{os.urandom(4).hex()}.tmp"
+    try:
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        with open(draft, "w", encoding=encoding, errors="replace", newline="") as file:
+            yield file
+        if not in_place:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, os.stat(target).st_mode)
+            os.replace(draft, target)
+    except OSError as error:
+        raise UsageError(f"Could not write {os.fspath(path)}: {error.strerror}.") from None
+    finally:
+        if not in_place:
+            with suppress(OSError):
+                os.remove(draft)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now a file that could not be written once the work is done."""
+    existing = os.path.abspath(os.path.expanduser(path))
+    if os.path.isdir(existing):
+        raise UsageError(f"{os.fspath(path)} is a folder; name a file.")
+    if os.path.exists(existing) and not os.path.isfile(existing):
+        return
+    while not os.path.exists(existing := os.path.dirname(existing)):
+        pass
+    if not os.path.isdir(existing) or not os.access(existing, os.W_OK):
+        raise UsageError(f"Cannot write {os.fspath(path)}: {existing} is not a writable folder.")
+
+
+def is_formula(text: str) -> bool:
+    """Tell whether a spreadsheet would run this text instead of showing it."""
+    return re.match(_FORMULA, text) is not None

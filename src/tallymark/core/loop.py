@@ -1,0 +1,97 @@
+"""The background event loop through which synchronous callers run coroutines."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_lock = threading.Lock()
+# Keyed by the loop that waits. Code on one of our own loops cannot wait for that same loop,
+# so it gets another; all other callers share the one under `None`.
+_loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
+
+
+def _forget_loops() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _loops.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loops)
+
+
+class _DaemonExecutor(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread`, with no cap on threads and none that holds up exit."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+
+        def call() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=call, name="tallymark-executor", daemon=True).start()
+        return future
+
+
+class _Loop(asyncio.SelectorEventLoop if os.name != "nt" else asyncio.ProactorEventLoop):  # type: ignore[misc]
+    """Marks a loop as ours."""
+
+    def serve(self) -> None:
+        while True:
+            # A task of the user's that exits or is interrupted hands that to whoever awaits it.
+            try:
+                self.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                continue
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """Return a running loop that the current thread may wait for."""
+    running = asyncio._get_running_loop()
+    waiter = running if isinstance(running, _Loop) else None
+    with _lock:
+        if waiter not in _loops:
+            loop = _loops[waiter] = _Loop()
+            loop.set_default_executor(_DaemonExecutor())
+            threading.Thread(target=loop.serve, name="tallymark-loop", daemon=True).start()
+        return _loops[waiter]
+
+
+def retire(loop: asyncio.AbstractEventLoop) -> None:
+    """Give no more work to a loop that users' code has blocked."""
+    with _lock:
+        for waiter in [waiter for waiter, known in _loops.items() if known is loop]:
+            del _loops[waiter]
+
+
+def ends_the_run(error: BaseException) -> bool:
+    """Tell an order to stop from a failure of users' code, such as `sys.exit()`."""
+    if isinstance(error, asyncio.CancelledError):
+        # Users' code can leak one from a task of its own.
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        return task is not None and task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+def run_sync(awaitable: Awaitable[T]) -> T:
+    """Wait for `awaitable`, from any thread, with the caller's context variables."""
+
+    async def wait() -> T:
+        return await awaitable
+
+    future: Future[Any] = asyncio.run_coroutine_threadsafe(wait(), background_loop())
+    try:
+        result: T = future.result()
+        return result
+    finally:
+        future.cancel()

@@ -1,0 +1,286 @@
+"""The contract that every scorer keeps."""
+
+import inspect
+import math
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Self, overload
+
+from tallymark.core.fields import field_name
+from tallymark.core.loop import ends_the_run, run_sync
+from tallymark.core.records import Case, Sample, ScorerResult
+from tallymark.core.secrets import describe_error, describe_value
+from tallymark.core.settings import share
+from tallymark.core.source import fingerprint
+from tallymark.core.values import fresh, is_empty, plain, quoted
+
+Verdict = ScorerResult | bool | float
+
+ANY_FIELD = "*"
+PASS = ScorerResult(1.0, True)
+FAIL = ScorerResult(0.0, False)
+
+
+def fail(reason: str, details: dict[str, Any] | None = None) -> ScorerResult:
+    """Return a score of 0 with its reason."""
+    return ScorerResult(0.0, False, reason, details=details)
+
+
+class Scorer:
+    """Judges one output.
+
+    A subclass has a `name`, the fields it `requires`, and one method, `check`, which may be
+    `def` or `async def`. One instance serves many cases at once, so keep no results on it.
+    """
+
+    name: str = "scorer"
+    threshold: float = 0.5
+    """The mark at which a plain number from `check` passes."""
+    inline: ClassVar[bool] = False
+    """Whether a sync `check` is quick and never blocks, so that it needs no thread."""
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
+
+    def __init_subclass__(cls) -> None:
+        if cls.name == Scorer.name:
+            cls.name = field_name(cls.__name__)
+        if "check" in vars(cls) and "inline" not in vars(cls):
+            cls.inline = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        scorer = super().__new__(cls)
+        object.__setattr__(scorer, "_arguments", (args, kwargs))
+        return scorer
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """The fields without which a case is skipped."""
+        return ()
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that are used when they are there."""
+        return ()
+
+    def check(self, sample: Sample) -> Verdict | Awaitable[Verdict]:
+        """Return a `ScorerResult`, a bool, or a number from 0 to 1."""
+        raise NotImplementedError(f"{type(self).__name__} must define check(self, sample)")
+
+    def precheck(self, sample: Sample) -> None:
+        """Raise `ValueError` for a case that can never be scored. Runs before any agent call."""
+
+    def score(
+        self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
+    ) -> ScorerResult:
+        """Score one output by hand."""
+        return apply(self, _sample(input, output, expected, fields))
+
+    async def ascore(
+        self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
+    ) -> ScorerResult:
+        """Score one output by hand, without blocking the event loop."""
+        sample = _sample(input, output, expected, fields)
+        scorer = adapted(self, "score")
+        if is_async(scorer):
+            return await aapply(scorer, sample)
+        return apply(scorer, sample) if scorer.inline else await to_thread(apply, scorer, sample)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a run records of this scorer, and what resuming it checks."""
+        description: dict[str, Any] = describe_value(self)
+        return description
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        kind = type(self)
+        settings: dict[str, Any] = {}
+        if kind.__init__ is not object.__init__:
+            args, kwargs = self._arguments
+            given = inspect.signature(kind.__init__).bind_partial(self, *args, **kwargs)
+            given.apply_defaults()
+            names = [name for name in list(given.arguments)[1:] if name != "name"]
+            settings = {name: given.arguments[name] for name in names}
+            settings |= {
+                name: value
+                for name, value in vars(self).items()
+                if name in settings and isinstance(value, str | int | float)
+            }
+        description = {"name": self.name, "type": kind.__name__, "settings": settings}
+        if not kind.__module__.startswith("tallymark."):
+            description["code"] = fingerprint(kind)
+        return description
+
+    @overload
+    @staticmethod
+    def code(name: Callable[..., Any], /) -> "CodeScorer": ...
+
+    @overload
+    @staticmethod
+    def code(
+        name: str | None = None, *, threshold: float = 0.5
+    ) -> Callable[[Callable[..., Any]], "CodeScorer"]: ...
+
+    @staticmethod
+    def code(name: Any = None, *, threshold: float = 0.5) -> Any:
+        """Make a scorer of a function, sync or async, that takes a case's fields by name."""
+        if callable(name):
+            return CodeScorer(name, threshold=threshold)
+        return lambda function: CodeScorer(function, name, threshold)
+
+
+class CodeScorer(Scorer):
+    """A function as a scorer. A parameter with no default is a required field."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None = None, threshold: float = 0.5
+    ) -> None:
+        self.function = function
+        named = getattr(function, "func", function)
+        self.name = name or getattr(named, "__name__", type(named).__name__).strip("<>")
+        self.threshold = share("threshold", threshold)
+        self.__doc__ = function.__doc__
+        parameters = inspect.signature(function).parameters.values()
+        self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._requires = tuple(
+            p.name for p in self._named if p.default is p.empty and p.name != "output"
+        )
+        self._code = fingerprint(function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return self._requires
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (ANY_FIELD,) if self._takes_all else tuple(p.name for p in self._named)
+
+    def check(self, sample: Sample) -> Any:
+        args = []
+        kwargs = fresh(sample.all_fields()) if self._takes_all else {}
+        for parameter in self._named:
+            default = None if parameter.default is parameter.empty else parameter.default
+            value = fresh(sample.get(parameter.name, default))
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                args.append(value)
+            else:
+                kwargs[parameter.name] = value
+        return self.function(*args, **kwargs)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        settings = {"threshold": self.threshold}
+        return {"name": self.name, "type": "code", "settings": settings, "code": self._code}
+
+
+class _MethodScorer(CodeScorer):
+    """A subclass that overrides `score` or `ascore`, called through that method."""
+
+    def __init__(self, scorer: Scorer, method: str) -> None:
+        super().__init__(getattr(scorer, method), scorer.name, scorer.threshold)
+        self._scorer = scorer
+        self._requires = (*self._requires, *scorer.requires)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        return self._scorer.__tallymark_settings__()
+
+
+def adapted(scorer: Scorer, *methods: str) -> Scorer:
+    """Return a scorer whose `check` is the first of `methods` that `scorer` overrides, if any."""
+    for method in methods:
+        if getattr(type(scorer), method) is not getattr(Scorer, method):
+            return _MethodScorer(scorer, method)
+    return scorer
+
+
+def is_async(scorer: Scorer) -> bool:
+    """Tell whether a scorer's `check` is awaited."""
+    return is_coroutine_callable(
+        scorer.function if isinstance(scorer, CodeScorer) else scorer.check
+    )
+
+
+def is_coroutine_callable(function: Callable[..., Any]) -> bool:
+    """Tell whether a function, or an object's `__call__`, is an `async def`."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
+    """Run a scorer on this thread. Whatever it does, the result is a valid one."""
+    try:
+        if skipped := _skip(scorer, sample):
+            return skipped
+        verdict = scorer.check(sample)
+        if verdict is PASS:
+            return PASS
+        if hasattr(verdict, "__await__"):
+            verdict = run_sync(verdict)
+        return _settle(scorer, verdict)
+    except BaseException as error:
+        return _crashed(error)
+
+
+async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
+    """Await an async scorer. Whatever it does, the result is a valid one."""
+    try:
+        return _skip(scorer, sample) or _settle(scorer, await scorer.check(sample))  # type: ignore[misc]
+    except BaseException as error:
+        return _crashed(error)
+
+
+def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> Sample:
+    if expected is None:
+        expected = fields.pop("expected_output", None)
+    expected = None if is_empty(expected) else plain(expected)
+    case = Case("", input, expected, tuple(fields.pop("tags", ())), fields)
+    return Sample(input, output, expected, case)
+
+
+def _skip(scorer: Scorer, sample: Sample) -> ScorerResult | None:
+    for field in scorer.requires:
+        if sample.get(field) is None:
+            return ScorerResult.not_applicable(f"the case has no {field!r}")
+    return None
+
+
+def _crashed(error: BaseException) -> ScorerResult:
+    if ends_the_run(error):
+        raise error
+    message, traceback = describe_error(error)
+    return ScorerResult.error(message, {"traceback": traceback})
+
+
+def _settle(scorer: Scorer, verdict: Any) -> ScorerResult:
+    if isinstance(verdict, ScorerResult):
+        return _checked(verdict)
+    if hasattr(verdict, "item"):  # a numpy scalar
+        verdict = verdict.item()
+    if isinstance(verdict, bool):
+        return PASS if verdict else FAIL
+    if not hasattr(verdict, "__float__"):
+        return ScorerResult.error(
+            f"the scorer returned {quoted(verdict)}; "
+            "return a ScorerResult, a bool or a number from 0 to 1"
+        )
+    if not math.isfinite(number := float(verdict)):
+        return ScorerResult.error(f"the scorer returned {number}, which is not a score")
+    number = min(max(number, 0.0), 1.0)
+    return ScorerResult(number, number >= scorer.threshold)
+
+
+def _checked(result: ScorerResult) -> ScorerResult:
+    """Return the result with exactly the types that the store reads back."""
+    reason = None if result.reason is None else str(result.reason)
+    details = plain(result.details)
+    if details is not None and not isinstance(details, dict):
+        details = {"value": details}
+    if result.errored or result.skipped:
+        errored = bool(result.errored)
+        return ScorerResult(None, False, reason, errored, not errored, details)
+    score = result.score
+    if score is None or not hasattr(score, "__float__") or not 0 <= score <= 1:
+        return ScorerResult.error(f"the score must be a number from 0 to 1, not {score!r}", details)
+    if result.passed not in (True, False):
+        return ScorerResult.error(f"passed must be True or False, not {result.passed!r}", details)
+    return ScorerResult(float(score), bool(result.passed), reason, details=details)

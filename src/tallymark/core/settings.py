@@ -1,0 +1,29 @@
+"""Checks on the numbers that users pass as settings."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from tallymark.core.errors import UsageError
+
+
+def share(name: str, value: Any) -> float:
+    """Check a setting that must be a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def amount(name: str, value: Any) -> float:
+    """Check a setting that must be a number, 0 or more."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise UsageError(f"{name} must be a number, 0 or more, not {value!r}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, most: int | None = None) -> int:
+    """Check a setting that must be a whole number, 1 or more."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise UsageError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise UsageError(f"{name} can be at most {most}, not {value}.")
+    return int(value)

@@ -1,0 +1,46 @@
+"""Tells whether users' code has changed between two runs."""
+
+import inspect
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+from typing import Any
+
+from tallymark.core.secrets import describe_value
+
+_CONSTANTS = (str, int, float, tuple, frozenset)
+
+
+def fingerprint(code: Any) -> str:
+    """Hash the source of a function or class, with the constants that were built into it.
+
+    Globals, and other functions that it calls, are not followed.
+    """
+    return blake2b(repr(_parts(code)).encode(), digest_size=6).hexdigest()
+
+
+def _parts(code: Any) -> list[Any]:
+    if isinstance(code, partial):
+        return [_parts(code.func), describe_value(code.args), describe_value(code.keywords)]
+    if isinstance(code, type):
+        return [
+            (name, _parts(member) if inspect.isfunction(member) else describe_value(member))
+            for kind in code.__mro__
+            if not kind.__module__.startswith(("tallymark.", "builtins"))
+            for name, member in vars(kind).items()
+            if inspect.isfunction(member) or (name[0] != "_" and isinstance(member, _CONSTANTS))
+        ]
+    function = inspect.unwrap(getattr(code, "__func__", code))
+    if not inspect.isfunction(function):
+        return _parts(type(function))
+    constants: list[Any] = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that is not assigned yet
+            if isinstance(cell.cell_contents, _CONSTANTS):
+                constants.append(cell.cell_contents)
+    try:
+        body: Any = inspect.getsource(function).split()
+    except (OSError, SyntaxError):  # typed at a prompt, or generated
+        compiled = function.__code__
+        body = [compiled.co_code, compiled.co_names, describe_value(compiled.co_consts)]
+    return [body, describe_value(constants)]

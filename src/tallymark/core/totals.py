@@ -1,0 +1,140 @@
+"""Running totals of a run, in memory that does not grow with its trials."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from msgspec import Struct, field
+
+from tallymark.core.records import CaseResult
+from tallymark.core.values import as_text, is_blank
+
+
+class Tally(Struct):
+    """The verdicts of one scorer.
+
+    The trials of one case, or of one `group`, form a cluster. The sums over clusters of more
+    than one verdict are what an interval needs so as not to count those as independent.
+    """
+
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+    skipped: int = 0
+    score_sum: float = 0.0
+    clusters: int = 0
+    sum_n: int = 0
+    sum_p: int = 0
+    sum_nn: int = 0
+    sum_np: int = 0
+    sum_pp: int = 0
+
+    def add_cluster(self, n: int, passed: int) -> None:
+        """Note that `n` of the verdicts, `passed` of them passes, belong together."""
+        if n > 1:
+            self.clusters += 1
+            self.sum_n += n
+            self.sum_p += passed
+            self.sum_nn += n * n
+            self.sum_np += n * passed
+            self.sum_pp += passed * passed
+
+
+class Totals(Struct):
+    """All that a summary or a gate needs to know about a set of trials."""
+
+    trials: int = 0
+    scorers: dict[str, Tally] = {}
+    cases: Tally = field(default_factory=Tally)
+    """Whole trials. One that a scorer failed is failed here, even if another scorer errored."""
+    problems: dict[str, int] = {}
+    timed: int = 0
+    latency_ms: float = 0.0
+    priced: int = 0
+    cost: float = 0.0
+
+
+def cluster_of(result: CaseResult) -> str | None:
+    """Return the `group` that a trial's case is in, as a key that no case id can equal."""
+    group: Any = result.fields.get("group")
+    return None if is_blank(group) else f"\0{as_text(group)}"
+
+
+class Counter:
+    """Adds trials, in any order, to `totals`."""
+
+    def __init__(self, scorers: Iterable[str], repeats: int) -> None:
+        self.totals = Totals(scorers={name: Tally() for name in scorers})
+        self._repeats = repeats
+        # For each open cluster: its trials so far, and verdicts and passes for each scorer.
+        self._open: dict[str, dict[str | None, list[int]]] = {}
+        self._seen: dict[str, int] = {}
+
+    def add(self, results: Iterable[CaseResult]) -> Self:
+        """Count some trials."""
+        totals = self.totals
+        tallies, cases = totals.scorers, totals.cases
+        for result in results:
+            totals.trials += 1
+            any_failed = any_unscored = False
+            for name, verdict in result.scores.items():
+                tally = tallies[name]
+                if verdict.score is None:
+                    any_unscored = True
+                    tally.errored += verdict.errored
+                    tally.skipped += verdict.skipped
+                    continue
+                tally.score_sum += verdict.score
+                if verdict.passed:
+                    tally.passed += 1
+                else:
+                    tally.failed += 1
+                    any_failed = True
+            problem = result.problem if any_unscored else None
+            if problem:
+                totals.problems[problem] = totals.problems.get(problem, 0) + 1
+            if any_failed:
+                cases.failed += 1
+            elif problem:
+                cases.errored += 1
+            else:
+                cases.passed += 1
+            measured = result.measured
+            if "latency_ms" in measured:
+                totals.timed += 1
+                totals.latency_ms += measured["latency_ms"]
+            if "cost_known" in measured and result.cost is not None:
+                totals.priced += 1
+                totals.cost += result.cost
+            if self._repeats > 1 or "group" in result.fields:
+                self._join_cluster(result, None if problem and not any_failed else not any_failed)
+        return self
+
+    def close(self) -> Totals:
+        """Return the totals, once every trial has been added."""
+        for key in list(self._open):
+            self._close_cluster(key)
+        return self.totals
+
+    def _join_cluster(self, result: CaseResult, case_passed: bool | None) -> None:
+        group = cluster_of(result)
+        key = group or result.id
+        cluster = self._open.setdefault(key, {})
+        verdicts: list[tuple[str | None, bool]] = [
+            (name, v.passed) for name, v in result.scores.items() if v.score is not None
+        ]
+        if case_passed is not None:
+            verdicts.append((None, case_passed))
+        for name, passed in verdicts:
+            counts = cluster.setdefault(name, [0, 0])
+            counts[0] += 1
+            counts[1] += passed
+        if group is None:
+            self._seen[key] = self._seen.get(key, 0) + 1
+            if self._seen[key] == self._repeats:
+                self._close_cluster(key)
+
+    def _close_cluster(self, key: str) -> None:
+        self._seen.pop(key, None)
+        for name, (n, passed) in self._open.pop(key).items():
+            tally = self.totals.cases if name is None else self.totals.scorers[name]
+            tally.add_cluster(n, passed)

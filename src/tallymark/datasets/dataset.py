@@ -1,0 +1,247 @@
+"""The dataset that users load, filter and save."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, Self, overload
+
+from tallymark.core.errors import DatasetError, UsageError, suggest
+from tallymark.core.files import PathLike
+from tallymark.core.records import Case
+from tallymark.core.run import DatasetInfo
+from tallymark.core.values import count, encode, quoted
+from tallymark.datasets.cases import Source, read_cases
+from tallymark.datasets.frames import frame_rows, is_frame
+from tallymark.datasets.layout import Columns
+from tallymark.datasets.snapshot import Snapshot, take_snapshot
+
+Item = dict[str, Any]
+ColumnMap = Mapping[str, str] | None
+
+_FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    ".json": "json",
+    **dict.fromkeys((".csv", ".txt"), "csv"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "xlsx"),
+}
+
+
+class Dataset:
+    """Checked cases that never change. Iterating gives each as a dict."""
+
+    def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
+        """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
+        if is_frame(items):
+            source = Source(name or "the DataFrame", enumerate(frame_rows(items), 1), "row")
+        elif isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping):
+            source = Source(name or "the list", enumerate(items, 1), "item")
+        else:
+            raise DatasetError(
+                "A dataset is a path, a list of dicts, a DataFrame or a Dataset, "
+                f"not {quoted(items)}."
+            )
+        self._read(source, Columns(columns), source.name)
+
+    def _read(self, source: Source, columns: Columns, name: str) -> Self:
+        self.name = name
+        self._snapshot = take_snapshot(source, read_cases(source, columns))
+        return self
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        columns: ColumnMap = None,
+        *,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        format: str | None = None,
+    ) -> Self:
+        """Read a JSONL, JSON, CSV, TSV or Excel file.
+
+        `columns` maps a field to the file's name for it, as in `{"input": "Question"}`;
+        `"reply.text"` reaches inside an object.
+        """
+        name = os.path.expanduser(path)
+        mapping = Columns(columns)
+        try:
+            codecs.lookup(encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"There is no encoding {encoding!r}; try utf-8 or cp1252.") from None
+        try:
+            os.stat(name)
+            source = _open(name, format or _format(name), mapping, encoding, sheet)
+            dataset = cls.__new__(cls)._read(source, mapping, name)
+        except FileNotFoundError:
+            raise DatasetError(f"There is no dataset file {name}.{_nearest_file(name)}") from None
+        except OSError as error:
+            raise DatasetError(f"Could not read {name}: {error.strerror}.") from None
+        if not dataset:
+            raise DatasetError(f"{name} holds no cases. Add at least one.")
+        return dataset
+
+    @classmethod
+    def from_list(cls, items: Iterable[Mapping[str, Any]], columns: ColumnMap = None) -> Self:
+        """Take a list of dicts."""
+        return cls(items, columns=columns)
+
+    @classmethod
+    def from_jsonl(cls, path: PathLike, columns: ColumnMap = None) -> Self:
+        """Read a file as JSONL, whatever its name."""
+        return cls.load(path, columns, format="jsonl")
+
+    @classmethod
+    def from_csv(cls, path: PathLike, columns: ColumnMap = None) -> Self:
+        """Read a file as CSV, whatever its name."""
+        return cls.load(path, columns, format="csv")
+
+    @property
+    def info(self) -> DatasetInfo:
+        """What a run records of this dataset."""
+        return DatasetInfo(self.name, len(self), self._snapshot.fingerprint)
+
+    def cases(self) -> Iterator[Case]:
+        """Stream the cases, each with its identity."""
+        return iter(self._snapshot)
+
+    def filter(
+        self, where: Callable[[Item], Any] | None = None, *, tags: str | Iterable[str] | None = None
+    ) -> Self:
+        """Keep the cases that have any of `tags`, and for which `where(item)` is true."""
+        if where is not None and not callable(where):
+            raise UsageError(f"To filter by tag, write filter(tags={where!r}).")
+        wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
+        return self._subset(
+            case
+            for case in self.cases()
+            if (wanted is None or not wanted.isdisjoint(case.tags))
+            and (where is None or where(case.to_item()))
+        )
+
+    def sample(self, n: int, seed: int = 0) -> Self:
+        """Keep `n` cases chosen at random, in their order. One seed always gives the same ones."""
+        import random
+
+        if not isinstance(n, int) or n < 0:
+            raise UsageError(f"n must be a whole number, 0 or more, not {n!r}.")
+        chosen = set(random.Random(seed).sample(range(len(self)), min(n, len(self))))
+        return self._subset(case for index, case in enumerate(self.cases()) if index in chosen)
+
+    @property
+    def tags(self) -> list[str]:
+        """Every tag in use, sorted."""
+        return sorted({tag for case in self.cases() for tag in case.tags})
+
+    def save(self, path: PathLike) -> None:
+        """Write JSONL, JSON, CSV or TSV, as the file's name says."""
+        from tallymark.datasets import saving
+
+        match _FORMATS.get(os.path.splitext(path)[1].lower()):
+            case "jsonl":
+                self.to_jsonl(path)
+            case "json":
+                saving.write_json(path, self.__iter__)
+            case "csv":
+                self.to_csv(path)
+            case "tsv":
+                saving.write_table(path, self.__iter__, "\t")
+            case _:
+                raise UsageError(f"Cannot save {path}: name it .jsonl, .json, .csv or .tsv.")
+
+    def to_jsonl(self, path: PathLike, *, append: bool = False) -> None:
+        """Write one case on each line."""
+        from tallymark.datasets import saving
+
+        saving.write_jsonl(path, self.__iter__, append)
+
+    def to_csv(self, path: PathLike) -> None:
+        """Write a CSV file that loads back as the same cases."""
+        from tallymark.datasets import saving
+
+        saving.write_table(path, self.__iter__, ",")
+
+    def _subset(self, cases: Iterable[Case]) -> Self:
+        subset = type(self).__new__(type(self))
+        subset.name, subset._snapshot = self.name, Snapshot(map(encode, cases))
+        return subset
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(Case.to_item, self._snapshot)
+
+    def __len__(self) -> int:
+        return self._snapshot.size
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+
+    def __getitem__(self, index: int | slice) -> Item | Self:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, int):
+            return self._snapshot.at(chosen).to_item()
+        if chosen.step < 0:
+            raise UsageError("A dataset keeps its order; slice it with a positive step.")
+        return self._subset(islice(self.cases(), chosen.start, chosen.stop, chosen.step))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+    def __hash__(self) -> int:
+        return len(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.name, list(self.cases()))
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r}: {count(len(self), 'case')}>"
+
+
+def as_dataset(dataset: Any) -> Dataset:
+    """Accept whatever `evaluate()` takes as its dataset."""
+    if isinstance(dataset, Dataset):
+        return dataset
+    return Dataset.load(dataset) if isinstance(dataset, str | os.PathLike) else Dataset(dataset)
+
+
+def _restore(kind: type[Dataset], name: str, cases: list[Case]) -> Dataset:
+    return kind([], name=name)._subset(cases)
+
+
+def _format(path: str) -> str:
+    if os.path.isdir(path):
+        raise DatasetError(f"{path} is a folder. Name the dataset file inside it.")
+    return _FORMATS.get(os.path.splitext(path)[1].lower(), "")
+
+
+def _open(
+    path: str, format: str, columns: Columns, encoding: str | None, sheet: str | None
+) -> Source:
+    if sheet is not None and format != "xlsx":
+        raise UsageError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
+    if format in ("jsonl", "json"):
+        from tallymark.datasets.json_files import read_document, read_lines
+
+        return Source(path, (read_lines if format == "jsonl" else read_document)(path, encoding))
+    if format in ("csv", "tsv"):
+        from tallymark.datasets.csv_files import read_csv
+
+        return read_csv(path, encoding, columns, "," if format == "csv" else "\t")
+    if format == "xlsx":
+        from tallymark.datasets.workbooks import read_workbook
+
+        return read_workbook(path, sheet, columns)
+    raise DatasetError(
+        f"{path}: unknown format. Name the file .jsonl, .json, .csv, .tsv or .xlsx, "
+        "or pass one of those words as format=."
+    )
+
+
+def _nearest_file(path: str) -> str:
+    folder, name = os.path.split(path)
+    return suggest(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""

@@ -1,0 +1,71 @@
+"""Writes cases to files that load back as the same cases."""
+
+import csv
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tallymark.core.fields import field_name
+from tallymark.core.files import PathLike, is_formula, replacing
+from tallymark.core.values import as_text, encode
+from tallymark.datasets import cells
+
+Items = Callable[[], Iterable[dict[str, Any]]]
+
+
+def write_jsonl(path: PathLike, items: Items, append: bool) -> None:
+    """Write one object on each line."""
+    with replacing(path) as file:
+        if append and os.path.exists(path):
+            from tallymark.datasets.text import json_encoding, opened
+
+            with opened(os.fspath(path), json_encoding(os.fspath(path))) as old:
+                file.writelines(line.rstrip("\r\n") + "\n" for line in old)
+        file.writelines(f"{encode(item).decode()}\n" for item in items())
+
+
+def write_json(path: PathLike, items: Items) -> None:
+    """Write one list."""
+    with replacing(path) as file:
+        file.write("[")
+        for position, item in enumerate(items()):
+            file.write(f"{',' if position else ''}\n  {as_text(item)}")
+        file.write("\n]\n")
+
+
+def write_table(path: PathLike, items: Items, separator: str) -> None:
+    """Write a table. A column that would not load back from plain cells is written as JSON."""
+    typed: dict[str, bool] = {}
+    for item in items():
+        for field, value in item.items():
+            typed[field] = typed.get(field, False) or not _survives(field, value)
+    typed = typed or {"input": False}
+    # Without the byte-order mark, Excel garbles every letter outside ASCII.
+    with replacing(path, "utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=separator)
+        writer.writerow(
+            f" {field}"[not is_formula(field) :] + (cells.JSON_SUFFIX if as_json else "")
+            for field, as_json in typed.items()
+        )
+        for item in items():
+            writer.writerow(
+                _cell(item[field], as_json) if field in item else ""
+                for field, as_json in typed.items()
+            )
+
+
+def _cell(value: Any, as_json: bool) -> str:
+    return encode(value).decode() if as_json else as_text(value)
+
+
+def _survives(field: str, value: Any) -> bool:
+    if field != field_name(field):
+        return False
+    if not isinstance(value, str):
+        if field in cells.PASSAGE_FIELDS:
+            return isinstance(value, list) and all(isinstance(item, str) for item in value)
+        return field == "tags" or (field in cells.CONVERTERS and isinstance(value, list | bool))
+    if field in cells.PASSAGE_FIELDS:  # a plain cell could be read as a list
+        return False
+    plain = value == value.strip() and value != field and not value.startswith("```")
+    return plain and bool(value) and "\0" not in value and not is_formula(value)

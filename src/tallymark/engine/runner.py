@@ -1,0 +1,201 @@
+"""Drives trials through a pipeline, a fixed number at a time, and enforces their deadlines."""
+
+import asyncio
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from time import perf_counter
+from typing import Protocol
+
+from tallymark.core.loop import background_loop, retire
+from tallymark.core.records import CaseResult
+from tallymark.engine.pipeline import Pipeline, Trial, Watch
+from tallymark.engine.threads import Threads
+
+_TICK = 0.02
+_POLL = 0.1
+_POLLS_UNTIL_STALLED = 10
+_CLEANUP = 1.0
+
+
+class Sink(Protocol):
+    """Where results go."""
+
+    def put(self, result: CaseResult, now: float) -> bool:
+        """Take a result, and say whether to await `drained`."""
+
+    async def drained(self) -> None:
+        """Wait until there is room."""
+
+
+class _Worker(Watch):
+    __slots__ = ("task", "trial")
+
+    task: asyncio.Task[None]
+    trial: Trial | None
+
+
+class Runner:
+    """A set of workers that pull from one iterator.
+
+    A worker that passes its deadline is cancelled, dismissed and replaced. It is never waited
+    for, so code that ignores its cancellation or blocks a thread holds nothing up.
+    """
+
+    def __init__(self, pipeline: Pipeline, trials: Iterator[Trial], concurrency: int) -> None:
+        self._pipeline = pipeline
+        self._trials = trials
+        self._concurrency = concurrency
+        self._returned: deque[Trial] = deque()
+        self._workers: set[_Worker] = set()
+        self._error: BaseException | None = None
+        self._beats = 0
+
+    def stop(self, error: BaseException) -> None:
+        """End the run with `error`. Any thread may call this."""
+        self._error = self._error or error
+
+    async def run(self, sink: Sink) -> None:
+        """Work until no trial is left, on the running loop."""
+        loop = asyncio.get_running_loop()
+        threads = Threads()
+        workers = self._workers = set()
+        idle = loop.create_future()
+
+        def hire() -> None:
+            worker = _Worker()
+            worker.trial = None
+            workers.add(worker)
+            worker.task = loop.create_task(self._work(worker, workers, sink, threads, idle))
+
+        try:
+            for _ in range(self._concurrency):
+                hire()
+            while workers and self._error is None:
+                await asyncio.wait([idle], timeout=_TICK)
+                self._beats += 1
+                for worker in _overdue(workers):
+                    self._time_out(worker, workers, sink)
+                    worker.task.cancel()
+                    hire()
+        finally:
+            tasks = [worker.task for worker in self._dismiss_all(workers, sink)]
+            for task in tasks:
+                task.cancel()
+            threads.close()
+            if tasks:
+                await asyncio.wait(tasks, timeout=_CLEANUP)
+        if self._error is not None:
+            raise self._error
+
+    def run_blocking(self, sink: Sink) -> None:
+        """Work until no trial is left, on a background loop that this thread keeps watch over."""
+        while not self._supervise(sink):
+            pass
+
+    def _supervise(self, sink: Sink) -> bool:
+        """Run on one loop. Returns False if an async call blocked that loop past its deadline."""
+        loop = background_loop()
+        ended = threading.Event()
+
+        async def run() -> None:
+            try:
+                await self.run(sink)
+            except BaseException as error:
+                self.stop(error)
+            finally:
+                ended.set()
+
+        asyncio.run_coroutine_threadsafe(run(), loop)
+        beats, silent = -1, 0
+        try:
+            while not ended.wait(_POLL):
+                beats, silent = self._beats, silent + 1 if self._beats == beats else 0
+                if silent >= _POLLS_UNTIL_STALLED and self._rescue(loop, sink):
+                    return False
+        except BaseException as error:
+            self.stop(error)
+            if not ended.wait(_CLEANUP + _POLL):
+                retire(loop)
+                self._dismiss_all(self._workers, sink)
+            raise
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def _rescue(self, loop: asyncio.AbstractEventLoop, sink: Sink) -> bool:
+        """Time out the call that blocks `loop`, and hand the trials behind it to another loop."""
+        workers = self._workers
+        blocker = asyncio.current_task(loop)
+        suspects = {worker for worker in list(workers) if worker.task is blocker} or workers
+        guilty = _overdue(suspects)
+        if not guilty:
+            return False
+        retire(loop)
+        for worker in guilty:
+            self._time_out(worker, workers, sink)
+        for worker in list(workers):
+            workers.discard(worker)
+            if (trial := worker.trial) is not None:
+                if worker.result is not None:
+                    trial.earlier = self._pipeline.cut_short(worker.result, "")
+                self._returned.append(trial)
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(worker.task.cancel)
+        return True
+
+    def _time_out(self, worker: _Worker, workers: set[_Worker], sink: Sink) -> None:
+        workers.discard(worker)
+        if worker.trial is not None:
+            sink.put(self._pipeline.timed_out(worker.trial, worker.result), perf_counter())
+
+    def _dismiss_all(self, workers: set[_Worker], sink: Sink) -> list[_Worker]:
+        """Stop all work, keeping the answers that were only waiting for their verdicts."""
+        dismissed = list(workers)
+        workers.clear()
+        for worker in dismissed:
+            if worker.result is not None:
+                reason = "the run stopped before this was scored"
+                sink.put(self._pipeline.cut_short(worker.result, reason), perf_counter())
+        return dismissed
+
+    async def _work(
+        self,
+        worker: _Worker,
+        workers: set[_Worker],
+        sink: Sink,
+        threads: Threads,
+        idle: asyncio.Future[None],
+    ) -> None:
+        run, returned = self._pipeline.run, self._returned
+        rested = perf_counter()
+        try:
+            while self._error is None and worker in workers:
+                trial = worker.trial = returned.popleft() if returned else next(self._trials, None)
+                if trial is None:
+                    break
+                result = await run(trial, worker, threads)
+                if worker not in workers:
+                    return
+                worker.trial, worker.result, worker.deadline = None, None, math.inf
+                now = perf_counter()
+                if sink.put(result, now):
+                    await sink.drained()
+                    rested = perf_counter()
+                elif now - rested > _TICK:  # an async agent that never awaits
+                    await asyncio.sleep(0)
+                    rested = perf_counter()
+        except BaseException as error:
+            if worker in workers:
+                self.stop(error)
+        else:
+            workers.discard(worker)
+        if not idle.done() and (self._error is not None or not workers):
+            idle.set_result(None)
+
+
+def _overdue(workers: set[_Worker]) -> list[_Worker]:
+    now = perf_counter()
+    return [worker for worker in list(workers) if worker.deadline < now]

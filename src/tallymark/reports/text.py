@@ -1,0 +1,262 @@
+"""Runs, cases and comparisons as plain text."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
+from tallymark.analysis.gate import unfinished
+from tallymark.analysis.metrics import MetricSummary, errored_count, scorer_metrics, summarise
+from tallymark.core.records import CaseResult
+from tallymark.core.values import as_text, count, percent, rounded, shorten
+from tallymark.store.runs import StoredRun
+
+RULE = "=" * 50
+
+_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_EXCERPT = 600
+_LABEL = 10
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal, or reorder a line."""
+    if text.isprintable():
+        return text
+    return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 60) -> str:
+    """Fit any text into a cell of a table."""
+    return shorten(printable(" ".join(text.split())), limit)
+
+
+def interval_text(metric: MetricSummary) -> str:
+    """Return the interval of a pass rate."""
+    return "-".join(map(percent, metric.interval)) if metric.interval else ""
+
+
+def metric_line(metric: MetricSummary, unit: str = "case") -> str:
+    """Return one scorer's line of a summary."""
+    if metric.avg_score is None or metric.pass_rate is None:
+        parts = [f"{metric.name}: nothing scored"]
+    else:
+        rates = f"avg={rounded(metric.avg_score, 2)} pass_rate={percent(metric.pass_rate)}"
+        parts = [f"{metric.name}: {rates} ({count(metric.n, unit)}) 95% CI {interval_text(metric)}"]
+    parts += [f"{n} {what}" for what in ("errored", "skipped") if (n := getattr(metric, what))]
+    return ", ".join(parts)
+
+
+def unit_of(run: StoredRun) -> str:
+    """Return what one result of a run is called."""
+    return "trial" if run.info.spec.repeats > 1 else "case"
+
+
+def summary(run: StoredRun) -> str:
+    """Return a run's rates, and whatever they leave out."""
+    lines = [metric_line(m, unit_of(run)) for m in scorer_metrics(run.totals).values()]
+    return "\n".join(["Evaluation Results", RULE, *lines, "", *footnotes(run)])
+
+
+def footnotes(run: StoredRun) -> list[str]:
+    """Return what is said under a run's rates."""
+    totals, spec = run.totals, run.info.spec
+    errored = errored_count(totals)
+    size = count(totals.trials, unit_of(run))
+    if spec.repeats > 1:
+        size += f" ({count(spec.dataset.size, 'case')}, {spec.repeats} times each)"
+    passed = totals.cases.passed
+    line = f"{size}: {passed} passed, {totals.trials - passed - errored} failed, {errored} errored"
+    if errored:
+        line += f" ({', '.join(f'{n} {why}' for why, n in sorted(totals.problems.items()))})"
+    lines = [line]
+    spent = []
+    if totals.timed and totals.latency_ms / totals.timed >= 1:
+        spent.append(f"mean latency {totals.latency_ms / totals.timed:,.0f} ms")
+    if totals.priced:
+        unknown = totals.trials - totals.priced
+        spent.append(f"cost ${totals.cost:.4f}" + (f" ({unknown} unknown)" if unknown else ""))
+    if spent:
+        lines.append(f"Agent: {', '.join(spent)}")
+    state = unfinished(run)
+    if state or run.store.lasting:
+        lines.append(printable(f"Run {run.info.label}" + (f" {state}" if state else "")))
+    return lines
+
+
+def provenance(run: StoredRun) -> str:
+    """Return what was run, on what, and when."""
+    info = run.info
+    rows = [("started", local_time(info.started_at))]
+    agents = dict.fromkeys(attempt.agent for attempt in info.attempts if attempt.agent)
+    origin = (
+        f"outputs of run {info.spec.source_run}" if info.spec.source_run else "recorded outputs"
+    )
+    rows.append(("agent", ", then ".join(agents) or origin))
+    rows.append(("dataset", f"{info.spec.dataset.name} ({count(info.spec.dataset.size, 'case')})"))
+    rows.append(("scorers", ", ".join(map(_scorer_call, info.spec.scorers))))
+    for git in dict.fromkeys(attempt.git for attempt in info.attempts if attempt.git):
+        dirty = ", with uncommitted changes" if git.dirty else ""
+        rows.append(("commit", f"{git.commit[:12]} on {git.branch or 'no branch'}{dirty}"))
+    if len(info.attempts) > 1:
+        rows.append(("resumed", count(len(info.attempts) - 1, "time")))
+    return "\n".join([printable(f"Run {info.label}"), *_labelled(rows, _EXCERPT)])
+
+
+def case_text(result: CaseResult, *, full: bool = False) -> str:
+    """Return a trial: all of it, or what is needed to see what went wrong."""
+    repeat = f", repeat {result.repeat + 1}" if result.repeat else ""
+    tags = f" [{one_line(', '.join(result.tags))}]" if result.tags else ""
+    rows: list[tuple[str, Any]] = [("input", result.input)]
+    if result.expected is not None:
+        rows.append(("expected", result.expected))
+    if result.error is not None:
+        rows.append(("error", result.traceback if full and result.traceback else result.error))
+        if not full and (place := _last_frame(result.traceback)):
+            rows.append(("at", place))
+    else:
+        rows.append(("output", _visible(result.output)))
+        for name, verdict in result.scores.items():
+            if full or verdict.outcome in ("failed", "errored") or result.problem == "not judged":
+                score = f" {rounded(verdict.score, 2)}" if verdict.score not in (None, 0, 1) else ""
+                reason = f": {verdict.reason}" if verdict.reason else ""
+                rows.append((verdict.outcome, f"{name}{score}{reason}"))
+            if full and verdict.details:
+                rows.append(("", verdict.details.get("traceback", verdict.details)))
+        if result.problem == "needs review":
+            rows.append(("review", "check this case, then remove its needs_review mark"))
+    if full:
+        rows += [(k, v) for k, v in (result.fields | result.measured).items() if k != "id"]
+    head = f"{result.outcome.upper()} case {result.id} (no. {result.index + 1}{repeat}){tags}"
+    return "\n".join([head, *_labelled(rows, None if full else _EXCERPT)])
+
+
+def tag_table(by_tag: Mapping[str, Mapping[str, MetricSummary]]) -> str:
+    """Return each scorer's pass rate for each tag."""
+    names = list(next(iter(by_tag.values()), ()))
+    return table(
+        ["tag", *names], [[tag, *map(rate_cell, row.values())] for tag, row in by_tag.items()]
+    )
+
+
+def rate_cell(metric: MetricSummary) -> str:
+    """Return a pass rate in little room."""
+    text = "-" if metric.pass_rate is None else f"{percent(metric.pass_rate)} of {metric.n}"
+    left_out = [f"{n} {what}" for what in ("errored", "skipped") if (n := getattr(metric, what))]
+    return text + (f" ({', '.join(left_out)})" if left_out else "")
+
+
+def run_table(runs: Iterable[StoredRun]) -> str:
+    """Return one line for each run."""
+    rows = []
+    for run in runs:
+        info, totals = run.info, run.totals
+        size = str(totals.trials) if run.complete else f"{totals.trials} of {info.spec.trials}"
+        rate = summarise("cases", totals.cases).pass_rate
+        rows.append(
+            [
+                info.id,
+                info.name or "",
+                local_time(info.started_at),
+                "finished" if run.complete else "unfinished",
+                size,
+                "-" if rate is None else percent(rate),
+                str(errored_count(totals)),
+                info.spec.dataset.name,
+            ]
+        )
+    return table(["id", "name", "started", "state", "cases", "passed", "errors", "dataset"], rows)
+
+
+def change_line(change: ScorerChange) -> str:
+    """Return one scorer's line of a comparison."""
+    low, high = change.interval
+    p_value = "p<0.001" if change.p_value < 0.001 else f"p={change.p_value:.2g}"
+    digits = 2 if abs(change.delta) >= 0.005 or not change.delta else 4
+    return (
+        f"{change.name}: {rounded(change.baseline, digits)} → {rounded(change.current, digits)} "
+        f"({change.delta:+.{digits}f}) {change.verdict}, "
+        f"95% CI {low:+.{digits}f} to {high:+.{digits}f}, {p_value}"
+    )
+
+
+def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> str:
+    """Return what changed between two runs, and whatever could not be compared."""
+    lines = ["Comparison", RULE, *map(change_line, comparison.scorers.values())]
+    old, new = baseline.info.spec.scorer_names, current.info.spec.scorer_names
+    for name in dict.fromkeys([*old, *new]):
+        if name not in comparison.scorers:
+            where = "baseline" if name not in new else "current run" if name not in old else None
+            lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
+    counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
+    if comparison.errored:
+        counts.append(f"{len(comparison.errored)} judged in the baseline only")
+    lines += ["", f"{count(comparison.shared, 'shared case')}: {', '.join(counts)}"]
+    if comparison.added or comparison.removed:
+        lines.append(
+            f"Not compared: {len(comparison.added)} added, {len(comparison.removed)} removed"
+        )
+    if comparison.changed_scorers:
+        lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
+    for role, run in (("Baseline", baseline), ("Current", current)):
+        state = unfinished(run)
+        lines.append(printable(f"{role}: {run.info.label}" + (f" {state}" if state else "")))
+    return "\n".join(lines)
+
+
+def regression_text(
+    change: CaseChange, then: Sequence[CaseResult], now: Sequence[CaseResult]
+) -> str:
+    """Return a regressed case, with a trial from before that passed and one from now that fails."""
+    name = change.scorers[0]
+    before = next(result for result in then if result.scores[name].passed)
+    after = next(result for result in now if result.scores[name].outcome == "failed")
+    rows: list[tuple[str, Any]] = [("input", after.input)]
+    if after.expected is not None:
+        rows.append(("expected", after.expected))
+    rows += [("before", _visible(before.output)), ("now", _visible(after.output))]
+    for name in change.scorers:
+        reason = after.scores[name].reason
+        rows.append(("failed", f"{name}: {reason}" if reason else name))
+    return "\n".join([f"REGRESSED case {change.id}", *_labelled(rows, _EXCERPT)])
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return cells in aligned columns."""
+    cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def local_time(seconds: float) -> str:
+    """Return a moment in the reader's time zone."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def _labelled(rows: Iterable[tuple[str, Any]], limit: int | None) -> list[str]:
+    """Put a bar before a text's later lines, so that none can pass for a line of ours."""
+    lines = []
+    for label, value in rows:
+        text = as_text(value).rstrip("\n")
+        text = printable(text if limit is None else shorten(text, limit))
+        lines.append(
+            f"  {one_line(label):{_LABEL - 1}} " + text.replace("\n", f"\n{'|':>{_LABEL + 1}} ")
+        )
+    return lines
+
+
+def _visible(output: Any) -> Any:
+    return repr(output) if output is None or not as_text(output).strip() else output
+
+
+def _last_frame(traceback: str | None) -> str | None:
+    frames = re.findall(r'^  File "(.+)", line (\d+), in (.+)$', traceback or "", re.MULTILINE)
+    own = [
+        frame for frame in frames if not re.search(r"[/\\](site-packages|[Ll]ib)[/\\]", frame[0])
+    ]
+    return "{}:{} in {}".format(*(own or frames)[-1]) if frames else None
+
+
+def _scorer_call(scorer: Mapping[str, Any]) -> str:
+    settings = [f"{k}={one_line(as_text(v), 40)}" for k, v in scorer["settings"].items() if v]
+    return scorer["name"] + (f"({', '.join(settings)})" if settings else "")  # type: ignore[no-any-return]

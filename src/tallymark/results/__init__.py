@@ -1,0 +1,1 @@
+"""The handles on a run and on a comparison that users hold."""

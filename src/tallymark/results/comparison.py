@@ -1,0 +1,43 @@
+"""The handle on a comparison of two runs."""
+
+from tallymark.analysis.comparison import CaseChange, compare, gate_comparison
+from tallymark.analysis.gate import GateReport
+from tallymark.core.records import CaseResult
+from tallymark.reports.text import comparison_text
+from tallymark.results.run import EvalResults, stored_run
+from tallymark.store.database import Location
+from tallymark.store.runs import StoredRun
+
+
+class RunComparison:
+    """What changed from a baseline to a later run, case by case."""
+
+    def __init__(self, baseline: StoredRun, current: StoredRun) -> None:
+        self.baseline, self.current = EvalResults(baseline), EvalResults(current)
+        self._found = found = compare(baseline, current)
+        self.scorers = found.scorers
+        self.regressed, self.improved = found.regressed, found.improved
+        self.added, self.removed, self.errored = found.added, found.removed, found.errored
+        self.changed_scorers = found.changed_scorers
+
+    def trials(self, change: CaseChange) -> tuple[list[CaseResult], list[CaseResult]]:
+        """Return a changed case's trials in the baseline and in the current run."""
+        return (
+            self.baseline.stored.results_at(change.baseline_index),
+            self.current.stored.results_at(change.current_index),
+        )
+
+    def gate(self, tolerance: float = 0.0, max_error_rate: float = 0.0) -> GateReport:
+        """Fail if any scorer's pass rate has dropped by more than `tolerance`."""
+        runs = (self.baseline.stored, self.current.stored)
+        return gate_comparison(*runs, self._found, tolerance, max_error_rate)
+
+    def __repr__(self) -> str:
+        return comparison_text(self.baseline.stored, self.current.stored, self._found)
+
+
+def compare_runs(
+    baseline: EvalResults | str, current: EvalResults | str, *, db: Location = None
+) -> RunComparison:
+    """Compare two runs, each given as its results, its id or its name."""
+    return RunComparison(stored_run(baseline, db), stored_run(current, db))

@@ -1,0 +1,1 @@
+"""The built-in scorers, one module for each family, and their names."""

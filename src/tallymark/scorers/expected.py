@@ -1,0 +1,37 @@
+"""The rules on expected values that scorers share."""
+
+from typing import Any
+
+from tallymark.core.values import composed, decode, is_blank
+
+NOT_JSON: Any = object()
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def accepted(expected: Any, output: Any) -> list[Any]:
+    """Return the right answers: a list means any of its items, unless the output is a list."""
+    if isinstance(expected, list) and not isinstance(output, list | tuple):
+        return [option for option in expected if not is_blank(option)]
+    return [expected]
+
+
+def parsed(value: Any) -> Any:
+    """Return the data that a text spells, else `NOT_JSON`. Other values are data already."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return decode(value)
+    except (ValueError, RecursionError):
+        return _BOOLEANS.get(value.strip().lower(), NOT_JSON) if len(value) < 20 else NOT_JSON
+
+
+def same_data(a: Any, b: Any) -> bool:
+    """Compare JSON data. Unlike in Python, `true` is not 1."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same_data(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same_data, a, b))
+    if isinstance(a, str) and isinstance(b, str):
+        return composed(a) == composed(b)
+    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)

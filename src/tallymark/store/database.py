@@ -1,0 +1,212 @@
+"""A connection to SQLite or PostgreSQL, and the few things in which the two differ."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import Any, ClassVar
+
+from tallymark.core.errors import StoreError, UsageError, optional_module
+from tallymark.core.secrets import scrub
+
+DEFAULT_PATH = os.path.join(".tallymark", "local.db")
+
+Location = str | os.PathLike[str] | None
+
+_ROWS_PER_INSERT = 100
+_REMEDIES = {
+    "full": "Free some disk space.",
+    "i/o": "The disk may be full or failing.",
+    "lock": "Another program is holding it; close that program, or raise TALLYMARK_DB_TIMEOUT.",
+    "not a database": "That file is something else; choose another path.",
+    "already exists": "It holds another program's tables; choose an empty database.",
+    "readonly": "Make the file and its folder writable, or choose another path.",
+    "unable to open": "Check that the path is a file in a folder that you can write to.",
+}
+
+
+class Database:
+    """One connection that any thread may use. Queries mark their parameters with `?`."""
+
+    identity: ClassVar[str]
+    """The column type of a key that the database hands out, and never twice."""
+    keyed_table: ClassVar[str] = ""
+    """What follows `CREATE TABLE (...)` for narrow rows that are only reached by their key."""
+    _begin: ClassVar[str] = "BEGIN"
+    _errors: tuple[type[Exception], ...]
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._lock = threading.RLock()
+        with self._translated("open"):
+            self._connection = self._connect()
+            self.close = weakref.finalize(self, self._connection.close)
+            # At exit a daemon thread may still be inside a query.
+            self.close.atexit = False
+            self._prepare()
+
+    def _connect(self) -> Any:
+        raise NotImplementedError
+
+    def _prepare(self) -> None:
+        raise NotImplementedError
+
+    def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        return self._connection.execute(sql, parameters)
+
+    def has_table(self, name: str) -> bool:
+        """Tell whether a table exists."""
+        raise NotImplementedError
+
+    def lock_schema(self) -> None:
+        """Keep other processes from migrating until the current transaction ends."""
+
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        """Return the rows of a query."""
+        with self._lock, self._translated("read"):
+            rows: list[Any] = self._execute(sql, parameters).fetchall()
+            return rows
+
+    def execute(self, sql: str, *parameters: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
+        with self._lock, self._translated("write to"):
+            changed: int = self._execute(sql, parameters).rowcount
+            return changed
+
+    def insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Run an `INSERT` whose `{rows}` stands for its values.
+
+        Many rows go in one statement: each statement gives up the GIL, and getting it back
+        from a busy thread takes milliseconds.
+        """
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            chunk = rows[start : start + _ROWS_PER_INSERT]
+            marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
+            self.execute(sql.format(rows=marks), *chain.from_iterable(chunk))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make all of the enclosed writes, or none."""
+        with self._lock:
+            self.execute(self._begin)
+            try:
+                yield
+                self.execute("COMMIT")
+            except BaseException:
+                with suppress(*self._errors):  # a full disk has rolled it back already
+                    self._execute("ROLLBACK")
+                raise
+
+    @contextmanager
+    def _translated(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            cause = " ".join(str(error).split())
+            remedy = next((text for key, text in _REMEDIES.items() if key in cause.lower()), "")
+            message = f"Could not {action} the store {self.name}: {cause}. {remedy}"
+            raise StoreError(scrub(message).strip()) from None
+
+
+class SQLite(Database):
+    """A file; or, with no path, a private database that is gone once it is closed."""
+
+    identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    keyed_table = "WITHOUT ROWID"
+    _begin = "BEGIN IMMEDIATE"
+    _errors = (sqlite3.Error, OSError)
+
+    def _connect(self) -> sqlite3.Connection:
+        if self.name:
+            _make_folder(os.path.dirname(os.path.abspath(self.name)))
+        return sqlite3.connect(
+            self.name, timeout=_lock_timeout(), isolation_level=None, check_same_thread=False
+        )
+
+    def _prepare(self) -> None:
+        # In WAL mode a commit survives the death of the process without waiting for the disk.
+        self._execute("PRAGMA synchronous = NORMAL")
+        deadline = time.monotonic() + _lock_timeout()
+        while True:
+            try:
+                self._execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                # Two processes that create one file at once: SQLite does not wait here.
+                if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+
+class PostgreSQL(Database):
+    """A database on a PostgreSQL server."""
+
+    identity = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._driver = optional_module("psycopg", extra="postgres", purpose="A PostgreSQL store")
+        self._errors = (self._driver.Error,)
+        super().__init__(scrub(url))
+
+    def _connect(self) -> Any:
+        return self._driver.connect(self._url, autocommit=True, connect_timeout=10)
+
+    def _prepare(self) -> None:
+        self._execute(f"SET lock_timeout = {max(1, int(_lock_timeout() * 1000))}")
+
+    def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        return self._connection.execute(sql.replace("?", "%s"), parameters)
+
+    def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(self.query(sql, name))
+
+    def lock_schema(self) -> None:
+        self.query("SELECT pg_advisory_xact_lock(hashtext('tallymark'))")
+
+
+def locate(db: Location) -> str:
+    """Return the path or URL of the store that `db` stands for."""
+    location = os.fspath(db or os.environ.get("TALLYMARK_DB") or DEFAULT_PATH)
+    return os.path.expanduser(location.removeprefix("sqlite:///"))
+
+
+def exists(db: Location) -> bool:
+    """Tell whether there may be a store at `db`, without making one."""
+    location = locate(db)
+    return "://" in location or os.path.exists(location)
+
+
+def connect(db: Location) -> Database:
+    """Open the database at a path or URL, making a missing file."""
+    location = locate(db)
+    if location.startswith(("postgresql://", "postgres://")):
+        return PostgreSQL(location)
+    if "://" in location:
+        raise UsageError(f"The store must be a path or a postgresql:// URL, not {scrub(location)}.")
+    return SQLite(location)
+
+
+def _lock_timeout() -> float:
+    setting = os.environ.get("TALLYMARK_DB_TIMEOUT") or "15"
+    try:
+        return float(setting)
+    except ValueError:
+        raise UsageError(f"TALLYMARK_DB_TIMEOUT must be seconds, not {setting!r}.") from None
+
+
+def _make_folder(folder: str) -> None:
+    """Make the store's folder and keep it out of git, unless the folder is the user's own."""
+    if not os.path.isdir(folder) or os.path.basename(folder) == os.path.dirname(DEFAULT_PATH):
+        os.makedirs(folder, exist_ok=True)
+        path = os.path.join(folder, ".gitignore")
+        with suppress(FileExistsError), open(path, "x", encoding="utf-8") as file:
+            file.write("*\n")

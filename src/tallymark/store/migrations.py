@@ -1,0 +1,63 @@
+"""The schema, as the steps that build it. Add steps; never change one that has been released."""
+
+from tallymark.core.errors import StoreError
+from tallymark.store.database import Database
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE runs (
+            pk {identity},
+            project TEXT NOT NULL,
+            id TEXT NOT NULL,
+            name TEXT,
+            attempt INTEGER NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL,
+            info TEXT NOT NULL,
+            totals TEXT,
+            UNIQUE (project, id)
+        )""",
+        """CREATE TABLE cases (
+            run BIGINT NOT NULL,
+            trial BIGINT NOT NULL,
+            case_id TEXT NOT NULL,
+            outcome TEXT NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (run, trial)
+        )""",
+        """CREATE TABLE verdicts (
+            run BIGINT NOT NULL,
+            trial BIGINT NOT NULL,
+            scorer INTEGER NOT NULL,
+            outcome TEXT NOT NULL,
+            score DOUBLE PRECISION,
+            PRIMARY KEY (run, trial, scorer)
+        ) {keyed_table}""",
+    ),
+)
+
+
+def migrate(database: Database) -> None:
+    """Bring a store up to date, all at once or not at all."""
+    if _version(database) == len(MIGRATIONS):
+        return
+    with database.transaction():
+        database.lock_schema()
+        database.execute("CREATE TABLE IF NOT EXISTS tallymark_schema (version INTEGER NOT NULL)")
+        for version in range(_version(database), len(MIGRATIONS)):
+            for statement in MIGRATIONS[version]:
+                database.execute(
+                    statement.format(identity=database.identity, keyed_table=database.keyed_table)
+                )
+            database.execute("INSERT INTO tallymark_schema VALUES (?)", version + 1)
+
+
+def _version(database: Database) -> int:
+    if not database.has_table("tallymark_schema"):
+        return 0
+    version: int = database.query("SELECT MAX(version) FROM tallymark_schema")[0][0] or 0
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"The store {database.name} has format {version}, and this Tallymark reads up to "
+            f"{len(MIGRATIONS)}. Upgrade Tallymark; the store was not changed."
+        )
+    return version

@@ -1,0 +1,226 @@
+"""Runs and their results in the store."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from tallymark.core.errors import StoreError, UsageError, suggest
+from tallymark.core.records import CaseResult
+from tallymark.core.run import Attempt, RunInfo, RunSpec
+from tallymark.core.totals import Counter, Totals
+from tallymark.core.values import encodable, encode
+from tallymark.store.database import Database, Location, SQLite, connect, exists, locate
+from tallymark.store.migrations import migrate
+
+LATEST = "latest"
+
+_PAGE = 200
+_RUN_COLUMNS = "pk, attempt, info, totals"
+_decode_result = msgspec.json.Decoder(CaseResult).decode
+
+_PUT_CASES = """INSERT INTO cases (run, trial, case_id, outcome, record) VALUES {rows}
+    ON CONFLICT (run, trial) DO UPDATE SET outcome = excluded.outcome, record = excluded.record"""
+_PUT_VERDICTS = """INSERT INTO verdicts (run, trial, scorer, outcome, score) VALUES {rows}
+    ON CONFLICT (run, trial, scorer)
+    DO UPDATE SET outcome = excluded.outcome, score = excluded.score"""
+
+
+class Store:
+    """One project's part of a database."""
+
+    def __init__(self, database: Database, project: str = "default") -> None:
+        migrate(database)
+        self.database = database
+        self.project = project
+
+    @classmethod
+    def open(cls, db: Location = None) -> Self:
+        """Open the store at `db`, making it if need be."""
+        return cls(connect(db))
+
+    @classmethod
+    def existing(cls, db: Location = None) -> Self:
+        """Open a store that must be there already."""
+        if not exists(db):
+            raise UsageError(
+                f"There is no store at {locate(db)}. Run an evaluation in this folder first, "
+                "or name the store with db=, --db or TALLYMARK_DB."
+            )
+        return cls.open(db)
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """Open a private store that lasts as long as it is referred to."""
+        return cls(SQLite(""))
+
+    @property
+    def lasting(self) -> bool:
+        """Whether what is written here outlives the process."""
+        return self.database.name not in ("", ":memory:")
+
+    def create_run(self, name: str | None, spec: RunSpec, attempt: Attempt) -> "StoredRun":
+        """Record a run that is about to start."""
+        info = RunInfo(os.urandom(6).hex(), name, "running", spec, [attempt])
+        self.database.execute(
+            "INSERT INTO runs (project, id, name, attempt, updated_at, info) "
+            "VALUES (?, ?, ?, 1, ?, ?)",
+            *(self.project, info.id, name, attempt.started_at, encode(info).decode()),
+        )
+        return self.run(info.id)
+
+    def run(self, ref: str) -> "StoredRun":
+        """Find a run by its id, by its name (the newest of that name), or as `latest`."""
+        key = encodable(ref).replace("\0", "")
+        found = self._select("AND id = ?", key) or self._select("AND name = ?", key)
+        if not found and ref == LATEST:
+            found = self._select("")
+        if found:
+            return found[0]
+        known = [text for run in self.runs(200) for text in (run.info.id, run.info.name) if text]
+        raise UsageError(
+            f"No run has the id or name {ref!r} in {self.database.name}.{suggest(ref, known)} "
+            "`tallymark eval list` shows the stored runs."
+        )
+
+    def runs(self, limit: int) -> list["StoredRun"]:
+        """Return the newest runs, newest first."""
+        return self._select("", limit=limit)
+
+    def _select(self, condition: str, *values: Any, limit: int = 1) -> list["StoredRun"]:
+        rows = self.database.query(
+            f"SELECT {_RUN_COLUMNS} FROM runs WHERE project = ? {condition} "
+            "ORDER BY pk DESC LIMIT ?",
+            *(self.project, *values, limit),
+        )
+        return [StoredRun(self, *row) for row in rows]
+
+
+class StoredRun:
+    """One run in a store. Its results are read a page at a time, in dataset order."""
+
+    def __init__(self, store: Store, pk: int, attempt: int, info: str, totals: str | None) -> None:
+        self.store = store
+        self.info = msgspec.json.decode(info, type=RunInfo)
+        self._database = store.database
+        self._pk = pk
+        self._attempt = attempt
+        self._totals = msgspec.json.decode(totals, type=Totals) if totals else None
+
+    @property
+    def totals(self) -> Totals:
+        """The totals that were recorded when the run ended; else they are counted now."""
+        if self._totals is None:
+            self._totals = self.recount()
+        return self._totals
+
+    def recount(self) -> Totals:
+        """Count the results that are stored now."""
+        return self.counter().add(self.results()).close()
+
+    @property
+    def complete(self) -> bool:
+        """Whether every trial has a result."""
+        return self.totals.trials == self.info.spec.trials
+
+    def counter(self) -> Counter:
+        """Return an empty counter for this run's results."""
+        return Counter(self.info.spec.scorer_names, self.info.spec.repeats)
+
+    def results(self, condition: str = "", *values: Any) -> Iterator[CaseResult]:
+        """Stream the results; `condition` is SQL that narrows them."""
+        after = -1
+        while True:
+            rows = self._database.query(
+                f"SELECT trial, record FROM cases WHERE run = ? AND trial > ? {condition} "
+                f"ORDER BY trial LIMIT {_PAGE}",
+                *(self._pk, after, *values),
+            )
+            for _, record in rows:
+                yield _decode_result(record)
+            if len(rows) < _PAGE:
+                break
+            after = rows[-1][0]
+        if not self._database.query("SELECT 1 FROM runs WHERE pk = ?", self._pk):
+            raise StoreError(f"The run {self.info.label} has been deleted from the store.")
+
+    def result(self, trial: int) -> CaseResult:
+        """Return the result of one trial."""
+        return next(self.results("AND trial = ?", trial))
+
+    def results_of(self, case_id: str) -> list[CaseResult]:
+        """Return every trial of one case."""
+        return list(self.results("AND case_id = ?", case_id))
+
+    def results_at(self, index: int) -> list[CaseResult]:
+        """Return every trial of the case at a position in the dataset."""
+        repeats = self.info.spec.repeats
+        return list(
+            self.results("AND trial >= ? AND trial < ?", index * repeats, (index + 1) * repeats)
+        )
+
+    def result_at(self, position: int) -> CaseResult:
+        """Return the result at a position among those that are stored."""
+        if self.complete:
+            return self.result(position)
+        sql = "SELECT trial FROM cases WHERE run = ? ORDER BY trial LIMIT 1 OFFSET ?"
+        return self.result(self._database.query(sql, self._pk, position)[0][0])
+
+    def worst(self, outcome: str, limit: int, scorer: str | None = None) -> list[CaseResult]:
+        """Return trials with an outcome, or with it from one scorer, lowest mean score first."""
+        if scorer is None:
+            condition, values = "c.outcome = ?", [outcome]
+        else:
+            condition = "v.outcome = ? AND v.scorer = ?"
+            values = [outcome, self.info.spec.scorer_names.index(scorer)]  # type: ignore[list-item]
+        rows = self._database.query(
+            "SELECT c.trial FROM cases c JOIN verdicts v ON v.run = c.run AND v.trial = c.trial "
+            f"WHERE c.run = ? AND {condition} GROUP BY c.trial "
+            "ORDER BY COALESCE(AVG(v.score), 0), c.trial LIMIT ?",
+            *(self._pk, *values, limit),
+        )
+        return [self.result(trial) for (trial,) in rows]
+
+    def save(self, results: Sequence[CaseResult]) -> None:
+        """Store results, each in place of any earlier result of its trial."""
+        pk, repeats = self._pk, self.info.spec.repeats
+        cases: list[tuple[Any, ...]] = []
+        verdicts: list[tuple[Any, ...]] = []
+        for result in results:
+            trial = result.index * repeats + result.repeat
+            cases.append((pk, trial, result.id, result.outcome, encode(result).decode()))
+            for scorer, verdict in enumerate(result.scores.values()):
+                verdicts.append((pk, trial, scorer, verdict.outcome, verdict.score))
+        with self._database.transaction():
+            self._update("updated_at = ?", time.time())
+            self._database.insert(_PUT_CASES, cases)
+            self._database.insert(_PUT_VERDICTS, verdicts)
+
+    def claim(self, attempt: Attempt) -> None:
+        """Take the run over to resume it. A process that still works on it stops."""
+        self.info.attempts.append(attempt)
+        self.info.status, self.info.stop_reason, self.info.ended_at = "running", None, None
+        self._update("attempt = attempt + 1, totals = NULL, info = ?", encode(self.info).decode())
+        self._attempt += 1
+        self._totals = None
+
+    def end(self, totals: Totals, stop_reason: str | None) -> None:
+        """Record that work on the run has ended, and why if it ended too soon."""
+        self._totals = totals
+        self.info.status = "stopped" if stop_reason else "finished"
+        self.info.stop_reason, self.info.ended_at = stop_reason, time.time()
+        self._update("info = ?, totals = ?", encode(self.info).decode(), encode(totals).decode())
+
+    def delete(self) -> None:
+        """Remove the run and its results."""
+        with self._database.transaction():
+            self._database.execute("DELETE FROM runs WHERE pk = ?", self._pk)
+            self._database.execute("DELETE FROM cases WHERE run = ?", self._pk)
+            self._database.execute("DELETE FROM verdicts WHERE run = ?", self._pk)
+
+    def _update(self, assignments: str, *values: Any) -> None:
+        sql = f"UPDATE runs SET {assignments} WHERE pk = ? AND attempt = ?"
+        if not self._database.execute(sql, *values, self._pk, self._attempt):
+            raise StoreError(f"Another process has resumed or deleted the run {self.info.label}.")

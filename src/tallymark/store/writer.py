@@ -1,0 +1,95 @@
+"""Stores results as they finish, in batches, on a thread of its own."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from tallymark.core.records import CaseResult
+from tallymark.core.totals import Counter
+from tallymark.store.runs import StoredRun
+
+_GATHER = 0.02
+_MAX_AGE = 0.04
+
+
+class Writer:
+    """The one writer of a run.
+
+    Whoever finishes a case calls `put`, and awaits `drained` when told to. So no case starts
+    while a result older than `_MAX_AGE` is unsaved, however slow or locked the store is: that
+    bounds both what a kill can lose and the memory that results can take.
+    """
+
+    def __init__(
+        self, run: StoredRun, counter: Counter, on_error: Callable[[BaseException], None]
+    ) -> None:
+        self.error: BaseException | None = None
+        self._run = run
+        self._counter = counter
+        self._on_error = on_error
+        self._pending: deque[tuple[float, CaseResult]] = deque()
+        self._waiters: deque[asyncio.Future[None]] = deque()
+        self._arrived = threading.Event()
+        self._hurry = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._work, name="tallymark-writer", daemon=True)
+        self._thread.start()
+
+    def put(self, result: CaseResult, now: float) -> bool:
+        """Queue a result. Returns whether the caller must await `drained` before going on."""
+        pending = self._pending
+        pending.append((now, result))
+        if not self._arrived.is_set():
+            self._arrived.set()
+        try:
+            return now - pending[0][0] > _MAX_AGE
+        except IndexError:  # saved already
+            return False
+
+    async def drained(self) -> None:
+        """Wait until all that is queued has been saved."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._hurry.set()
+        self._arrived.set()
+        await waiter
+
+    def close(self) -> None:
+        """Save what is left. `error` tells whether everything was saved."""
+        self._closing = True
+        self._hurry.set()
+        self._arrived.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            while not self._closing:
+                self._arrived.wait()
+                self._hurry.wait(_GATHER)
+                self._arrived.clear()
+                self._hurry.clear()
+                self._flush()
+            self._flush()
+        except BaseException as error:
+            self.error = error
+            self._on_error(error)
+
+    def _flush(self) -> None:
+        waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
+        batch = [result for _, result in self._pending.copy()]
+        if batch:
+            self._run.save(batch)
+            self._counter.add(batch)
+            for _ in batch:
+                self._pending.popleft()
+        for loop in {waiter.get_loop() for waiter in waiters}:
+            with suppress(RuntimeError):  # the loop has been closed
+                loop.call_soon_threadsafe(_wake, [w for w in waiters if w.get_loop() is loop])
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

@@ -1,0 +1,134 @@
+"""What is checked before any money is spent."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tallymark.core.errors import DatasetError, UsageError, suggest
+from tallymark.core.fields import MEASURED, spellings
+from tallymark.core.records import CaseResult, Sample
+from tallymark.core.run import RunSpec
+from tallymark.core.scorer import ANY_FIELD, Scorer
+from tallymark.core.values import count, is_empty, quoted
+
+_PATIENCE = 10
+
+
+def checked_keywords(
+    keywords: dict[str, Any], scorers: Sequence[Scorer], entry: Callable[..., Any]
+) -> dict[str, Any]:
+    """Refuse a keyword of `entry` that no scorer reads: it is a slip, and would be ignored."""
+    if not keywords:
+        return keywords
+    if "expected_output" in keywords:
+        keywords["expected"] = keywords.pop("expected_output")
+    options = list(inspect.signature(entry).parameters)
+    read = {
+        s for scorer in scorers for f in (*scorer.requires, *scorer.reads) for s in spellings(f)
+    }
+    for keyword in keywords:
+        if keyword in ("input", "output"):
+            raise UsageError(f"{keyword!r} cannot be a keyword; each case has its own.")
+        # A scorer with **kwargs takes anything, but a near miss of an option is still a slip.
+        if keyword not in read and (ANY_FIELD not in read or suggest(keyword, options, 0.85)):
+            hint = suggest(keyword, [*options, *read])
+            if owner := next((s for s in scorers if keyword in s.describe()["settings"]), None):
+                hint = f" It is a setting: give it to the scorer {owner.name} when you make it."
+            raise UsageError(f"No scorer reads the keyword {keyword!r}.{hint}")
+    return {k: v for k, v in keywords.items() if k != "expected" or not is_empty(v)}
+
+
+def check_fields(
+    samples: Iterable[Sample], scorers: Sequence[Scorer], dataset: str, live: bool
+) -> dict[str, str]:
+    """Refuse a scorer whose required field no case has, or that can never score some case.
+
+    Returns the fields that only a `live` agent can still supply, each with a scorer that needs it.
+    """
+    unseen = {field: scorer.name for scorer in scorers for field in scorer.requires}
+    checking = [scorer for scorer in scorers if type(scorer).precheck is not Scorer.precheck]
+    present: dict[str, None] = {}
+    for number, sample in enumerate(samples, 1):
+        if unseen:
+            unseen = {field: name for field, name in unseen.items() if sample.get(field) is None}
+            if len(present) < 50:
+                present.update(dict.fromkeys(sample.case.to_item()))
+        elif not checking:
+            break
+        for scorer in checking:
+            try:
+                if all(sample.get(field) is not None for field in scorer.requires):
+                    scorer.precheck(sample)
+            except ValueError as error:
+                case = f"case {number} ({quoted(sample.input, 40)})"
+                raise DatasetError(f"{dataset}, {case}: for {scorer.name}, {error}") from None
+    for field, name in unseen.items():
+        if present and not (live and field in MEASURED):
+            raise UsageError(
+                f"The scorer {name} needs {field!r}, and no case of {dataset} has it; the cases "
+                f"have {', '.join(present)}.{suggest(field, present)} Add it, pass it as a "
+                f"keyword, or name its column with columns={{{field!r}: ...}} or --column."
+            )
+    return unseen
+
+
+class AgentFields:
+    """Watches a run's first answers for the fields that only the agent can supply."""
+
+    def __init__(self, needed: dict[str, str]) -> None:
+        self._needed = needed
+        self._answers = 0
+
+    def __call__(self, result: CaseResult) -> None:
+        if not self._needed or result.error is not None:
+            return
+        self._answers += 1
+        sample = Sample(
+            result.input, result.output, result.expected, result.case, {}, result.measured
+        )
+        self._needed = {f: name for f, name in self._needed.items() if sample.get(f) is None}
+        if self._needed and self._answers == _PATIENCE:
+            field, name = next(iter(self._needed.items()))
+            raise UsageError(
+                f"The scorer {name} needs {field!r}; no case has it, and none of the agent's "
+                f"first {_PATIENCE} answers did. Add it to the cases, or return it in an "
+                "AgentResult. If later answers will have it, resume the run."
+            )
+
+
+def check_resumable(label: str, then: RunSpec, now: RunSpec) -> None:
+    """Refuse to finish a run under other terms than it was started with."""
+    if (change := _change(then, now)) is not None:
+        raise UsageError(
+            f"Cannot resume the run {label}: {change}. Undo that change, or start a new run. "
+            "To score its outputs in another way, rescore it."
+        )
+
+
+def _change(then: RunSpec, now: RunSpec) -> str | None:
+    if (then.kind, then.source_run) != (now.kind, now.source_run):
+        source = f" of run {then.source_run}" if then.source_run else ""
+        return f"it was started by {then.kind}{source}"
+    if then.dataset.fingerprint != now.dataset.fingerprint:
+        was, size = count(then.dataset.size, "case"), now.dataset.size
+        how = "other contents" if then.dataset.size == size else str(size)
+        return f"the dataset has changed ({then.dataset.name} had {was}, and now has {how})"
+    if then.repeats != now.repeats:
+        return f"repeats was {then.repeats}, and is now {now.repeats}"
+    if sorted(then.scorer_names) != sorted(now.scorer_names):
+        return f"its scorers were {then.scorer_names}, and are now {now.scorer_names}"
+    scorers = {scorer["name"]: scorer for scorer in now.scorers}
+    for old in then.scorers:
+        new = scorers[old["name"]]
+        if old != new:
+            what = _difference(old["settings"], new["settings"]) or "its code was edited"
+            return f"the scorer {old['name']} has changed ({what})"
+    difference = _difference(then.keywords, now.keywords)
+    return difference and f"the keyword {difference}"
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            return f"{key} was {quoted(old.get(key))}, and is now {quoted(new.get(key))}"
+    return None

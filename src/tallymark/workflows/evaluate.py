@@ -1,0 +1,94 @@
+"""Evaluate an agent on a dataset."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.run import RunSpec
+from tallymark.core.secrets import describe_value
+from tallymark.core.settings import whole
+from tallymark.datasets.dataset import Dataset, as_dataset
+from tallymark.engine.agent import Agent
+from tallymark.engine.pipeline import Trial, sample_of
+from tallymark.scorers.registry import resolve_all
+from tallymark.store.database import Location
+from tallymark.store.runs import Store
+from tallymark.workflows.checks import AgentFields, check_fields, checked_keywords
+from tallymark.workflows.job import Job, awaitable, blocking
+
+MAX_REPEATS = 10_000
+
+
+def plan_evaluation(
+    agent_fn: Any,
+    dataset: Any,
+    scorers: Any = None,
+    concurrency: int = 4,
+    *,
+    run_name: str | None = None,
+    persist: bool = True,
+    db: Location = None,
+    timeout: float | None = 600,
+    repeats: int = 1,
+    resume: str | None = None,
+    progress: bool | None = None,
+    **kwargs: Any,
+) -> Job:
+    """Run an agent on every case, score each output, and store the results as they come.
+
+    Args:
+        agent_fn: A function, sync or async, or an object with `run`, that takes a case's
+            `input`. `None` scores the outputs that the dataset holds.
+        dataset: A `Dataset`, a path, a list of dicts or a DataFrame.
+        scorers: Names, `Scorer`s or functions; `exact_match` if none are given.
+        concurrency: How many cases are under way at once.
+        run_name: A name to find the run by, besides its id.
+        persist: `False` keeps the results only as long as the returned object.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+        timeout: Seconds for one agent call, after which the case is an error.
+        repeats: How many times each case is run.
+        resume: The id or name of a run in which to do what is missing or errored.
+        progress: Whether to show progress; by default, on a terminal and in a notebook.
+        **kwargs: Fields for the scorers, for every case that has none of its own.
+    """
+    agent = None if agent_fn is None else Agent(agent_fn)
+    resolved = resolve_all(scorers)
+    keywords = checked_keywords(kwargs, resolved, plan_evaluation)
+    repeats = whole("repeats", repeats, MAX_REPEATS)
+    if resume is not None and not persist:
+        raise UsageError("Only a stored run can be resumed, so persist must be on.")
+    cases = as_dataset(dataset)
+    if agent is None and cases and not any("output" in case.fields for case in cases.cases()):
+        raise UsageError(
+            f"No agent was given, and no case of {cases.name} has a recorded output. Give an "
+            "agent, or name the outputs' column with columns={'output': ...} or --column."
+        )
+    samples = (sample_of(case, None, {}, keywords) for case in cases.cases())
+    from_agent = check_fields(samples, resolved, cases.name, live=agent is not None)
+    from_agent.pop("latency_ms", None)
+    described = [scorer.describe() for scorer in resolved]
+    return Job(
+        RunSpec("evaluate", cases.info, described, repeats, describe_value(keywords)),
+        _trials(cases, repeats),
+        agent,
+        resolved,
+        keywords,
+        store=partial(Store.existing if resume else Store.open, db) if persist else Store.temporary,
+        run_name=run_name,
+        resume=resume,
+        concurrency=concurrency,
+        timeout=timeout,
+        progress=progress,
+        observers=[AgentFields(from_agent)] if from_agent and not resume else [],
+    )
+
+
+def _trials(dataset: Dataset, repeats: int) -> Iterator[Trial]:
+    for index, case in enumerate(dataset.cases()):
+        for repeat in range(repeats):
+            yield Trial(case, index, repeat)
+
+
+evaluate = blocking(plan_evaluation, "evaluate")
+aevaluate = awaitable(plan_evaluation, "aevaluate")
