@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import WORK, lead, race, table, verdict
 
 SIDES = ["tallymark", "fastaiagent", "pydantic_evals"]
-WORDS = "order refund invoice parcel account address delivery coupon warranty exchange".split()
+WORDS = ["order", "refund", "invoice", "parcel", "account", "address", "delivery", "coupon"]
 
 
 def cases_file(size: int) -> Path:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
 
 _PATHS = frozenset({"dataset", "db"})
@@ -86,6 +87,8 @@ def _anchored(key: str, value: Any, folder: str) -> Any:
         return [_anchored(key, item, folder) for item in value]
     if not isinstance(value, str) or "://" in value or os.path.samefile(folder, "."):
         return value
+    if key == "scorers" and len(scorers := list(split_list(value))) > 1:
+        return ",".join(_anchored(key, scorers, folder))
     if key in _PATHS or (key in ("agent", "scorers") and ".py:" in value):
         return os.path.join(os.path.relpath(folder), os.path.expanduser(value))
     return value

@@ -35,7 +35,7 @@ def load_object(reference: str) -> Any:
 def load_scorers(specs: Iterable[str]) -> list[Any]:
     """Read lists such as `exact_match,length_between(max_len=80),checks.py:polite`."""
     scorers: list[Any] = []
-    for spec in (part for text in specs for part in _split(text)):
+    for spec in (part for text in specs for part in split_list(text)):
         call = re.fullmatch(r"(?s)((?:[^(]*|.*?\.py):[\w.]+|[\w.-]+)\s*\((.*)\)", spec)
         name = call[1] if call else spec
         scorer: Any = load_object(name) if ":" in name else lookup(name) if call else name
@@ -54,7 +54,7 @@ def pairs(texts: Iterable[str], example: str) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
 
 
-def _split(text: str) -> Iterator[str]:
+def split_list(text: str) -> Iterator[str]:
     """Split at the commas that are outside brackets and quotes."""
     depth, part = 0, ""
     for token in re.findall(_TOKENS, text + ",", re.VERBOSE | re.DOTALL):

@@ -10,6 +10,7 @@ import click
 from tallymark.analysis.gate import parse_thresholds
 from tallymark.cli import options
 from tallymark.cli.output import conclude, say, show_worst
+from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.files import check_writable
 from tallymark.core.secrets import scrub
@@ -56,7 +57,6 @@ def run(
     **rest: Any,
 ) -> int:
     """Evaluate an agent on a dataset, and gate on the result."""
-    from tallymark.cli.references import load_object, pairs
     from tallymark.datasets.dataset import Dataset
     from tallymark.workflows.evaluate import plan_evaluation
 
@@ -110,8 +110,6 @@ def _carry_out(
     dry_run: bool,
     **settings: Any,
 ) -> int:
-    from tallymark.cli.references import load_scorers, pairs
-
     fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
     for name in fields.keys() & {*settings, "scorers", "dataset"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")

@@ -25,8 +25,9 @@ def suggest(word: str, choices: Iterable[str], likeness: float = 0.7) -> str:
     """Return a sentence, with a leading space, that offers the nearest choice; else nothing."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(choices), n=1, cutoff=likeness)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    known = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower()[:200], known, n=1, cutoff=likeness)
+    return f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
 
 
 def optional_module(name: str, *, extra: str, purpose: str) -> ModuleType:

@@ -23,7 +23,7 @@ def _unwrap(value: Any) -> Any:
             return builtin(value)
     if hasattr(value, "keys") and hasattr(value, "items"):
         return dict(value.items())
-    raise TypeError(f"a {type(value).__name__} is not a JSON value")
+    raise TypeError(f"this {type(value).__name__} is not a JSON value")
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_unwrap)

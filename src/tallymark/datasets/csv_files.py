@@ -20,6 +20,8 @@ def read_csv(path: str, encoding: str | None, columns: Columns, likeliest: str) 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     with opened(path, encoding) as file:
         head = list(islice(lines(file, path), HEADER_SEARCH_ROWS))
+    if head and head[0].startswith("```"):
+        raise DatasetError(f"{path}, line 1: remove the Markdown code fence around the table.")
     tables = {separator: _probe(head, separator) for separator in likeliest + _SEPARATORS}
     headers = {s: h for s, table in tables.items() if (h := find_header(table, columns))}
     if not headers:
@@ -63,11 +65,6 @@ def _rows(path: str, encoding: str, separator: str, header: int) -> Iterator[tup
                 trimmed = [cell.strip() for cell in row]
                 if trimmed != row:
                     trimmed = _trim_unquoted(row, "".join(record))
-                if record[0].startswith("```"):
-                    raise DatasetError(
-                        f"{path}, line {number}: remove the Markdown code fence; "
-                        "or, if it starts a cell, put that cell in double quotes."
-                    )
                 yield number, trimmed
                 number += len(record)
                 record.clear()

@@ -43,10 +43,7 @@ def write_table(path: PathLike, items: Items, separator: str) -> None:
     # Without the byte-order mark, Excel garbles every letter outside ASCII.
     with replacing(path, "utf-8-sig") as file:
         writer = csv.writer(file, delimiter=separator)
-        writer.writerow(
-            f" {field}"[not is_formula(field) :] + (cells.JSON_SUFFIX if as_json else "")
-            for field, as_json in typed.items()
-        )
+        writer.writerow(_heading(field) if as_json else field for field, as_json in typed.items())
         for item in items():
             writer.writerow(
                 _cell(item[field], as_json) if field in item else ""
@@ -54,12 +51,16 @@ def write_table(path: PathLike, items: Items, separator: str) -> None:
             )
 
 
+def _heading(field: str) -> str:
+    return f"{' ' if is_formula(field) else ''}{field}{cells.JSON_SUFFIX}"
+
+
 def _cell(value: Any, as_json: bool) -> str:
     return encode(value).decode() if as_json else as_text(value)
 
 
 def _survives(field: str, value: Any) -> bool:
-    if field != field_name(field):
+    if field != field_name(field) or is_formula(field):
         return False
     if not isinstance(value, str):
         if field in cells.PASSAGE_FIELDS:
@@ -67,5 +68,5 @@ def _survives(field: str, value: Any) -> bool:
         return field == "tags" or (field in cells.CONVERTERS and isinstance(value, list | bool))
     if field in cells.PASSAGE_FIELDS:  # a plain cell could be read as a list
         return False
-    plain = value == value.strip() and value != field and not value.startswith("```")
+    plain = value == value.strip() and value != field
     return plain and bool(value) and "\0" not in value and not is_formula(value)

@@ -31,7 +31,7 @@ class Header(Struct, frozen=True):
 
 def find_header(head: Table, columns: Columns) -> Header | None:
     """Return the likeliest header among a table's first rows."""
-    best, widest = None, 0
+    best, widest, after_gap = None, 0, False
     for number, row in head:
         filled = [cell for cell in row if cell.strip()]
         known = {
@@ -40,11 +40,12 @@ def find_header(head: Table, columns: Columns) -> Header | None:
         known.discard(None)
         # A title is narrower than its table. Under rows as wide as itself, one known word is
         # more likely a value, and taking it for the header would drop the cases above it.
-        if "input" in known and (len(known) > 1 or len(filled) > widest):
+        alone = after_gap and widest == 1
+        if "input" in known and (len(known) > 1 or len(filled) > widest or alone):
             header = Header(number, row, (len(known), len(filled)))
             if best is None or header.rank[0] > best.rank[0]:
                 best = header
-        widest = max(widest, len(filled))
+        widest, after_gap = max(widest, len(filled)), not filled
     return best
 
 

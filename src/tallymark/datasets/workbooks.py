@@ -35,7 +35,8 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
             if meta.visible == SheetVisibleEnum.Visible and meta.typ == SheetTypeEnum.WorkSheet
         ]
         sheets = {
-            name: workbook.get_sheet_by_name(name) for name in ([sheet] if sheet else visible)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([sheet] if sheet else visible)
         }
     except CalamineError as error:
         raise DatasetError(

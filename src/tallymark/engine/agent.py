@@ -20,10 +20,11 @@ class Agent:
 
     def __init__(self, agent: Any) -> None:
         function: Any = agent if inspect.isroutine(agent) else getattr(agent, "run", agent)
-        if isinstance(agent, type) or not callable(function):
+        is_class = isinstance(agent, type) and bool({"run", "__call__"} & set(dir(agent)))
+        if is_class or not callable(function):
             raise UsageError(
                 f"The agent must be a function, or an object with a run method, not {agent!r}."
-                + (" Pass an instance of that class." if isinstance(agent, type) else "")
+                + (" Pass an instance of that class." if is_class else "")
             )
         self.function: Callable[[Any], Any] = function
         self.is_async = is_coroutine_callable(function)

@@ -1,0 +1,71 @@
+import random
+
+import pytest
+from scipy import stats
+
+from support import shout, shouting_cases
+from tallymark import LengthBetween, compare_runs, evaluate
+
+
+def run(scores, **options):
+    def grade(output):
+        return output
+
+    rows = [{"id": id, "input": "q", "output": score} for id, score in dict(scores).items()]
+    return evaluate(None, rows, [grade], **options)
+
+
+def test_31_regressions_against_34_improvements_is_unclear():
+    before = run(enumerate([1] * 31 + [0] * 34 + [1] * 100))
+    comparison = before.compare(run(enumerate([0] * 31 + [1] * 34 + [1] * 100)))
+    change = comparison.scorers["grade"]
+    assert (change.verdict, round(change.p_value, 2)) == ("unclear", 0.80)
+    assert change.interval[0] < 0 < change.delta == pytest.approx(3 / 165)
+    assert (len(comparison.regressed), len(comparison.improved)) == (31, 34)
+
+
+def test_a_comparison_prints_each_scorers_change():
+    before, after = run(enumerate([1] * 6 + [0] * 4)), run(enumerate([1] * 7 + [0] * 3))
+    lines = str(before.compare(after)).splitlines()
+    assert lines[:2] == ["Comparison", "=" * 50]
+    assert lines[2].startswith("grade: 0.60 → 0.70 (+0.10) unclear")
+
+
+def test_graded_scores_get_a_paired_t_test():
+    rng = random.Random(5)
+    before = [rng.uniform(0.3, 0.7) for _ in range(40)]
+    after = [score + rng.gauss(-0.08, 0.08) for score in before]
+    change = run(enumerate(before)).compare(run(enumerate(after))).scorers["grade"]
+    reference = stats.ttest_rel(after, before)
+    assert (change.verdict, change.p_value) == ("worse", pytest.approx(reference.pvalue))
+    assert change.interval == pytest.approx(tuple(reference.confidence_interval()))
+
+
+def test_repeats_are_not_evidence_of_their_own():
+    before, after = run(enumerate([0, 0, 1]), repeats=50), run(enumerate([1, 1, 1]), repeats=50)
+    assert before.compare(after).scorers["grade"].p_value == pytest.approx(0.5)
+
+
+def test_cases_pair_by_identity_not_position(db):
+    run({"a": 1, "b": 0, "gone": 1}, db=db, run_name="main")
+    run({"new": 1, "b": 0, "a": 0}, db=db, run_name="pr")
+    comparison = compare_runs("main", "pr", db=db)
+    [change] = comparison.regressed
+    assert (change.id, comparison.added, comparison.removed) == ("a", ["new"], ["gone"])
+    assert [trials[0].output for trials in comparison.trials(change)] == [1, 0]
+    assert comparison.scorers["grade"].delta == -0.5
+
+
+def test_the_gate_on_a_comparison():
+    before = run(enumerate([1] * 50))
+    comparison = before.compare(run(enumerate([0] + [1] * 49)))
+    assert [comparison.gate(t).outcome for t in (0, 0.019, 0.02)] == ["failed", "failed", "passed"]
+    crashed = before.compare(run(enumerate(["oops"] + [1] * 49)))
+    assert (crashed.errored, crashed.gate().outcome) == (["0"], "invalid")
+    assert before.compare(run({"other": 1})).gate().outcome == "invalid"
+    assert before.compare(before).gate().outcome == "invalid"
+
+
+def test_a_changed_scorer_is_pointed_out():
+    before, after = (evaluate(shout, shouting_cases(2), [LengthBetween(0, n)]) for n in (1, 9))
+    assert "Scorers that changed in between: length_between" in str(before.compare(after))

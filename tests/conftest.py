@@ -1,0 +1,58 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import ROOT, unavailable
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with none of the user's settings."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith("TALLYMARK_") and not name.startswith("TALLYMARK_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty database."""
+    server = os.environ.get("TALLYMARK_TEST_POSTGRES")
+    if not server:
+        unavailable("needs a PostgreSQL server's URL in TALLYMARK_TEST_POSTGRES")
+    import psycopg
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        yield f"{server.rpartition('/')[0]}/{name}"
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return str(tmp_path / "runs" / "store.db")
+
+
+@pytest.fixture
+def public_data():
+    """The folder of public datasets with known answers."""
+    folder = Path(os.environ.get("TALLYMARK_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        unavailable("needs the public datasets, in the folder that TALLYMARK_TEST_DATA names")
+    return folder

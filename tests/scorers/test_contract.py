@@ -1,0 +1,55 @@
+"""What holds for every built-in scorer."""
+
+import asyncio
+import dataclasses
+import pickle
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tallymark
+from support import ROOT
+from tallymark.scorers.registry import BUILT_IN, lookup
+
+pytestmark = pytest.mark.parametrize("name", BUILT_IN)
+
+FIELDS = {"expected": '{"n": 7}', "latency_ms": 3, "cost": 0.0, "schema": {"type": "object"}}
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=5,
+)
+
+
+def test_it_is_public_immutable_portable_and_documented(name):
+    scorer = lookup(name)()
+    assert scorer.name == name
+    assert getattr(tallymark, type(scorer).__name__) is type(scorer)
+    assert pickle.loads(pickle.dumps(scorer)).describe() == scorer.describe()
+    assert lookup(name)(name="other").name == "other"
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        scorer.name = "other"
+    assert f"`{name}`" in (ROOT / "docs" / "scorers.md").read_text("utf-8")
+
+
+def test_it_skips_without_a_required_field(name):
+    scorer = lookup(name)()
+    for field in scorer.requires:
+        result = scorer.score(input="q", output="a", **(FIELDS | {field: None}))
+        assert (result.outcome, result.score, field in result.reason) == ("skipped", None, True)
+
+
+def test_every_way_to_call_it_agrees(name):
+    scorer, row = lookup(name)(), {"input": "q", "output": '{"n": 8}', **FIELDS}
+    [stored] = tallymark.evaluate(None, [row], [name], persist=False).scores[name]
+    assert stored == scorer.score(**row) == asyncio.run(scorer.ascore(**row))
+
+
+@settings(max_examples=40)
+@given(output=values)
+def test_any_output_gets_a_verdict_and_a_failure_its_reason(name, output):
+    result = lookup(name)().score(input="q", output=output, **FIELDS)
+    assert result.outcome in ("passed", "failed"), result
+    assert 0 <= result.score <= 1
+    assert result.passed or result.reason

@@ -1,0 +1,61 @@
+"""Runs the examples of each page of the manual, in order, in one folder.
+
+A block whose first line is a comment with a file's name is saved as that file; so is one with
+`file=NAME` after its language. Other `python` and `sh` blocks are run, unless `skip` follows the
+language. A `text` block right after one shows lines of its output; `…` stands for anything.
+"""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+) ?(.*)\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?", re.M)
+
+
+def shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["sh", "-ec", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.syspath_prepend(tmp_path)
+    text, names = page.read_text("utf-8"), {}
+    for language, flags, code, shown in BLOCK.findall(text):
+        if file := re.match(r"file=(\S+)", flags) or re.match(r"# (\S+\.\w+)\n", code):
+            write(file[1], code)
+            continue
+        if flags == "skip" or language not in ("python", "sh"):
+            continue
+        if language == "sh":
+            status, output = shell(code)
+            assert status == int(flags.removeprefix("exit=") or 0), output
+        else:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                exec(compile(code, page.name, "exec"), names)
+            output = printed.getvalue()
+        for line in shown.splitlines():
+            pattern = ".*".join(map(re.escape, line.split("…")))
+            assert re.search(f"^{pattern}$", output, re.M), f"{line!r} is not in:\n{output}"
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_demo_catches_its_regression():
+    shutil.copytree(ROOT / "examples", "examples")
+    status, output = shell("sh examples/support/demo.sh")
+    assert (status, "REGRESSED case back-home" in output) == (0, True), output
