@@ -4,12 +4,12 @@ import pytest
 from scipy import stats
 
 from support import shout, shouting_cases
-from tallymark import LengthBetween, compare_runs, evaluate
+from tallymark import LengthBetween, ScorerResult, compare_runs, evaluate
 
 
 def run(scores, **options):
     def grade(output):
-        return output
+        return ScorerResult.not_applicable("no") if output == "skip" else output
 
     rows = [{"id": id, "input": "q", "output": score} for id, score in dict(scores).items()]
     return evaluate(None, rows, [grade], **options)
@@ -69,3 +69,36 @@ def test_the_gate_on_a_comparison():
 def test_a_changed_scorer_is_pointed_out():
     before, after = (evaluate(shout, shouting_cases(2), [LengthBetween(0, n)]) for n in (1, 9))
     assert "Scorers that changed in between: length_between" in str(before.compare(after))
+    assert before.compare(after).gate().outcome == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"a": 1, "b": 1}, {"a": 1}),
+        ({"a": 1, "b": 1}, {"a": 1, "reworded": 0}),
+        ({"a": 1, "b": 1}, {"a": 1, "b": "skip"}),
+        ({"a": 1, "b": "error"}, {"a": 1, "b": 0}),
+    ],
+)
+def test_a_case_that_cannot_be_compared_cannot_hide_a_regression(before, after):
+    comparison = run(before).compare(run(after))
+    assert "could hide in 1 case" in comparison.gate(max_error_rate=1).problems[0]
+    assert comparison.gate(tolerance=0.5, max_error_rate=1)
+    assert comparison.gate(max_error_rate=1, allow_changes=True)
+
+
+def test_changes_that_can_hide_nothing_are_no_obstacle():
+    before = run({"a": 1, "failing": 0, "fixed": "error"})
+    assert before.compare(run({"a": 1, "fixed": 1, "new": 0})).gate().outcome == "passed"
+
+
+def test_a_dropped_scorer_cannot_hide_a_regression():
+    before = evaluate(shout, shouting_cases(2), ["contains", "latency"])
+    after = evaluate(str, shouting_cases(2), ["latency"])
+    assert "lacks the scorer contains" in before.compare(after).gate().problems[0]
+
+
+def test_a_clear_drop_in_the_average_fails_though_every_case_still_passes():
+    comparison = run(enumerate([1.0] * 10)).compare(run(enumerate([0.55] * 10)))
+    assert [comparison.gate(tolerance).outcome for tolerance in (0.1, 0.5)] == ["failed", "passed"]

@@ -111,7 +111,7 @@ def test_nothing_scored_is_never_a_pass():
     assert gate(evaluate(shout, []), max_error_rate=1).outcome == "invalid"
     assert gate(evaluate(shout, shouting_cases(2), [aloof]), max_error_rate=1).outcome == "invalid"
     mixed = evaluate(shout, shouting_cases(2), ["exact_match", aloof])
-    assert (gate(mixed).outcome, gate(mixed, "aloof=0").outcome) == ("passed", "invalid")
+    assert gate(mixed, "overall=1").problems == ["aloof scored no case"]
 
 
 def test_a_near_miss_is_not_rounded_into_a_pass():

@@ -85,6 +85,7 @@ def test_mostly_failed_calls_exit_3_with_no_bound_given():
         (["--scorers", "latency(open('x'))"], "Cannot read the arguments"),
         (["--agent", "app/agents.py:dsk"], "Did you mean 'desk'?"),
         (["--agent", "app/agents.py"], "as file.py:name"),
+        (["--agent", ""], "as file.py:name"),
         (["--agent", "gone.py:x"], "There is no file gone.py"),
         (["--agent", "gone:x"], "There is no module gone"),
         (["--tag", "z"], "Its tags are: x, y."),
@@ -184,3 +185,29 @@ def test_a_terminal_that_knows_only_ascii():
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = tallymark(*RUN, "--fail-under", "cases=1", env=os.environ | ascii_only)
     assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_the_command_exits_though_a_timed_out_call_is_stuck_in_a_pool():
+    write(
+        "pooled.py",
+        """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+
+        def agent(text):
+            return ThreadPoolExecutor().submit(time.sleep, 600).result()
+        """,
+    )
+    done = tallymark(*RUN, "--agent", "pooled.py:agent", "--timeout", "0.2")
+    assert (done.returncode, "Gate: INVALID" in done.stdout) == (3, True)
+
+
+def test_an_earlier_report_does_not_outlive_a_run_that_writes_none():
+    assert tallymark(*RUN, "--json", "report.json").returncode == 0
+    assert tallymark(*RUN, "--json", "report.json", "--scorers", "typo").returncode == 2
+    assert not Path("report.json").exists()
+
+
+def test_an_export_does_not_overwrite_the_dataset():
+    tallymark(*RUN)
+    assert tallymark("eval", "export", "latest", "cases.csv").returncode == 2

@@ -1,5 +1,6 @@
 import csv
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -144,3 +145,10 @@ def test_append_to_a_file_with_no_final_newline():
     write("cases.jsonl", '{"input": "a"}')
     Dataset([{"input": "b"}]).to_jsonl("cases.jsonl", append=True)
     assert list(Dataset.from_jsonl("cases.jsonl")) == [{"input": "a"}, {"input": "b"}]
+
+
+def test_appends_side_by_side_lose_nothing():
+    with ThreadPoolExecutor(4) as pool:
+        one = [Dataset([{"input": n}]) for n in range(100)]
+        list(pool.map(lambda dataset: dataset.to_jsonl("cases.jsonl", append=True), one))
+    assert sorted(item["input"] for item in Dataset.load("cases.jsonl")) == list(range(100))

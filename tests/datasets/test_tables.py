@@ -40,7 +40,7 @@ def table(separator=",", header="input{0}expected"):
         table(header=" INPUT {0} Expected Output "),
         table(header="Question{0}groundTruth"),
         "sep=;\n" + table(";"),
-        'Support cases, "final\n\n' + table(),
+        'Support cases, the "final\n\n' + table(),
         "Prompt\n" + table(),
         "Prompt,v2\nExported,today\n" + table(),
         "Given,Then\n" + table(),
@@ -63,6 +63,8 @@ def test_excel_csv_with_title_semicolons_and_capitals(encoding):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
+        ("cp1252", "How much is item 3? £3.99"),
+        ("cp1250", "Gdzie jest żółta łódź?"),
         ("cp1251", "Где находится ближайший магазин велосипедов?"),
         ("cp932", "一番近い自転車店はどこですか"),
         ("gbk", "最近的自行车商店在哪里"),
@@ -155,6 +157,11 @@ def test_mapping_wins_over_the_usual_names():
         ("Body;Gold\nq, r;a\nq;a\n", r"no input column among 'Body', 'Gold'"),
         ("body,kind\nhi,greeting\nwhy?,question\nhow?,other\n", "no input column"),
         ("question,prompt\na,b\n", r"could be any of 'question', 'prompt'.*columns="),
+        ("instruction,input\na,b\n", "could be any of 'input', 'instruction'"),
+        ("Query ID,Question Text\n1,q\n", "--column 'input=Question Text'"),
+        ("body,kind\nhi,greeting\nquery,response\nbye,other\n", "no input column"),
+        ("input,expected\na,b\nCapital?;Paris\n", "line 3: this row is one cell"),
+        ('input\texpected\n"Hi\ta\nb\tc\nsize 5"\td\n', "line 2: a quoted cell"),
         ("input,target,reference\nq,a,b\n", "the expected could be any of"),
         ("input,Input\na,b\n", "line 1: two columns are named 'Input'"),
         ("input,expected,expected_output\nq,a,a\nq,a,b\n", "line 3: .* differ"),
@@ -225,3 +232,24 @@ def test_a_broken_formula_names_its_row():
 def test_text_named_as_a_workbook():
     with pytest.raises(DatasetError, match="cannot be read as a workbook"):
         load(table(), "cases.xlsx")
+
+
+@pytest.mark.parametrize(
+    "text", ["query,response", '"Sort:\nquestion,answer\nx",y', '"See:\n| query | answer |\nx",y']
+)
+def test_a_case_that_looks_like_a_header_is_a_case(text):
+    assert len(load(f"prompt,label\nhello,greeting\n{text}\nbye,farewell\n")) == 3
+
+
+def test_a_cell_merged_down_belongs_to_each_row():
+    book = openpyxl.Workbook()
+    for row in ([None, "input", "expected"], [None, "a", "x"], [None, "b"], [None, "c"]):
+        book.active.append(row)
+    book.active.merge_cells("C2:C3")
+    book.save("cases.xlsx")
+    assert [item.get("expected") for item in Dataset.load("cases.xlsx")] == ["x", "x", None]
+
+
+def test_a_formula_with_no_value_is_not_an_empty_cell():
+    with pytest.raises(DatasetError, match="cell B2 has never been calculated"):
+        Dataset.load(workbook(Cases=[["input", "expected"], ["a", "=1+1"]]))

@@ -5,6 +5,7 @@ import sys
 import time
 import types
 
+import numpy as np
 import pytest
 
 from support import outcomes, shout, shouting_cases
@@ -131,8 +132,13 @@ class Order:
         ({(1, 2): {3}, "nan": float("nan")}, {"(1, 2)": [3], "nan": None}),
         (range(2), "range(0, 2)"),
         (10**40, 10**40),
+        (
+            {"vector": np.array([1.0, 2.0]), "client": object()},
+            {"vector": [1, 2], "client": "<object>"},
+        ),
+        (object(), None),
     ],
-    ids=["dataclass", "broken text", "odd dict", "object", "big"],
+    ids=["dataclass", "broken text", "odd dict", "object", "big", "array", "opaque"],
 )
 def test_any_output_reaches_scorers_as_it_is_and_is_stored(db, output, stored):
     def same_type(output):
@@ -191,3 +197,18 @@ def test_keys_in_errors_never_reach_the_store(monkeypatch, tmp_path):
     assert results.cases[0].error == "RuntimeError: bad key *** or sk-*** at postgresql://me:***@db"
     stored = b"".join(path.read_bytes() for path in (tmp_path / ".tallymark").iterdir())
     assert not [secret for secret in secrets if secret.encode() in stored]
+
+
+def test_a_recorded_latency_does_not_stand_in_for_a_live_agents():
+    def slow(text):
+        return AgentResult(text, latency_ms=900, cost=5.0)
+
+    evaluate(lambda text: AgentResult(text, cost=0.0), shouting_cases(1)).export("last.csv")
+    results = evaluate(slow, "last.csv", [Latency(max_ms=100), CostUnder()])
+    assert [verdict.outcome for verdict in results.cases[0].scores.values()] == ["failed"] * 2
+    assert results.cases[0].fields["recorded_output"] == "q0"
+
+
+def test_an_output_that_cannot_be_stored_costs_only_its_own_case():
+    results = evaluate(lambda text: 10**5000 if text == "q1" else shout(text), shouting_cases(3))
+    assert outcomes(results) == ["passed", "errored", "passed"]

@@ -206,3 +206,14 @@ def test_a_run_leaves_no_threads_behind():
         print(sorted(thread.name for thread in threading.enumerate()))
     """)
     assert done.stdout == "['MainThread', 'tallymark-loop']\n"
+
+
+def test_what_one_case_puts_in_a_context_variable_does_not_reach_the_next():
+    history = contextvars.ContextVar("history", default="")
+
+    async def agent(text):
+        history.set(history.get() + text)
+        await asyncio.sleep(0)
+        return history.get().upper()
+
+    assert outcomes(evaluate(agent, shouting_cases(4), concurrency=1)) == ["passed"] * 4

@@ -194,3 +194,41 @@ def test_bad_scorers_are_refused_up_front(scorers, message):
     with pytest.raises(ValueError, match=message) as caught:
         evaluate(never_called, shouting_cases(1), scorers)
     assert isinstance(caught.value, EvalError)
+
+
+def test_a_score_with_a_reason_is_held_to_the_scorers_threshold():
+    strict = Scorer.code("strict", threshold=0.9)(lambda output: ScorerResult(0.6, reason="meh"))
+    assert verdict(strict) == ScorerResult(0.6, False, "meh")
+
+
+def test_a_result_is_true_only_if_it_passed():
+    def both(output, expected):
+        return ExactMatch().score(output=output, expected=expected) and ScorerResult(passed=True)
+
+    assert not verdict(both, agent=str.lower)
+    assert verdict(both)
+
+
+def test_no_name_for_the_output_gets_the_expected_value():
+    row = {"input": "hi", "expected": "right", "response": "right", "output": "right"}
+    assert not verdict(lambda response, ground_truth: response == ground_truth, row)
+    with pytest.raises(UsageError, match=r"needs 'answer'.*named 'output'"):
+        verdict(lambda answer, expected: answer == expected, row)
+
+
+def test_a_subclass_cannot_change_the_case():
+    class Consumes(Scorer):
+        def check(self, sample):
+            sample.expected.remove("a")
+            return True
+
+    results = evaluate(shout, [{"input": "q", "expected": ["a"]}], [Consumes], repeats=2)
+    assert [(case.outcome, case.expected) for case in results.cases] == [("passed", ["a"])] * 2
+
+
+def test_calls_that_were_not_reported_are_an_error_and_no_calls_are_a_value():
+    def agent(text):
+        return AgentResult("a", tool_calls=[] if text == "q0" else None)
+
+    results = evaluate(agent, shouting_cases(2), [lambda tool_calls: not tool_calls])
+    assert [result.outcome for result in results.scores["lambda"]] == ["passed", "errored"]

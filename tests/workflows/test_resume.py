@@ -232,3 +232,33 @@ def test_rescoring_an_unfinished_run_does_not_finish_it():
     with pytest.raises(KeyboardInterrupt):
         evaluate(agent, shouting_cases(4), concurrency=1)
     assert gate(rescore("latest", ["contains"]), "contains=0.5").outcome == "invalid"
+
+
+def test_resume_never_gives_a_wrong_answer_a_second_chance():
+    answers = iter([("wrong",), ("right",)])
+
+    def agent(_):
+        return next(answers)
+
+    terms = ([{"input": "q", "expected": "right"}], ["contains", lambda output: 1 / 0])
+    evaluate(agent, *terms)
+    assert evaluate(agent, *terms, resume="latest").cases[0].output == ["wrong"]
+
+
+def test_recorded_outputs_cannot_finish_a_live_run():
+    rows = shouting_cases(1, output="Q0")
+    evaluate(lambda text: 1 / 0, rows)
+    with pytest.raises(UsageError, match="it calls an agent"):
+        evaluate(None, rows, resume="latest")
+
+
+def test_an_object_that_was_not_stored_is_not_rescored_as_text():
+    first = evaluate(lambda text: object(), shouting_cases(1), [lambda output: False])
+    assert outcomes(rescore(first, [lambda output: "secret" not in str(output)])) == ["errored"]
+
+
+def test_a_resumed_rescore_picks_up_repairs_to_its_source():
+    evaluate(lambda text: 1 / 0, shouting_cases(2), run_name="source")
+    rescore("source", ["contains"], run_name="again")
+    evaluate(shout, shouting_cases(2), resume="source")
+    assert outcomes(rescore("source", ["contains"], resume="again")) == ["passed"] * 2

@@ -6,11 +6,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.analysis.gate import SLACK, Check, GateReport, decide, distrust, unfinished
 from tallymark.analysis.statistics import ALPHA, Interval, holm, paired_change
-from tallymark.core.settings import share
 from tallymark.core.totals import cluster_of
-from tallymark.core.values import count
+from tallymark.core.values import encode
 from tallymark.store.runs import StoredRun
 
 
@@ -40,6 +38,13 @@ class CaseChange(Struct, frozen=True):
     current_index: int
 
 
+class Unseen(Struct):
+    """The cases in which one scorer's regression could be hiding, and the most that it could be."""
+
+    cases: int = 0
+    loss: float = 0.0
+
+
 class Comparison(Struct):
     """All that differs between two runs."""
 
@@ -49,17 +54,28 @@ class Comparison(Struct):
     added: list[str] = []
     removed: list[str] = []
     errored: list[str] = []
-    """Cases that a scorer judged in the baseline, and did not judge now."""
+    """Cases that a scorer judged in one of the runs only."""
+    edited: list[str] = []
+    """Cases whose input or expected value differs between the runs."""
     changed_scorers: list[str] = []
+    unseen: dict[str, Unseen] = {}
     shared: int = 0
 
 
-class _Scores(Struct, gc=False):
-    """One case in one run: for each scorer, its verdicts, their sum and their passes."""
+class _Verdicts(Struct, gc=False):
+    """One scorer's results on the trials of one case."""
 
+    n: int = 0
+    total: float = 0.0
+    passes: int = 0
+    errored: bool = False
+
+
+class _Case(Struct, gc=False):
     index: int
     cluster: str
-    verdicts: dict[str, tuple[int, float, int]]
+    content: int
+    verdicts: dict[str, _Verdicts]
 
 
 def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
@@ -67,27 +83,19 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     (before, graded), (after, graded_now) = _by_case(baseline), _by_case(current)
     old = {scorer["name"]: scorer for scorer in baseline.info.spec.scorers}
     new = {s["name"]: s for s in current.info.spec.scorers if s["name"] in old}
+    pairs = {name: _Pairs() for name in new}
     comparison = Comparison(
         added=[id for id in after if id not in before],
-        removed=[id for id in before if id not in after],
         changed_scorers=[name for name in new if new[name] != old[name]],
+        unseen={name: pair.unseen for name, pair in pairs.items()},
     )
-    pairs = {name: _Pairs() for name in new}
-    for id, now in after.items():
-        if (then := before.get(id)) is None:
-            continue
-        comparison.shared += 1
-        moves = {
-            name: pairs[name].add(now.cluster, then.verdicts[name], now.verdicts[name])
-            for name in pairs
-            if name in then.verdicts and name in now.verdicts
-        }
-        if any(name in pairs and name not in moves for name in then.verdicts):
-            comparison.errored.append(id)
-        if down := [name for name, move in moves.items() if move < 0]:
-            comparison.regressed.append(CaseChange(id, down, then.index, now.index))
-        elif up := [name for name, move in moves.items() if move > 0]:
-            comparison.improved.append(CaseChange(id, up, then.index, now.index))
+    for id, then in before.items():
+        if (now := after.get(id)) is None:
+            comparison.removed.append(id)
+            for name, pair in pairs.items():
+                pair.add_unpaired(then.verdicts[name], _Verdicts())
+        else:
+            _pair(id, then, now, pairs, comparison)
     changes = [p.change(name, name not in graded | graded_now) for name, p in pairs.items() if p.n]
     for change, p_value in zip(changes, holm([c.p_value for c in changes]), strict=True):
         if p_value < ALPHA:
@@ -96,50 +104,20 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     return comparison
 
 
-def gate_comparison(
-    baseline: StoredRun,
-    current: StoredRun,
-    comparison: Comparison,
-    tolerance: float,
-    max_error_rate: float,
-) -> GateReport:
-    """Fail if any scorer's pass rate has dropped by more than `tolerance`."""
-    tolerance = share("tolerance", tolerance)
-    problems = distrust(current, max_error_rate)
-    if baseline.info.id == current.info.id:
-        problems.append("the baseline is the current run itself")
-    elif state := unfinished(baseline):
-        problems.append(f"the baseline {state}")
-    elif not comparison.shared:
-        problems.append("the two runs have no case in common")
-    elif not comparison.scorers:
-        problems.append("no scorer judged the same case in both runs")
-    checks = []
-    for name, change in comparison.scorers.items():
-        delta = change.pass_rate_delta
-        text = (
-            f"{name}.pass_rate moved by {delta:+.3g} over {count(change.n, 'case')}; "
-            f"it may drop by {tolerance:g}"
-        )
-        checks.append(
-            Check(f"{name}.pass_rate", -tolerance, delta, delta >= -tolerance - SLACK, text)
-        )
-    return decide(current, checks, problems)
-
-
 class _Pairs:
-    """One scorer's verdicts on the cases that it judged in both runs."""
+    """One scorer's verdicts in both runs."""
 
     def __init__(self) -> None:
         self.n = self.regressed = self.improved = 0
+        self.unseen = Unseen()
         self._before = self._after = self._passes = 0.0
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._sizes: defaultdict[str, int] = defaultdict(int)
 
-    def add(self, cluster: str, then: tuple[int, float, int], now: tuple[int, float, int]) -> float:
+    def add(self, cluster: str, then: _Verdicts, now: _Verdicts) -> float:
         """Add a case, and return the change in the share of its trials that passed."""
-        before, after = then[1] / then[0], now[1] / now[0]
-        move = now[2] / now[0] - then[2] / then[0]
+        before, after = then.total / then.n, now.total / now.n
+        move = now.passes / now.n - then.passes / then.n
         self.n += 1
         self._before += before
         self._after += after
@@ -149,6 +127,17 @@ class _Pairs:
         self.regressed += move < 0
         self.improved += move > 0
         return move
+
+    def add_unpaired(self, then: _Verdicts, now: _Verdicts) -> None:
+        """Add a case that has no verdict in one run, as the worst that it could have been."""
+        if then.n and not now.errored:  # errors now are for the limit on the error rate
+            loss = then.passes / then.n
+        elif now.n and then.errored:
+            loss = 1 - now.passes / now.n
+        else:
+            return
+        self.unseen.cases += loss > 0
+        self.unseen.loss += loss
 
     def change(self, name: str, pass_fail: bool) -> ScorerChange:
         sums, sizes = list(self._sums.values()), list(self._sizes.values())
@@ -168,17 +157,47 @@ class _Pairs:
         )
 
 
-def _by_case(run: StoredRun) -> tuple[dict[str, _Scores], set[str]]:
-    """Return each case's scores, and the scorers that give any score other than 0 and 1."""
-    cases: dict[str, _Scores] = {}
+def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Comparison) -> None:
+    found.shared += 1
+    if then.content != now.content:
+        found.edited.append(id)
+    down, up, unpaired = [], [], False
+    for name, pair in pairs.items():
+        old, new = then.verdicts[name], now.verdicts[name]
+        if not (old.n and new.n):
+            pair.add_unpaired(old, new)
+            unpaired = unpaired or bool(old.n or new.n)
+        elif (move := pair.add(now.cluster, old, new)) < 0:
+            down.append(name)
+        elif move > 0:
+            up.append(name)
+    if unpaired:
+        found.errored.append(id)
+    if down or up:
+        change = CaseChange(id, down or up, then.index, now.index)
+        (found.regressed if down else found.improved).append(change)
+
+
+def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
+    """Return each case's verdicts, and the scorers that give any score other than 0 and 1."""
+    cases: dict[str, _Case] = {}
     graded = set()
     for result in run.results():
         if (case := cases.get(result.id)) is None:
-            case = cases[result.id] = _Scores(result.index, cluster_of(result) or result.id, {})
+            case = cases[result.id] = _Case(
+                result.index,
+                cluster_of(result) or result.id,
+                hash(encode((result.input, result.expected))),
+                {name: _Verdicts() for name in result.scores},
+            )
         for name, verdict in result.scores.items():
-            if (score := verdict.score) is not None:
-                n, total, passes = case.verdicts.get(name, (0, 0.0, 0))
-                case.verdicts[name] = (n + 1, total + score, passes + verdict.passed)
-                if 0 < score < 1:
-                    graded.add(name)
+            verdicts = case.verdicts[name]
+            if (score := verdict.score) is None:
+                verdicts.errored = verdicts.errored or verdict.errored
+                continue
+            verdicts.n += 1
+            verdicts.total += score
+            verdicts.passes += verdict.passed
+            if 0 < score < 1:
+                graded.add(name)
     return cases, graded

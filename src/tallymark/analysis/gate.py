@@ -147,6 +147,9 @@ def distrust(run: StoredRun, max_error_rate: float) -> list[str]:
         )
     elif totals.trials and not (totals.cases.passed or totals.cases.failed):
         problems.append("no case was scored")
+    elif not problems:
+        idle = [name for name, tally in totals.scorers.items() if not tally.passed + tally.failed]
+        problems += [f"{name} scored no case" for name in idle]
     return problems
 
 
@@ -167,13 +170,12 @@ def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> G
         passed = value is not None and value >= minimum - SLACK
         if value is None:
             text = f"{metric} has no value; it needs {minimum:g}"
-            problems = problems or [f"{threshold.subject} scored no case"]
         else:
-            shown = next(
-                s
-                for n in range(3, 13)
-                if (float(s := f"{value:.{n}f}") < minimum) != passed or n == 12
-            )
+            # With as many digits as it takes for a near miss to look like one.
+            texts = [f"{value:.{digits}f}" for digits in range(3, 13)]
+            shown = next((text for text in texts if (float(text) >= minimum) == passed), texts[0])
             text = f"{metric} is {shown}; it needs {minimum:g}"
+            if (tally := run.totals.scorers.get(threshold.subject)) and tally.skipped:
+                text += f" ({tally.skipped} of {run.totals.trials} were skipped)"
         checks.append(Check(metric, minimum, value, passed, text))
     return decide(run, checks, problems)

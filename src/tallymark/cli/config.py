@@ -8,17 +8,21 @@ import click
 
 from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
+from tallymark.store.database import DEFAULT_PATH
 
 _PATHS = frozenset({"dataset", "db"})
 # Options that say what one call does, and would surprise as standing defaults.
 _PER_CALL = frozenset({"resume", "yes", "case", "format"})
+# These speak of the usual scorers and dataset, which other commands need not be about.
+_FOR_RUN = frozenset({"fail-under", "json", "run-name", "set"})
 
 
 def load_defaults(root: click.Group) -> dict[str, Any]:
     """Return click's default map for the nearest `pyproject.toml`."""
-    path = _nearest_pyproject()
-    if path is None or not (table := _read(path)):
+    path, table = _nearest_settings()
+    if not table:
         return {}
+    table.setdefault("db", DEFAULT_PATH)
     known = {key for key, _ in _options(root)}
     settings = {}
     for key, value in table.items():
@@ -32,13 +36,16 @@ def load_defaults(root: click.Group) -> dict[str, Any]:
     return _default_map(root, settings)
 
 
-def _nearest_pyproject() -> str | None:
+def _nearest_settings() -> tuple[str, Any]:
     folder = os.getcwd()
-    while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
-        if folder == os.path.dirname(folder):
-            return None
+    while True:
+        path = os.path.join(folder, "pyproject.toml")
+        table = _read(path) if os.path.isfile(path) else None
+        # The search ends with the repository: what lies above it is another project's.
+        at_top = folder == os.path.dirname(folder) or os.path.exists(os.path.join(folder, ".git"))
+        if table or at_top:
+            return path, table
         folder = os.path.dirname(folder)
-    return path
 
 
 def _read(path: str) -> Any:
@@ -69,7 +76,7 @@ def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, 
         return {name: _default_map(child, settings) for name, child in command.commands.items()}
     defaults = {}
     for key, option in _options(command):
-        if key in settings and option.name:
+        if key in settings and option.name and (command.name == "run" or key not in _FOR_RUN):
             value = settings[key]
             if isinstance(value, dict):
                 value = [f"{name}={item}" for name, item in value.items()]

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -19,6 +20,8 @@ from tallymark.core.version import __version__
 from tallymark.reports.text import printable
 
 BAD_USAGE, INVALID, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
+
+_LAST_WAIT = 2.0
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -36,11 +39,20 @@ def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 
 
-def invoke(args: Sequence[str]) -> int:
+class Invocation:
+    """What commands share with the process around them."""
+
+    def __init__(self, args: Sequence[str]) -> None:
+        self.args = list(args)
+        self.abandoned = False
+        """Whether users' code may still be running."""
+
+
+def invoke(invocation: Invocation) -> int:
     """Run the command, and return its exit code."""
     try:
         # Not `cli.main`, which exits with 1, a failed gate's code, for faults of any kind.
-        with cli.make_context("tallymark", list(args), obj=list(args)) as context:
+        with cli.make_context("tallymark", list(invocation.args), obj=invocation) as context:
             context.default_map = load_defaults(cli)
             return int(cli.invoke(context) or 0)
     except click.exceptions.Exit as ended:
@@ -70,4 +82,11 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # CI ends a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(invoke(sys.argv[1:]))
+    invocation = Invocation(sys.argv[1:])
+    code = invoke(invocation)
+    if invocation.abandoned:
+        # Python waits for the threads of a pool, and a call that timed out may be stuck in one.
+        timer = threading.Timer(_LAST_WAIT, os._exit, [code])
+        timer.daemon = True
+        timer.start()
+    sys.exit(code)

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from tallymark.core.files import check_writable
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -17,6 +19,15 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
         return command
 
     return decorate
+
+
+def _report(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
+    if path:
+        from tallymark.reports.exports import remove_report
+
+        check_writable(path)
+        remove_report(path)
+    return path
 
 
 db = click.option(
@@ -45,7 +56,13 @@ gate = together(
         "is under MIN. May be repeated.",
     ),
     max_error_rate,
-    click.option("--json", "json_path", metavar="FILE", help="Write the gate, rates and cases."),
+    click.option(
+        "--json",
+        "json_path",
+        metavar="FILE",
+        callback=_report,
+        help="Write the gate, rates and cases.",
+    ),
     show,
 )
 scoring = together(

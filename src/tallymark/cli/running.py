@@ -12,7 +12,6 @@ from tallymark.cli import options
 from tallymark.cli.output import conclude, say, show_worst
 from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError, suggest
-from tallymark.core.files import check_writable
 from tallymark.core.secrets import scrub
 from tallymark.core.settings import share
 from tallymark.core.values import count, decode
@@ -62,7 +61,7 @@ def run(
 
     cases = Dataset.load(dataset, pairs(column, "input=Question"), sheet=sheet, encoding=encoding)
     cases = _selected(cases, tag, limit)
-    function = load_object(agent) if agent else None
+    function = None if agent is None else load_object(agent)
     if agent and function is None:
         raise UsageError(f"{agent} is None, which is not an agent.")
     return _carry_out(plan_evaluation, function, cases, **rest)
@@ -116,15 +115,16 @@ def _carry_out(
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
     parse_thresholds(fail_under, job.spec.scorer_names)
     share("--max-error-rate", max_error_rate)
-    if json_path:
-        check_writable(json_path)
     if dry_run:
         size, names = count(job.spec.dataset.size, "case"), ", ".join(job.spec.scorer_names)
         repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
         say(f"Ready to run {size}{repeats}, scored by {names}. Nothing was called or stored.")
         return 0
     job.resume_hint = _resume_command
-    results = job.run()
+    try:
+        results = job.run()
+    finally:
+        click.get_current_context().obj.abandoned = job.abandoned
     show_worst(results, show)
     say(results.summary())
     report = conclude(results, fail_under, max_error_rate, json_path)
@@ -142,7 +142,7 @@ def _value(text: str) -> Any:
 
 
 def _resume_command(run_id: str) -> str:
-    args: list[str] = click.get_current_context().obj
+    args: list[str] = click.get_current_context().obj.args
     kept = [
         arg
         for before, arg in zip(["", *args], args, strict=False)

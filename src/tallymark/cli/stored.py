@@ -33,7 +33,7 @@ def list_runs(last: int, db: str | None) -> None:
 
 @click.command()
 @click.argument("run", default=LATEST)
-@click.option("--case", metavar="ID", help="Show all of one case, tracebacks included.")
+@click.option("--case", metavar="ID|NUMBER", help="Show all of one case, tracebacks included.")
 @click.option("--scorer", metavar="NAME", help="Show the cases that this scorer did not pass.")
 @options.gate
 @options.db
@@ -50,9 +50,13 @@ def show(
     """Show a RUN, by id or name, or the latest one. With --fail-under, gate on it too."""
     results = load_run(run, db=db)
     if case is not None:
-        trials = results.stored.results_of(case)
+        trials = list(results.stored.results(case_id=case))
+        if not trials and case.isdecimal() and len(case) < 10:
+            trials = results.stored.results_at(int(case) - 1)
         if not trials:
-            raise UsageError(f"The run {results.info.label} has no case with the id {case!r}.")
+            raise UsageError(
+                f"The run {results.info.label} has no case with the id or number {case!r}."
+            )
         say("\n\n".join(text.case_text(trial, full=True) for trial in trials))
         return 0
     say(text.provenance(results.stored) + "\n")
@@ -80,6 +84,11 @@ def show(
     default=True,
     help="Exit 1 on a drop past the tolerance.  [default: on]",
 )
+@click.option(
+    "--allow-changes",
+    is_flag=True,
+    help="Judge by the cases and scorers that both runs have, whatever else has changed.",
+)
 @options.max_error_rate
 @options.show
 @options.db
@@ -88,6 +97,7 @@ def compare(
     current: str,
     tolerance: float,
     fail_on_regression: bool,
+    allow_changes: bool,
     max_error_rate: float,
     show: int,
     db: str | None,
@@ -96,7 +106,7 @@ def compare(
     from tallymark.results.comparison import compare_runs
 
     comparison = compare_runs(baseline, current, db=db)
-    report = comparison.gate(tolerance, max_error_rate)
+    report = comparison.gate(tolerance, max_error_rate, allow_changes=allow_changes)
     for change in comparison.regressed[:show]:
         say(text.regression_text(change, *comparison.trials(change)) + "\n")
     say(f"{comparison}\n\n{text.printable(str(report))}")

@@ -34,7 +34,7 @@ ALIASES: dict[str, tuple[tuple[str, ...], ...]] = {
 _SAME_MEANING = (
     ("context", "contexts", "retrieval_context", "retrieved_contexts"),
     ("conversation", "turns"),
-    ("tool_calls", "actual_tool_calls"),
+    ("tool_calls", "actual_tool_calls", "tools_called"),
     ("expected_tool_calls", "expected_tools", "reference_tool_calls"),
 )
 _SYNONYMS = {name: group for group in _SAME_MEANING for name in group}
@@ -42,12 +42,14 @@ _SYNONYMS = {name: group for group in _SAME_MEANING for name in group}
 OWN_FIELD = {
     name: field for field, groups in reversed(ALIASES.items()) for names in groups for name in names
 }
+# As a scorer's parameter, "answer" could mean the output or the expected value.
+PARAMETER_FIELD = {name: f for name, f in OWN_FIELD.items() if name not in ("answer", "messages")}
 
+TOOL_CALLS = _SYNONYMS["tool_calls"]
+# What a dataset may say about a recorded output, which is not true of a live agent's.
+RECORDED = frozenset({"latency_ms", "cost", "cost_known", "tokens_used", *TOOL_CALLS})
 # What a live agent's result can add to a case.
-MEASURED = frozenset(
-    {"latency_ms", "cost", "cost_known", "tokens_used", "trace_id", "messages"}
-    | {*_SYNONYMS["context"], *_SYNONYMS["tool_calls"]}
-)
+MEASURED = RECORDED | {"trace_id", "messages", *_SYNONYMS["context"]}
 
 
 @lru_cache(maxsize=4096)

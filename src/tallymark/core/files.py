@@ -36,6 +36,23 @@ def replacing(path: PathLike, encoding: str = "utf-8") -> Iterator[TextIO]:
                 os.remove(draft)
 
 
+def append_lines(path: PathLike, lines: bytes) -> None:
+    """Add whole lines to a UTF-8 file in one write, so that other writers' lines stay whole."""
+    target = os.path.expanduser(path)
+    try:
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        with open(target, "a+b") as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(0)
+                if b"\0" in file.read(4):
+                    raise UsageError(f"Cannot append to {target}: save it as UTF-8 first.")
+                file.seek(-1, os.SEEK_END)
+                lines = lines if file.read(1) == b"\n" else b"\n" + lines
+            file.write(lines)
+    except OSError as error:
+        raise UsageError(f"Could not write {target}: {error.strerror}.") from None
+
+
 def check_writable(path: PathLike) -> None:
     """Refuse now a file that could not be written once the work is done."""
     existing = os.path.abspath(os.path.expanduser(path))

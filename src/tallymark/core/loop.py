@@ -3,8 +3,10 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
@@ -81,6 +83,34 @@ def ends_the_run(error: BaseException) -> bool:
         task = asyncio.current_task() if asyncio._get_running_loop() else None
         return task is not None and task.cancelling() > 0
     return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+@types.coroutine
+def isolated(awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await with context variables of its own, as a task would, at a tenth of a task's cost."""
+    steps, run = awaitable.__await__(), copy_context().run
+    step: Callable[[Any], Any] = steps.send
+    value = None
+    while True:
+        try:
+            waiting_for = run(step, value)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        try:
+            step, value = steps.send, (yield waiting_for)
+        except BaseException as error:
+            step, value = steps.throw, error
+
+
+async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+    """Await several things side by side. If one raises, the others are cancelled."""
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def run_sync(awaitable: Awaitable[T]) -> T:

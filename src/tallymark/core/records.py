@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, cast
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from tallymark.core.fields import OWN_FIELD, field_name, spellings
-from tallymark.core.values import as_text, is_blank
+from tallymark.core.fields import PARAMETER_FIELD, field_name, spellings
+from tallymark.core.values import as_text, fresh, is_blank
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
 Problem = Literal["agent failed", "scorer errored", "needs review", "not judged"]
@@ -68,18 +68,30 @@ class Sample(Struct):
         """Find a field in the case, else among the run's keywords, else in the agent's result."""
         if name == "expected":
             return default if self.expected is None else self.expected
-        if name == "output":
+        own = PARAMETER_FIELD.get(field_name(name))
+        if own == "output":
             return self.output
         keys = spellings(name)
         for source in (self.case.fields, self.keywords, self.measured):
             for key in keys:
                 if key in source and not is_blank(source[key]):
                     return source[key]
-        own = OWN_FIELD.get(field_name(name))
         if own is None:
             return default
         value = getattr(self.case if own in ("id", "tags") else self, own)
         return default if value is None else list(value) if own == "tags" else value
+
+    def copy(self) -> "Sample":
+        """Return a sample that users' code may change without harm."""
+        case = self.case
+        return Sample(
+            fresh(self.input),
+            fresh(self.output),
+            fresh(self.expected),
+            Case(case.id, fresh(case.input), fresh(case.expected), case.tags, fresh(case.fields)),
+            fresh(self.keywords),
+            fresh(self.measured),
+        )
 
     def all_fields(self) -> dict[str, Any]:
         """Return every field by name."""
@@ -88,11 +100,11 @@ class Sample(Struct):
         return {name: self.get(name) for name in names} | own
 
 
-class ScorerResult(Struct, frozen=True, omit_defaults=True):
+class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """One scorer's verdict on one trial.
 
-    Give `score`, `passed` or both: the other follows, with 0.5 as the mark to pass.
-    An errored or skipped result has no score and has not passed.
+    Give `score`, `passed` or both. A score alone passes at its scorer's threshold. An errored
+    or skipped result has no score and has not passed. A result is true only if it passed.
     """
 
     score: float | None = None
@@ -101,6 +113,8 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True):
     errored: bool = False
     skipped: bool = False
     details: dict[str, Any] | None = None
+    by_threshold: bool = False
+    """Set while `passed` has yet to be decided by the scorer's threshold."""
 
     def __post_init__(self) -> None:
         if self.errored or self.skipped:
@@ -108,8 +122,12 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True):
             force_setattr(self, "passed", False)
         elif self.passed is _DERIVED:
             force_setattr(self, "passed", self.score is not None and self.score >= 0.5)
+            force_setattr(self, "by_threshold", True)
         elif self.score is None and self.passed is not None:
             force_setattr(self, "score", 1.0 if self.passed else 0.0)
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
 
     @property
     def outcome(self) -> Outcome:

@@ -6,7 +6,7 @@ from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Self, overload
 
-from tallymark.core.fields import field_name
+from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name
 from tallymark.core.loop import ends_the_run, run_sync
 from tallymark.core.records import Case, Sample, ScorerResult
 from tallymark.core.secrets import describe_error, describe_value
@@ -41,7 +41,10 @@ class Scorer:
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
 
+    _built_in: ClassVar[bool] = True
+
     def __init_subclass__(cls) -> None:
+        cls._built_in = cls.__module__.startswith("tallymark.")
         if cls.name == Scorer.name:
             cls.name = field_name(cls.__name__)
         if "check" in vars(cls) and "inline" not in vars(cls):
@@ -79,11 +82,7 @@ class Scorer:
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
     ) -> ScorerResult:
         """Score one output by hand, without blocking the event loop."""
-        sample = _sample(input, output, expected, fields)
-        scorer = adapted(self, "score")
-        if is_async(scorer):
-            return await aapply(scorer, sample)
-        return apply(scorer, sample) if scorer.inline else await to_thread(apply, scorer, sample)
+        return await apply_any(adapted(self, "score"), _sample(input, output, expected, fields))
 
     def describe(self) -> dict[str, Any]:
         """Return what a run records of this scorer, and what resuming it checks."""
@@ -105,7 +104,7 @@ class Scorer:
                 if name in settings and isinstance(value, str | int | float)
             }
         description = {"name": self.name, "type": kind.__name__, "settings": settings}
-        if not kind.__module__.startswith("tallymark."):
+        if not kind._built_in:
             description["code"] = fingerprint(kind)
         return description
 
@@ -142,7 +141,9 @@ class CodeScorer(Scorer):
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._requires = tuple(
-            p.name for p in self._named if p.default is p.empty and p.name != "output"
+            p.name
+            for p in self._named
+            if p.default is p.empty and PARAMETER_FIELD.get(p.name) != "output"
         )
         self._code = fingerprint(function)
 
@@ -209,9 +210,9 @@ def is_coroutine_callable(function: Callable[..., Any]) -> bool:
 def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
     """Run a scorer on this thread. Whatever it does, the result is a valid one."""
     try:
-        if skipped := _skip(scorer, sample):
-            return skipped
-        verdict = scorer.check(sample)
+        if scorer.requires and (unscored := _lacking(scorer, sample)) is not None:
+            return unscored
+        verdict = scorer.check(sample if scorer._built_in else sample.copy())
         if verdict is PASS:
             return PASS
         if hasattr(verdict, "__await__"):
@@ -224,9 +225,19 @@ def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
 async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
     """Await an async scorer. Whatever it does, the result is a valid one."""
     try:
-        return _skip(scorer, sample) or _settle(scorer, await scorer.check(sample))  # type: ignore[misc]
+        if (unscored := _lacking(scorer, sample)) is not None:
+            return unscored
+        verdict: Any = scorer.check(sample if scorer._built_in else sample.copy())
+        return _settle(scorer, await verdict)
     except BaseException as error:
         return _crashed(error)
+
+
+async def apply_any(scorer: Scorer, sample: Sample) -> ScorerResult:
+    """Await a scorer of any kind, without blocking the loop."""
+    if is_async(scorer):
+        return await aapply(scorer, sample)
+    return apply(scorer, sample) if scorer.inline else await to_thread(apply, scorer, sample)
 
 
 def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> Sample:
@@ -237,11 +248,18 @@ def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> S
     return Sample(input, output, expected, case)
 
 
-def _skip(scorer: Scorer, sample: Sample) -> ScorerResult | None:
+def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
+    """Return the result for a sample without a required field, if it is one."""
+    unreported = None
     for field in scorer.requires:
         if sample.get(field) is None:
-            return ScorerResult.not_applicable(f"the case has no {field!r}")
-    return None
+            if field not in TOOL_CALLS:
+                return ScorerResult.not_applicable(f"the case has no {field!r}")
+            # Not a skip: an agent that stops reporting its calls would pass every check on them.
+            unreported = ScorerResult.error(
+                "the agent did not report its tool calls; [] means none"
+            )
+    return unreported
 
 
 def _crashed(error: BaseException) -> ScorerResult:
@@ -253,7 +271,7 @@ def _crashed(error: BaseException) -> ScorerResult:
 
 def _settle(scorer: Scorer, verdict: Any) -> ScorerResult:
     if isinstance(verdict, ScorerResult):
-        return _checked(verdict)
+        return _checked(verdict, scorer.threshold)
     if hasattr(verdict, "item"):  # a numpy scalar
         verdict = verdict.item()
     if isinstance(verdict, bool):
@@ -269,7 +287,7 @@ def _settle(scorer: Scorer, verdict: Any) -> ScorerResult:
     return ScorerResult(number, number >= scorer.threshold)
 
 
-def _checked(result: ScorerResult) -> ScorerResult:
+def _checked(result: ScorerResult, threshold: float) -> ScorerResult:
     """Return the result with exactly the types that the store reads back."""
     reason = None if result.reason is None else str(result.reason)
     details = plain(result.details)
@@ -283,4 +301,5 @@ def _checked(result: ScorerResult) -> ScorerResult:
         return ScorerResult.error(f"the score must be a number from 0 to 1, not {score!r}", details)
     if result.passed not in (True, False):
         return ScorerResult.error(f"passed must be True or False, not {result.passed!r}", details)
-    return ScorerResult(float(score), bool(result.passed), reason, details=details)
+    passed = score >= threshold if result.by_threshold else result.passed
+    return ScorerResult(float(score), bool(passed), reason, details=details)

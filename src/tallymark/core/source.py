@@ -32,7 +32,11 @@ def _parts(code: Any) -> list[Any]:
         ]
     function = inspect.unwrap(getattr(code, "__func__", code))
     if not inspect.isfunction(function):
-        return _parts(type(function))
+        # An object's settings are the attributes that its class takes; the rest is its state.
+        taken = getattr(getattr(type(function).__init__, "__code__", None), "co_varnames", ())
+        held = getattr(function, "__dict__", {})
+        settings = [held[name] for name in taken if isinstance(held.get(name), _CONSTANTS)]
+        return [_parts(type(function)), describe_value(settings)]
     constants: list[Any] = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that is not assigned yet

@@ -7,7 +7,7 @@ import msgspec
 
 MAX_NESTING = 100
 
-_SCALARS = frozenset({str, int, bool, type(None)})
+_SCALARS = frozenset({str, bool, type(None)})
 
 
 def _unwrap(value: Any) -> Any:
@@ -61,20 +61,50 @@ def too_deep(value: Any) -> bool:
     return True
 
 
+def is_opaque(value: Any) -> bool:
+    """Tell whether an object has neither data nor text to show: only an address in memory."""
+    kind: Any = type(value)
+    if kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__:
+        return False
+    try:
+        encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return True
+    return False
+
+
 def plain(value: Any) -> Any:
     """Return a copy of `value` made of JSON types only. What has no JSON form becomes text."""
     if type(value) in _SCALARS:
         return value
+    if is_opaque(value):
+        raise TypeError(
+            f"this {type(value).__name__} object has no text or data to go by; "
+            "return its text, or give it an .output"
+        )
     if too_deep(value):
         raise ValueError(f"the value is nested more than {MAX_NESTING} levels deep")
+    return _plain(value)
+
+
+def _plain(value: Any) -> Any:
     try:
         return decode(encode(value))
     except (TypeError, ValueError, RecursionError):
         if isinstance(value, dict):
-            return {str(key): plain(item) for key, item in value.items()}
+            return {str(key): _plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        return str(value)
+            return [_plain(item) for item in value]
+        return f"<{type(value).__name__}>" if is_opaque(value) else str(value)
+
+
+def is_plain(value: Any) -> bool:
+    """Tell whether a value is made of JSON types only."""
+    if type(value) is dict:
+        return all(type(key) is str and is_plain(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(is_plain, value))
+    return type(value) in _SCALARS or type(value) in (int, float)
 
 
 def fresh(value: Any) -> Any:
@@ -97,8 +127,8 @@ def as_text(value: Any) -> str:
 
 
 def composed(text: str) -> str:
-    """Spell accents one way, so that texts which look equal are equal."""
-    return text if text.isascii() else normalize("NFC", text)
+    """Spell accents and spaces one way, so that texts which look equal are equal."""
+    return text if text.isascii() else normalize("NFC", text).replace("\xa0", " ")
 
 
 def is_blank(value: Any) -> bool:
@@ -125,6 +155,8 @@ def quoted(value: Any, limit: int = 80) -> str:
     """Show a value inside a sentence."""
     if isinstance(value, str):
         return repr(shorten(value, limit))
+    if is_opaque(value):
+        return f"a {type(value).__name__} object"
     return shorten(as_text(value) or "null", limit)
 
 
@@ -140,7 +172,7 @@ def rounded(share: float, digits: int) -> str:
     return f"{share:.{digits}f}"
 
 
-def percent(share: float) -> str:
+def percent(share: float, decimals: int = 0) -> str:
     """Return a share as a percentage, which is 0% or 100% only if it is exactly that."""
-    text = rounded(share, 2)
+    text = rounded(share, 2 + decimals)
     return f"{float(text) * 100:.{len(text) - 4}f}%"

@@ -72,6 +72,11 @@ def _case(row: Mapping[str, Any], layout: Layout, source: Source, reached: set[s
     input, expected = values.pop("input"), values.pop("expected", None)
     if input is None:
         raise RowError("the input is empty. Fill it in, or remove this case.")
+    if type(input) is list and layout.own.get("input") == ("messages",) and _answered(input):
+        raise RowError(
+            "'messages' ends with the assistant's answer, which the agent would see. Move that "
+            "to 'expected'; or, if it is meant, name the field 'input'."
+        )
     if type(expected) is str:
         expected = expected if expected and not expected.isspace() else None
     elif is_empty(expected):
@@ -115,6 +120,14 @@ def _read_cells(
                 values[field] = passages(values[field])
             except ValueError as error:
                 raise RowError(f"in {field!r}, {error}.") from None
+
+
+def _answered(messages: list[Any]) -> bool:
+    return (
+        bool(messages)
+        and isinstance(messages[-1], dict)
+        and messages[-1].get("role") == "assistant"
+    )
 
 
 def _agreed(field: str, row: Mapping[str, Any], keys: tuple[str, ...]) -> Any:

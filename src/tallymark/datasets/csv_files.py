@@ -23,23 +23,25 @@ def read_csv(path: str, encoding: str | None, columns: Columns, likeliest: str) 
     if head and head[0].startswith("```"):
         raise DatasetError(f"{path}, line 1: remove the Markdown code fence around the table.")
     tables = {separator: _probe(head, separator) for separator in likeliest + _SEPARATORS}
-    headers = {s: h for s, table in tables.items() if (h := find_header(table, columns))}
+    # Under another separator, the lines inside a quoted cell look like rows.
+    starts = {number for number, _ in tables[likeliest]}
+    found = {s: find_header(table, columns) for s, table in tables.items()}
+    headers = {s: h for s, h in found.items() if h and h.number in starts}
     if not headers:
         widest = max(tables.values(), key=_usual_width)
         raise no_header(path, "line", widest, columns)
-    separator = max(headers, key=lambda separator: headers[separator].rank)
+    separator = min(headers, key=lambda s: (headers[s].rank[1] == 1, headers[s].number))
     header = headers[separator]
     return table_source(path, "line", header, _rows(path, encoding, separator, header.number))
 
 
 def _probe(head: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Split each line by itself, so that a stray quote in a title hides nothing."""
     rows = []
-    for number, line in enumerate(head, 1):
-        with suppress(csv.Error):
-            rows.append(
-                (number, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            )
+    reader, number = csv.reader(head, delimiter=separator, skipinitialspace=True), 1
+    with suppress(csv.Error):
+        for row in reader:
+            rows.append((number, row))
+            number = reader.line_num + 1
     return rows
 
 
@@ -65,6 +67,8 @@ def _rows(path: str, encoding: str, separator: str, header: int) -> Iterator[tup
                 trimmed = [cell.strip() for cell in row]
                 if trimmed != row:
                     trimmed = _trim_unquoted(row, "".join(record))
+                if len(record) > 1 and separator == "\t" and _whole_rows(record, len(row)):
+                    raise csv.Error("it takes in the rows below it")
                 yield number, trimmed
                 number += len(record)
                 record.clear()
@@ -73,6 +77,11 @@ def _rows(path: str, encoding: str, separator: str, header: int) -> Iterator[tup
                 f"{path}, line {number}: a quoted cell does not end properly ({error}). A cell "
                 'that starts with " must end with ", and have each " inside it written twice.'
             ) from None
+
+
+def _whole_rows(record: list[str], width: int) -> bool:
+    """Many TSV files use no quoting, so a cell that starts with a quote need not end with one."""
+    return width > 1 and all(line.count("\t") == width - 1 for line in record)
 
 
 def _trim_unquoted(row: list[str], record: str) -> list[str]:

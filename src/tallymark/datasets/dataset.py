@@ -42,7 +42,7 @@ class Dataset:
                 "A dataset is a path, a list of dicts, a DataFrame or a Dataset, "
                 f"not {quoted(items)}."
             )
-        self._read(source, Columns(columns), source.name)
+        self._read(source, Columns(columns, foreign=is_frame(items)), source.name)
 
     def _read(self, source: Source, columns: Columns, name: str) -> Self:
         self.name = name

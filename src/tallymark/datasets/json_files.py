@@ -56,6 +56,11 @@ def read_document(path: str, encoding: str | None) -> Rows:
         yield from values
         return
     head = [row for _, row in zip(range(2), values, strict=False)]
+    if len(head) == 1 and _is_columns(head[0][1]):
+        raise DatasetError(
+            f"{path}: this has a list for each column. Write an object for each case, "
+            'as DataFrame.to_json(orient="records") does; for a single case, put it in a list.'
+        )
     if len(head) == 1 and (inner := _wrapped_list(head[0][1], path)) is not None:
         # The list is parsed once more, in place, so that each case has its own line number.
         key = re.escape(json.dumps(inner, ensure_ascii=False))
@@ -67,6 +72,16 @@ def read_document(path: str, encoding: str | None) -> Rows:
         )
     else:
         yield from chain(head, values)
+
+
+def _is_columns(document: Any) -> bool:
+    """Tell `{"input": ["a", "b"], "expected": ["x", "y"]}` from one case."""
+    if not isinstance(document, dict) or "input" not in map(
+        OWN_FIELD.get, map(field_name, document)
+    ):
+        return False
+    sizes = {len(value) if isinstance(value, list | dict) else 0 for value in document.values()}
+    return len(document) > 1 and len(sizes) == 1 and 0 not in sizes
 
 
 def _wrapped_list(document: Any, path: str) -> str | None:
@@ -134,6 +149,8 @@ def _broken(error: Exception, path: str, line: int, lines_before: int) -> Datase
         return DatasetError(f"{path}, line {line}: {cause}. Simplify this case.")
     text = error.doc[error.doc.rfind("\n", 0, error.pos) + 1 :][:200].lstrip()
     hint = next((hint for start, hint in _HINTS.items() if text.startswith(start)), None)
+    if error.doc[: error.pos].rstrip().endswith(",") and error.doc[error.pos :][:1] in ("}", "]"):
+        hint = "Remove the comma before this bracket."
     return DatasetError(
         f"{path}, line {lines_before + error.lineno}, column {error.colno}: not valid JSON "
         f"({error.msg.removesuffix(' at')}). "

@@ -1,5 +1,6 @@
 """Which of a row's keys is the input, which the expected value, and so on."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from msgspec import Struct
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.fields import ALIASES, OWN_FIELD, field_name
 from tallymark.datasets.cells import KNOWN_FIELDS
+
+_INPUT_WORDS = r"^(?!.*(?:^|_)id$).*(?:question|prompt|query|input|text|message|body|content)"
 
 
 class RowError(ValueError):
@@ -28,7 +31,10 @@ class Layout(Struct, frozen=True):
 class Columns:
     """Matches keys to fields, by the user's mapping first and by the usual names otherwise."""
 
-    def __init__(self, mapping: Mapping[str, str] | None) -> None:
+    def __init__(self, mapping: Mapping[str, str] | None, *, foreign: bool = True) -> None:
+        """A `foreign` dataset may have been made for a tool in which `input` is something else."""
+        self._foreign = foreign
+        self._roles: dict[str, str] = {}
         mapping = mapping or {}
         if not isinstance(mapping, Mapping) or not all(
             isinstance(text, str) for pair in mapping.items() for text in pair
@@ -61,6 +67,7 @@ class Columns:
         for field in ALIASES:
             if field not in self.mapping and (found := _take(field, left)):
                 own[field] = found
+        self._check_roles(own, left)
         if "input" not in own and all(field != "input" for field, _, _ in nested):
             raise RowError(self.no_input(keys))
         others = {field: key for field, key in mapped.items() if field not in ALIASES}
@@ -73,12 +80,28 @@ class Columns:
                 raise RowError(f"{others[field]!r} and {key!r} are the same field. Remove one.")
         return Layout(own, tuple(others.items()), nested)
 
+    def _check_roles(self, own: dict[str, tuple[str, ...]], left: list[str]) -> None:
+        for field, keys in own.items():
+            if (role := self._roles.setdefault(keys[0], field)) != field:
+                raise RowError(
+                    f"{keys[0]!r} would be the {field} here, but is the {role} in earlier rows. "
+                    + _how_to_map("output", keys[0])
+                )
+        if self._foreign and "input" in own and "input" not in self.mapping:
+            if rivals := [key for key in left if field_name(key) in ALIASES["input"][1]]:
+                keys = (*own["input"], *rivals)
+                raise RowError(
+                    f"the input could be any of {_listed(keys)}. {_how_to_map('input', keys[0])}"
+                )
+
     def no_input(self, keys: Iterable[str]) -> str:
         """Say that none of these keys is the input, and what to do."""
         keys = list(keys)
         if "input" in self.mapping:
             return self._not_found("input", keys)
-        example = next((key for key in keys if not self.recognises(key)), "Question")
+        unknown = [key for key in keys if not self.recognises(key)]
+        likely = [key for key in unknown if re.search(_INPUT_WORDS, field_name(key))]
+        example = next(iter(likely + unknown), "Question")
         return f"no input column among {_listed(keys)}. {_how_to_map('input', example)}"
 
     def check_all_used(self, found: Iterable[str]) -> None:
@@ -143,6 +166,6 @@ def _how_to_map(field: str, column: str) -> str:
     column = column[:60]
     flag = f"{field}={column}" if column.isidentifier() else repr(f"{field}={column}")
     return (
-        f"Name the one to use, with Dataset.load(path, columns={{{field!r}: {column!r}}}) "
-        f"or --column {flag}."
+        f"Name the one to use: pass columns={{{field!r}: {column!r}}} to Dataset.load(path) or "
+        f"Dataset(rows), or use --column {flag}."
     )

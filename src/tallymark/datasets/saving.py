@@ -1,12 +1,11 @@
 """Writes cases to files that load back as the same cases."""
 
 import csv
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from tallymark.core.fields import field_name
-from tallymark.core.files import PathLike, is_formula, replacing
+from tallymark.core.files import PathLike, append_lines, is_formula, replacing
 from tallymark.core.values import as_text, encode
 from tallymark.datasets import cells
 
@@ -15,12 +14,10 @@ Items = Callable[[], Iterable[dict[str, Any]]]
 
 def write_jsonl(path: PathLike, items: Items, append: bool) -> None:
     """Write one object on each line."""
+    if append:
+        append_lines(path, b"".join(encode(item) + b"\n" for item in items()))
+        return
     with replacing(path) as file:
-        if append and os.path.exists(path):
-            from tallymark.datasets.text import json_encoding, opened
-
-            with opened(os.fspath(path), json_encoding(os.fspath(path))) as old:
-                file.writelines(line.rstrip("\r\n") + "\n" for line in old)
         file.writelines(f"{encode(item).decode()}\n" for item in items())
 
 

@@ -1,5 +1,6 @@
 """Finds the header of a table, and makes rows of what is under it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ HEADER_SEARCH_ROWS = 50
 
 # DeepEval's CSV files, known by these columns, join the passages of a context with "|".
 _PIPE_WRITERS = ({"actual_output", "retrieval_context"}, {"scenario", "turns"})
+_OTHER_SEPARATOR = (
+    "this row is one cell, and may use another separator than the header. Use the header's; "
+    "if the row is only an input, end it with a separator."
+)
 
 
 class Header(Struct, frozen=True):
@@ -33,15 +38,14 @@ def find_header(head: Table, columns: Columns) -> Header | None:
     """Return the likeliest header among a table's first rows."""
     best, widest, after_gap = None, 0, False
     for number, row in head:
-        filled = [cell for cell in row if cell.strip()]
-        known = {
-            columns.recognises(cell.strip().removesuffix(cells.JSON_SUFFIX)) for cell in filled
-        }
-        known.discard(None)
-        # A title is narrower than its table. Under rows as wide as itself, one known word is
-        # more likely a value, and taking it for the header would drop the cases above it.
-        alone = after_gap and widest == 1
-        if "input" in known and (len(known) > 1 or len(filled) > widest or alone):
+        filled = [cell.strip().removesuffix(cells.JSON_SUFFIX) for cell in row if cell.strip()]
+        known = {field for cell in filled if (field := columns.recognises(cell))}
+        # Under rows as wide as itself, a row of known words may be a case, and taking it for
+        # the header would drop the cases above it. It needs more to be said for it.
+        apart = after_gap or (len(known) > 1 and "input" in map(field_name, filled))
+        if "input" in known and (
+            len(filled) > widest or (apart and (len(known) > 1 or widest == 1))
+        ):
             header = Header(number, row, (len(known), len(filled)))
             if best is None or header.rank[0] > best.rank[0]:
                 best = header
@@ -92,6 +96,8 @@ def _rows(source: Source, header: Header, table: Table) -> Iterator[tuple[int, d
         if number <= header.number or not any(row) or row == headings:
             continue
         if len(row) < width:
+            if len(row) == 1 and re.search("[;,\t]", row[0]):
+                raise source.error(number, _OTHER_SEPARATOR)
             row = [*row, *[""] * (width - len(row))]
         if unnamed or len(row) > width:
             _refuse_strays(source, number, row, (*unnamed, *range(width, len(row))))

@@ -30,12 +30,18 @@ def table_encoding(path: str) -> str:
     import chardet
 
     with open(path, "rb") as file:
-        encoding = chardet.detect(
+        guesses = chardet.detect_all(
             file.read(_SAMPLE_BYTES),
+            ignore_threshold=True,
             max_bytes=_SAMPLE_BYTES,
             include_encodings=("ascii", *_UNICODE, *_CODE_PAGES),
             compat_names=False,
-        )["encoding"]
+        )
+    # A few signs such as "£" fit many code pages about as well, and this is the commonest.
+    best = max(
+        guesses, key=lambda guess: guess["confidence"] * (1 + (guess["encoding"] == "cp1252"))
+    )
+    encoding = best["encoding"]
     if encoding in ("ascii", None):
         return "utf-8"
     if encoding not in _UNICODE:

@@ -1,6 +1,8 @@
 """Rows from Excel and OpenDocument workbooks."""
 
 import datetime
+import re
+import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -18,9 +20,12 @@ from tallymark.datasets.cases import Source
 from tallymark.datasets.layout import Columns
 from tallymark.datasets.tables import HEADER_SEARCH_ROWS, find_header, no_header, table_source
 
+_UNCALCULATED = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+
 
 def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
     """Read the named sheet, or the only visible one that has an input column."""
+    kind = path.lower().rpartition(".")[2]
     try:
         with open(path, "rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
@@ -35,7 +40,7 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
             if meta.visible == SheetVisibleEnum.Visible and meta.typ == SheetTypeEnum.WorkSheet
         ]
         sheets = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=kind != "ods")
             for name in ([sheet] if sheet else visible)
         }
     except CalamineError as error:
@@ -44,6 +49,7 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
             "password, save it again; if it is text, name it .csv."
         ) from None
 
+    _refuse_uncalculated(path)
     heads = {name: list(islice(_rows(s, None), HEADER_SEARCH_ROWS)) for name, s in sheets.items()}
     headers = {name: h for name, head in heads.items() if (h := find_header(head, columns))}
     if len(headers) > 1:
@@ -56,7 +62,36 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
         raise no_header(f"{path}, sheet {name!r}", "row", heads.get(name, []), columns)
     [(name, header)] = headers.items()
     place = f"{path}, sheet {name!r}"
-    return table_source(place, "row", header, _rows(sheets[name], place))
+    return table_source(place, "row", header, _unmerged(sheets[name], place, header.number))
+
+
+def _refuse_uncalculated(path: str) -> None:
+    """A formula that a script wrote has no value yet, and would be read as an empty cell."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/") and b"</f>" in (data := archive.read(name)):
+                if found := re.search(_UNCALCULATED, data):
+                    raise DatasetError(
+                        f"{path}: the formula in cell {found[1].decode()} has never been "
+                        "calculated. Open the workbook in a spreadsheet, and save it again."
+                    )
+
+
+def _unmerged(sheet: Any, place: str, header: int) -> Iterator[tuple[int, list[str]]]:
+    """Give a cell that is merged down several rows to each of them."""
+    below: dict[int, list[tuple[int, int]]] = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        if top >= header:
+            below.setdefault(top + 1, []).append((column - sheet.start[1], bottom + 1))
+    spans: list[tuple[int, int, str]] = []
+    for number, row in _rows(sheet, place):
+        spans = [span for span in spans if span[1] >= number]
+        for column, _, text in spans if any(row) else ():
+            row[column] = text
+        spans += [(c, last, row[c]) for c, last in below.get(number, ()) if 0 <= c < len(row)]
+        yield number, row
 
 
 def _rows(sheet: Any, place: str | None) -> Iterator[tuple[int, list[str]]]:

@@ -52,6 +52,8 @@ def read_reply(reply: Any, latency_ms: float) -> tuple[Any, dict[str, Any]]:
     measured: dict[str, Any] = {"latency_ms": latency_ms}
     if type(reply) in _BARE:
         return reply, measured
+    if isinstance(reply, bytes):
+        return reply.decode(errors="replace"), measured
     if isinstance(reply, Iterator | AsyncIterator):
         raise TypeError("the agent returned a stream; join its pieces and return the whole output")
     if not hasattr(reply, "output"):
@@ -61,10 +63,11 @@ def read_reply(reply: Any, latency_ms: float) -> tuple[Any, dict[str, Any]]:
         if value is None or callable(value):
             continue
         if name not in _AMOUNTS:
-            measured[name] = plain(value)
+            measured[name] = plain([value])[0]
         elif hasattr(value, "__float__") and math.isfinite(value) and value >= 0:
             measured[name] = int(value) if name == "tokens_used" else float(value)
     # Other frameworks report a latency that they did not measure as 0.
     measured["latency_ms"] = measured["latency_ms"] or latency_ms
-    measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
+    if "cost" in measured or "cost_known" in measured:
+        measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
     return reply.output, measured

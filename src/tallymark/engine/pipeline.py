@@ -1,6 +1,5 @@
 """The work on one trial: call the agent, then every scorer."""
 
-import asyncio
 import math
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
@@ -9,11 +8,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.core.loop import ends_the_run
+from tallymark.core.loop import ends_the_run, isolated, together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
 from tallymark.core.scorer import Scorer, aapply, apply, is_async
 from tallymark.core.secrets import describe_error
-from tallymark.core.values import fresh, plain
+from tallymark.core.values import fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, read_reply
 from tallymark.engine.threads import Threads
 
@@ -52,8 +51,12 @@ def sample_of(
 
 
 def can_reuse(result: CaseResult) -> bool:
-    """Tell whether scorers would get the same output from the store as from the agent."""
-    return result.error is None and "output_type" not in result.measured
+    """Tell whether to score a stored output again, instead of asking the agent for a new one.
+
+    An object is asked for again, as the store has only its JSON form; a wrong answer never is.
+    """
+    failed = any(verdict.outcome == "failed" for verdict in result.scores.values())
+    return result.error is None and (failed or "output_type" not in result.measured)
 
 
 class Pipeline:
@@ -84,6 +87,8 @@ class Pipeline:
             result = _result(trial, earlier.output, earlier.measured)
             result.scores = {name: v for name, v in earlier.scores.items() if not v.errored}
             output = result.output
+            if output is None and "output_type" in result.measured:
+                return self.cut_short(result, "the output was an object that cannot be stored")
         elif agent is None:
             if "output" not in case.fields:
                 return self._failed(trial, "the case has no recorded output")
@@ -95,14 +100,14 @@ class Pipeline:
             input = case.input if type(case.input) is str else fresh(case.input)
             try:
                 if agent.is_async:
-                    reply, crash = await agent.function(input), None
+                    reply, crash = await isolated(agent.function(input)), None
                     seconds = perf_counter() - started
                 else:
                     reply, crash, seconds = await threads.call(_timed, agent.function, input)
                 if crash is not None:
                     raise crash
                 if type(reply) is not str and hasattr(reply, "__await__"):
-                    reply = await reply
+                    reply = await isolated(reply)
                     seconds = perf_counter() - started
                 if seconds > self._timeout:
                     return self.timed_out(trial, None)
@@ -155,7 +160,7 @@ class Pipeline:
         jobs: list[Any] = [wait(scorer) for scorer in self._awaited if scorer.name not in scores]
         if blocking:
             jobs.append(threads.call(block))
-        await (jobs[0] if len(jobs) == 1 else asyncio.gather(*jobs))
+        await (isolated(jobs[0]) if len(jobs) == 1 else together(jobs))
 
     def _failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
         result = _result(trial, None, {})
@@ -177,8 +182,8 @@ def _result(trial: Trial, output: Any, measured: dict[str, Any]) -> CaseResult:
     case = trial.case
     data = output
     if type(output) is not str:
-        data = plain(output)
-        if type(data) is not type(output) or data != output:
+        data = None if is_opaque(output) else plain(output)
+        if not is_plain(output):
             measured["output_type"] = type(output).__name__
     return CaseResult(
         case.id,

@@ -52,6 +52,8 @@ class Runner:
         self._workers: set[_Worker] = set()
         self._error: BaseException | None = None
         self._beats = 0
+        self.abandoned = False
+        """Whether a call was given up on, and may still be running."""
 
     def stop(self, error: BaseException) -> None:
         """End the run with `error`. Any thread may call this."""
@@ -148,6 +150,7 @@ class Runner:
 
     def _time_out(self, worker: _Worker, workers: set[_Worker], sink: Sink) -> None:
         workers.discard(worker)
+        self.abandoned = True
         if worker.trial is not None:
             sink.put(self._pipeline.timed_out(worker.trial, worker.result), perf_counter())
 
@@ -155,6 +158,7 @@ class Runner:
         """Stop all work, keeping the answers that were only waiting for their verdicts."""
         dismissed = list(workers)
         workers.clear()
+        self.abandoned = self.abandoned or bool(dismissed)
         for worker in dismissed:
             if worker.result is not None:
                 reason = "the run stopped before this was scored"

@@ -2,7 +2,11 @@
 
 import csv
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import islice
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile
 from typing import Any, TextIO
 
 from msgspec import to_builtins
@@ -25,6 +29,9 @@ def export(run: StoredRun, path: PathLike, format: str | None = None) -> None:
             f"Cannot export to {os.fspath(path)}: name the file .{', .'.join(FORMATS)}, "
             "or give one of those as the format."
         )
+    with suppress(OSError):
+        if os.path.samefile(path, run.info.spec.dataset.name):
+            raise UsageError(f"{os.fspath(path)} is this run's dataset. Export to another file.")
     with replacing(path, "utf-8-sig" if format == "csv" else "utf-8") as file:
         FORMATS[format](run, file)
 
@@ -33,9 +40,20 @@ def write_report(run: StoredRun, gate: GateReport, path: PathLike) -> None:
     """Write one JSON document with a run's gate, rates and cases."""
     head = {"gate": {"outcome": gate.outcome, **to_builtins(gate)}, **run_record(run)}
     with replacing(path) as file:
-        file.write(f'{as_text(head)[:-1]}, "cases": ')
-        _write_list(file, map(case_record, run.results()), "")
-        file.write("}\n")
+        file.write(f'{as_text(head)[:-1]}, "cases": [')
+        for position, result in enumerate(run.results()):
+            file.write(f"{',' if position else ''}\n  {encode(case_record(result)).decode()}")
+        file.write("\n]}\n")
+
+
+def remove_report(path: PathLike) -> None:
+    """Remove an earlier report, which would pass for that of a run that never gets to write one."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                is_report = file.read(21) == b'{"gate": {"outcome": '
+            if is_report:
+                os.remove(path)
 
 
 def run_record(run: StoredRun) -> dict[str, Any]:
@@ -85,22 +103,25 @@ def _verdict(verdict: ScorerResult) -> dict[str, Any]:
     return record | {"details": verdict.details} if verdict.details else record
 
 
-def _write_list(file: TextIO, items: Iterable[Any], indent: str) -> None:
-    separator = "["
-    for item in items:
-        file.write(f"{separator}\n{indent}  {encode(item).decode()}")
-        separator = ","
-    file.write("[]" if separator == "[" else f"\n{indent}]")
-
-
 def _scores_by_scorer(run: StoredRun, file: TextIO) -> None:
-    separator = "{"
-    for name in run.info.spec.scorer_names:
-        file.write(f"{separator}\n  {encode(name).decode()}: ")
-        verdicts = (_verdict(r.scores[name]) | {"id": r.id} for r in run.results())
-        _write_list(file, verdicts, "  ")
-        separator = ","
-    file.write("\n}\n")
+    with ExitStack() as stack:
+        # One pass over the store fills a scratch file for each scorer.
+        parts = {
+            name: stack.enter_context(SpooledTemporaryFile(2**20, "w+", encoding="utf-8"))
+            for name in run.info.spec.scorer_names
+        }
+        results, separator = run.results(), "\n    "
+        while page := list(islice(results, 500)):
+            for name, part in parts.items():
+                entries = [encode(_verdict(r.scores[name]) | {"id": r.id}) for r in page]
+                part.write(separator + b",\n    ".join(entries).decode())
+            separator = ",\n    "
+        for position, (name, part) in enumerate(parts.items()):
+            file.write(f"{',' if position else '{'}\n  {encode(name).decode()}: [")
+            part.seek(0)
+            copyfileobj(part, file)
+            file.write("\n  ]")
+        file.write("\n}\n")
 
 
 def _case_lines(run: StoredRun, file: TextIO) -> None:

@@ -33,7 +33,10 @@ def one_line(text: str, limit: int = 60) -> str:
 
 def interval_text(metric: MetricSummary) -> str:
     """Return the interval of a pass rate."""
-    return "-".join(map(percent, metric.interval)) if metric.interval else ""
+    if metric.interval is None:
+        return ""
+    low, high = metric.interval
+    return "-".join(percent(end, decimals=high - low < 0.03) for end in (low, high))
 
 
 def metric_line(metric: MetricSummary, unit: str = "case") -> str:
@@ -173,10 +176,11 @@ def change_line(change: ScorerChange) -> str:
     low, high = change.interval
     p_value = "p<0.001" if change.p_value < 0.001 else f"p={change.p_value:.2g}"
     digits = 2 if abs(change.delta) >= 0.005 or not change.delta else 4
+    fine = digits if high - low > 0.03 else 4
     return (
         f"{change.name}: {rounded(change.baseline, digits)} → {rounded(change.current, digits)} "
         f"({change.delta:+.{digits}f}) {change.verdict}, "
-        f"95% CI {low:+.{digits}f} to {high:+.{digits}f}, {p_value}"
+        f"95% CI {low:+.{fine}f} to {high:+.{fine}f}, {p_value}"
     )
 
 
@@ -190,7 +194,9 @@ def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Compari
             lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
     counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
     if comparison.errored:
-        counts.append(f"{len(comparison.errored)} judged in the baseline only")
+        counts.append(f"{len(comparison.errored)} judged in one run only")
+    if comparison.edited:
+        counts.append(f"{len(comparison.edited)} edited in between")
     lines += ["", f"{count(comparison.shared, 'shared case')}: {', '.join(counts)}"]
     if comparison.added or comparison.removed:
         lines.append(

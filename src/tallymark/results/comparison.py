@@ -1,7 +1,8 @@
 """The handle on a comparison of two runs."""
 
-from tallymark.analysis.comparison import CaseChange, compare, gate_comparison
+from tallymark.analysis.comparison import CaseChange, compare
 from tallymark.analysis.gate import GateReport
+from tallymark.analysis.regression import gate_comparison
 from tallymark.core.records import CaseResult
 from tallymark.reports.text import comparison_text
 from tallymark.results.run import EvalResults, stored_run
@@ -18,7 +19,7 @@ class RunComparison:
         self.scorers = found.scorers
         self.regressed, self.improved = found.regressed, found.improved
         self.added, self.removed, self.errored = found.added, found.removed, found.errored
-        self.changed_scorers = found.changed_scorers
+        self.edited, self.changed_scorers = found.edited, found.changed_scorers
 
     def trials(self, change: CaseChange) -> tuple[list[CaseResult], list[CaseResult]]:
         """Return a changed case's trials in the baseline and in the current run."""
@@ -27,10 +28,12 @@ class RunComparison:
             self.current.stored.results_at(change.current_index),
         )
 
-    def gate(self, tolerance: float = 0.0, max_error_rate: float = 0.0) -> GateReport:
+    def gate(
+        self, tolerance: float = 0.0, max_error_rate: float = 0.0, *, allow_changes: bool = False
+    ) -> GateReport:
         """Fail if any scorer's pass rate has dropped by more than `tolerance`."""
         runs = (self.baseline.stored, self.current.stored)
-        return gate_comparison(*runs, self._found, tolerance, max_error_rate)
+        return gate_comparison(*runs, self._found, tolerance, max_error_rate, allow_changes)
 
     def __repr__(self) -> str:
         return comparison_text(self.baseline.stored, self.current.stored, self._found)

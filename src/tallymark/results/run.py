@@ -40,8 +40,11 @@ class Cases(Sequence[CaseResult]):
     def __getitem__(self, index: int | slice) -> CaseResult | list[CaseResult]:
         chosen = range(len(self))[index]
         if isinstance(chosen, int):
-            return self._run.result_at(chosen)
-        return [self._run.result_at(position) for position in chosen]
+            return self._run.results_between(chosen, chosen + 1)[0]
+        if not chosen:
+            return []
+        ends = sorted((chosen[0], chosen[-1]))
+        return self._run.results_between(ends[0], ends[1] + 1)[:: chosen.step]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

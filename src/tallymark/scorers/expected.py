@@ -16,6 +16,12 @@ def accepted(expected: Any, output: Any) -> list[Any]:
     return [expected]
 
 
+def as_list(output: Any) -> list[Any] | None:
+    """Return the output as a list, if it is one or is one written in JSON."""
+    data = parsed(output) if isinstance(output, str) and output.lstrip()[:1] == "[" else output
+    return list(data) if isinstance(data, list | tuple) else None
+
+
 def parsed(value: Any) -> Any:
     """Return the data that a text spells, else `NOT_JSON`. Other values are data already."""
     if not isinstance(value, str):

@@ -8,16 +8,28 @@ from typing import Any
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.settings import amount
-from tallymark.core.values import as_text, shorten
-from tallymark.scorers.expected import accepted
+from tallymark.core.values import as_text, composed, shorten
+from tallymark.scorers.expected import accepted, as_list
 
 _NUMBER = re.compile(
     r"""
-    (?P<minus> (?<![\w)\]%.-]) [-\u2212] [$€£¥₹]? )?        # not the dash of "10-3" or "A-1"
-    (?P<digits> (?: \d+ | (?<![\w.]) (?=\.\d) ) (?: [.,\u202f\u2009] \d+ )* )
+    (?P<minus> (?<![\w)\]%.-]) [-\u2212\u2013] [$€£¥₹]? )?    # not the dash of "10-3" or "A-1"
+    (?: (?<![\d.,]) (?P<whole> \d+ ) [ ] (?=\d\d?/\d\d?(?![\d/])) )?    # the 1 of "1 1/2"
+    (?P<digits>
+        \d{1,3} (?: [ '\u2019\u202f\u2009] \d{3} (?!\d) )+ (?: [.,] \d+ )?
+        | (?: \d+ | (?<![\w.]) (?=\.\d) ) (?: [.,] \d+ )*
+    )
     (?: (?P<exponent> [eE] [-+]? \d{1,3} ) (?!\d) | (?P<over> (?: / \d+ )+ ) )?
     """,
     re.VERBOSE,
+)
+# LaTeX and powers, as the pattern above can read them.
+_REWRITES = (
+    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2"),
+    (r"\{,\}|,\\!", ","),
+    (r"(?<=\d) ?(?:[x*\u00d7]|\\times) ?10\^\{?(-?\d{1,3})\}?", r"e\1"),
+    (r"(?<![\d.])10\^\{?(-?\d{1,3})\}?", r"1e\1"),
+    (r"(?<=[^\W\d])\^\{?-?\d\}?", ""),  # the power of a unit, as in "12 m^2"
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:,\d{2})*,\d{3}|(?:,\d{3})+)(?:\.\d+)?")
 _GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})")
@@ -46,8 +58,8 @@ class NumericMatch(Scorer):
         targets = [n for n in map(last_number, accepted(sample.expected, None)) if n is not None]
         if not targets:
             return ScorerResult.not_applicable("the expected value has no number")
-        if isinstance(sample.output, list | tuple) and isinstance(sample.expected, list):
-            numbers = [n for n in map(last_number, sample.output) if n is not None]
+        if isinstance(sample.expected, list) and (items := as_list(sample.output)) is not None:
+            numbers = [n for n in map(last_number, items) if n is not None]
             if len(numbers) == len(targets) and all(map(self._close, numbers, targets)):
                 return PASS
             return fail(f"the numbers are {_shown(numbers, ', ')}, not {_shown(targets, ', ')}")
@@ -67,12 +79,14 @@ class NumericMatch(Scorer):
 
 def last_number(value: Any) -> Decimal | None:
     """Return the last number that is written in a value."""
-    last = None
-    for last in _NUMBER.finditer(as_text(value)):  # noqa: B007
+    text, last = composed(as_text(value)), None
+    for pattern, replacement in _REWRITES if re.search(r"[\\^{]", text) else ():
+        text = re.sub(pattern, replacement, text)
+    for last in _NUMBER.finditer(text):  # noqa: B007
         pass
     if last is None:
         return None
-    digits = re.sub("[\u202f\u2009]", "", last["digits"])
+    digits = re.sub(r"[^\d.,]", "", last["digits"])
     sign = "-" if last["minus"] else ""
     if _GROUPED.fullmatch(digits):
         digits = digits.replace(",", "")
@@ -86,8 +100,9 @@ def last_number(value: Any) -> Decimal | None:
     number = Decimal(sign + digits + (last["exponent"] or ""))
     if last["over"]:
         *before, below = last["over"][1:].split("/")
-        is_fraction = not before and Decimal(below) != 0  # else a date such as 1/2/2026
-        return _FLOAT.divide(number, Decimal(below)) if is_fraction else Decimal(below)
+        if before or Decimal(below) == 0:  # a date such as 1/2/2026
+            return Decimal(below)
+        return _FLOAT.add(Decimal(sign + (last["whole"] or "0")), number / Decimal(below))
     return number if number == number.to_integral_value() else _FLOAT.plus(number)
 
 

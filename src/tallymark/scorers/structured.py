@@ -171,6 +171,11 @@ def _validator(text: str) -> Any:
     if not isinstance(schema, dict | bool):
         raise UsageError(f"{quoted(text)} is not a JSON schema.")
     kind: Any = validators.validator_for(schema)
+    if isinstance(schema, dict) and schema and not schema.keys() & kind.VALIDATORS.keys():
+        raise UsageError(
+            f"{quoted(text)} has no keyword of JSON Schema, so anything would fit it. Write it "
+            'like {"type": "object", "properties": {...}}.'
+        )
     try:
         kind.check_schema(schema)
     except SchemaError as error:

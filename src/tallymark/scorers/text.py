@@ -8,7 +8,7 @@ from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.values import as_text, composed, plain, quoted
-from tallymark.scorers.expected import NOT_JSON, accepted, parsed, same_data
+from tallymark.scorers.expected import NOT_JSON, accepted, as_list, parsed, same_data
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Contains(Scorer):
         text = _folded(output)
         options = accepted(expected, None)
         absent = [option for option in options if _folded(option) not in text]
-        needs_all = isinstance(output, list | tuple)
+        needs_all = as_list(output) is not None
         if not absent or (len(absent) < len(options) and not needs_all):
             return PASS
         return fail(f"does not contain {' or '.join(map(quoted, absent[:5]))}")

@@ -129,44 +129,41 @@ class StoredRun:
         """Return an empty counter for this run's results."""
         return Counter(self.info.spec.scorer_names, self.info.spec.repeats)
 
-    def results(self, condition: str = "", *values: Any) -> Iterator[CaseResult]:
-        """Stream the results; `condition` is SQL that narrows them."""
-        after = -1
+    def results(
+        self, first: int = 0, last: int = 2**62, case_id: str | None = None
+    ) -> Iterator[CaseResult]:
+        """Stream the results of the trials numbered `first` to `last`, or of one case."""
+        condition, values = ("", ()) if case_id is None else ("AND case_id = ?", (case_id,))
         while True:
             rows = self._database.query(
-                f"SELECT trial, record FROM cases WHERE run = ? AND trial > ? {condition} "
-                f"ORDER BY trial LIMIT {_PAGE}",
-                *(self._pk, after, *values),
+                "SELECT trial, record FROM cases WHERE run = ? AND trial BETWEEN ? AND ? "
+                f"{condition} ORDER BY trial LIMIT {_PAGE}",
+                *(self._pk, first, last, *values),
             )
             for _, record in rows:
                 yield _decode_result(record)
             if len(rows) < _PAGE:
                 break
-            after = rows[-1][0]
+            first = rows[-1][0] + 1
         if not self._database.query("SELECT 1 FROM runs WHERE pk = ?", self._pk):
             raise StoreError(f"The run {self.info.label} has been deleted from the store.")
 
     def result(self, trial: int) -> CaseResult:
         """Return the result of one trial."""
-        return next(self.results("AND trial = ?", trial))
-
-    def results_of(self, case_id: str) -> list[CaseResult]:
-        """Return every trial of one case."""
-        return list(self.results("AND case_id = ?", case_id))
+        return next(self.results(trial, trial))
 
     def results_at(self, index: int) -> list[CaseResult]:
         """Return every trial of the case at a position in the dataset."""
         repeats = self.info.spec.repeats
-        return list(
-            self.results("AND trial >= ? AND trial < ?", index * repeats, (index + 1) * repeats)
-        )
+        return list(self.results(index * repeats, (index + 1) * repeats - 1))
 
-    def result_at(self, position: int) -> CaseResult:
-        """Return the result at a position among those that are stored."""
+    def results_between(self, start: int, stop: int) -> list[CaseResult]:
+        """Return a slice of the results that are stored."""
         if self.complete:
-            return self.result(position)
-        sql = "SELECT trial FROM cases WHERE run = ? ORDER BY trial LIMIT 1 OFFSET ?"
-        return self.result(self._database.query(sql, self._pk, position)[0][0])
+            return list(self.results(start, stop - 1))
+        sql = "SELECT trial FROM cases WHERE run = ? ORDER BY trial LIMIT ? OFFSET ?"
+        rows = self._database.query(sql, self._pk, stop - start, start)
+        return list(self.results(rows[0][0], rows[-1][0])) if rows else []
 
     def worst(self, outcome: str, limit: int, scorer: str | None = None) -> list[CaseResult]:
         """Return trials with an outcome, or with it from one scorer, lowest mean score first."""

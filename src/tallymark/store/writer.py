@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult
 from tallymark.core.totals import Counter
 from tallymark.store.runs import StoredRun
@@ -35,6 +36,9 @@ class Writer:
         self._hurry = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._work, name="tallymark-writer", daemon=True)
+
+    def start(self) -> None:
+        """Begin to save what is queued."""
         self._thread.start()
 
     def put(self, result: CaseResult, now: float) -> bool:
@@ -57,11 +61,20 @@ class Writer:
         await waiter
 
     def close(self) -> None:
-        """Save what is left. `error` tells whether everything was saved."""
-        self._closing = True
+        """Save what is left. `error` tells whether a write has failed."""
+        closed, self._closing = self._closing, True
         self._hurry.set()
         self._arrived.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
+        if self.error is not None and not closed:
+            with suppress(EvalError):  # a lock may have been let go since
+                self._flush()
+
+    @property
+    def unsaved(self) -> int:
+        """How many results are queued."""
+        return len(self._pending)
 
     def _work(self) -> None:
         try:

@@ -67,7 +67,8 @@ def check_fields(
             raise UsageError(
                 f"The scorer {name} needs {field!r}, and no case of {dataset} has it; the cases "
                 f"have {', '.join(present)}.{suggest(field, present)} Add it, pass it as a "
-                f"keyword, or name its column with columns={{{field!r}: ...}} or --column."
+                f"keyword, or map its column with Dataset.load or --column. The agent's answer "
+                "is named 'output', and the right one 'expected'."
             )
     return unseen
 
@@ -107,8 +108,8 @@ def check_resumable(label: str, then: RunSpec, now: RunSpec) -> None:
 
 def _change(then: RunSpec, now: RunSpec) -> str | None:
     if (then.kind, then.source_run) != (now.kind, now.source_run):
-        source = f" of run {then.source_run}" if then.source_run else ""
-        return f"it was started by {then.kind}{source}"
+        kinds = {"evaluate": "calls an agent", "recorded": "scores recorded outputs"}
+        return f"it {kinds.get(then.kind, f'rescores run {then.source_run}')}"
     if then.dataset.fingerprint != now.dataset.fingerprint:
         was, size = count(then.dataset.size, "case"), now.dataset.size
         how = "other contents" if then.dataset.size == size else str(size)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.fields import RECORDED
 from tallymark.core.run import RunSpec
 from tallymark.core.secrets import describe_value
 from tallymark.core.settings import whole
@@ -64,13 +65,19 @@ def plan_evaluation(
             f"No agent was given, and no case of {cases.name} has a recorded output. Give an "
             "agent, or name the outputs' column with columns={'output': ...} or --column."
         )
-    samples = (sample_of(case, None, {}, keywords) for case in cases.cases())
+    samples = (sample_of(t.case, None, {}, keywords) for t in _trials(cases, 1, agent is not None))
     from_agent = check_fields(samples, resolved, cases.name, live=agent is not None)
     from_agent.pop("latency_ms", None)
     described = [scorer.describe() for scorer in resolved]
     return Job(
-        RunSpec("evaluate", cases.info, described, repeats, describe_value(keywords)),
-        _trials(cases, repeats),
+        RunSpec(
+            "evaluate" if agent else "recorded",
+            cases.info,
+            described,
+            repeats,
+            describe_value(keywords),
+        ),
+        _trials(cases, repeats, agent is not None),
         agent,
         resolved,
         keywords,
@@ -84,8 +91,14 @@ def plan_evaluation(
     )
 
 
-def _trials(dataset: Dataset, repeats: int) -> Iterator[Trial]:
+def _trials(dataset: Dataset, repeats: int, live: bool) -> Iterator[Trial]:
     for index, case in enumerate(dataset.cases()):
+        if live and "output" in case.fields:
+            # A row's latency, cost and tool calls are those of its own output, not the agent's.
+            case.fields = {
+                f"recorded_{name}" if name == "output" or name in RECORDED else name: value
+                for name, value in case.fields.items()
+            }
         for repeat in range(repeats):
             yield Trial(case, index, repeat)
 

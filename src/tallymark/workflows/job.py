@@ -3,10 +3,11 @@
 import asyncio
 import functools
 import inspect
+import logging
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, ParamSpec
 
 from tallymark.core.errors import EvalError, UsageError
@@ -56,7 +57,7 @@ class Job:
         """Check the options and find the run to resume. No run is written yet."""
         self._concurrency = whole("concurrency", concurrency, MAX_CONCURRENCY)
         if timeout is not None and not amount("timeout", timeout):
-            raise UsageError("timeout must be more than 0 seconds; None waits for ever.")
+            raise UsageError("timeout must be more than 0 seconds; inf waits for ever.")
         _check_name(run_name)
         self.spec, self._trials, self._name = spec, iter(trials), run_name
         self._agent, self._progress, self._observers = agent, progress, observers
@@ -75,16 +76,31 @@ class Job:
     def run(self) -> EvalResults:
         """Do the job, and wait for it."""
         self._begin()
-        with self._working() as (runner, sink):
-            runner.run_blocking(sink)
-        return EvalResults(self._run)
+        try:
+            with self._progress_bar():
+                self._runner.run_blocking(self._sink())
+                self._writer.close()
+        except BaseException as error:
+            self._end(error)
+            raise
+        return self._end(None)
 
     async def arun(self) -> EvalResults:
-        """Do the job on the running loop."""
+        """Do the job on the running loop, which never waits for the store."""
         await asyncio.to_thread(self._begin)
-        with self._working() as (runner, sink):
-            await runner.run(sink)
-        return EvalResults(self._run)
+        try:
+            with self._progress_bar():
+                await self._runner.run(self._sink())
+                await asyncio.to_thread(self._writer.close)
+        except BaseException as error:
+            await asyncio.to_thread(self._end, error)
+            raise
+        return await asyncio.to_thread(self._end, None)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether a call was given up on, and may still be running."""
+        return hasattr(self, "_runner") and self._runner.abandoned
 
     def _begin(self) -> None:
         agent = self._agent.name if self._agent else None
@@ -97,6 +113,18 @@ class Job:
         if self._resumed:
             self._run.claim(attempt)
             self._trials = self._remaining(self._trials)
+        workers = min(self._concurrency, max(1, self.spec.trials))
+        self._runner = Runner(self._pipeline, self._trials, workers)
+        self._writer = Writer(self._run, self._counter, self._runner.stop)
+
+    def _sink(self) -> Sink:
+        self._writer.start()
+        if not self._observers:
+            return self._writer
+        return _Observed(self._writer, self._observers, self._runner)
+
+    def _progress_bar(self) -> AbstractContextManager[Any]:
+        return progress_bar(self._progress, self._counter.totals, self.spec.trials)
 
     def _remaining(self, trials: Iterator[Trial]) -> Iterator[Trial]:
         """Count the sound results that are stored, and return the trials that have none."""
@@ -107,52 +135,51 @@ class Job:
             states[result.index * repeats + result.repeat] = _ERRORED if redo else _DONE
             if not redo:
                 self._counter.add((result,))
+        if self._counter.totals.trials == self.spec.trials:
+            logging.getLogger("tallymark").warning(
+                "The run %s has nothing missing or errored, so no case is run.", run.info.label
+            )
 
         def remaining() -> Iterator[Trial]:
             for trial in trials:
                 number = trial.index * repeats + trial.repeat
                 if states[number] == _ERRORED:
                     earlier = run.result(number)
-                    if can_reuse(earlier) or trial.earlier is not None:
+                    if can_reuse(earlier) or (trial.earlier and earlier.error is None):
                         trial.earlier = earlier
                 if states[number] != _DONE:
                     yield trial
 
         return remaining()
 
-    @contextmanager
-    def _working(self) -> Iterator[tuple[Runner, Sink]]:
-        """However the work ends, save what is finished and record how it ended."""
-        workers = min(self._concurrency, max(1, self.spec.trials))
-        runner = Runner(self._pipeline, self._trials, workers)
-        writer = Writer(self._run, self._counter, runner.stop)
-        sink = _Observed(writer, self._observers, runner) if self._observers else writer
-        try:
-            with progress_bar(self._progress, self._counter.totals, self.spec.trials):
-                try:
-                    yield runner, sink
-                finally:
-                    writer.close()
-            if writer.error is not None:
-                raise writer.error
+    def _end(self, error: BaseException | None) -> EvalResults:
+        """However the work ended, save what is finished and record how it ended."""
+        self._writer.close()
+        if error is not None:
+            self._stopped(error)
+        elif self._writer.unsaved and self._writer.error is not None:
+            self._stopped(self._writer.error)
+            raise self._writer.error
+        else:
             self._run.end(self._counter.close(), None)
-        except BaseException as error:
-            self._stopped(error, store_works=writer.error is None)
-            raise
+        return EvalResults(self._run)
 
-    def _stopped(self, error: BaseException, store_works: bool) -> None:
-        run = self._run
+    def _stopped(self, error: BaseException) -> None:
+        run, unsaved = self._run, self._writer.unsaved
         interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
-        stored = "Finished cases are"
-        if store_works:
+        totals = self._counter.close()
+        if not unsaved:
             with suppress(EvalError):
                 # After a resume, errored results that were not reached are still in the store.
-                totals = run.recount() if self._resumed else self._counter.close()
+                totals = run.recount() if self._resumed else totals
                 run.end(totals, "interrupted" if interrupted else str(error) or repr(error))
-                stored = f"{totals.trials} of {count(self.spec.trials, 'result')} are"
         if not run.store.lasting:
             return
-        advice = f"{stored} stored. To go on: {self.resume_hint(run.info.id)}"
+        lost = f"; {unsaved} more could not be" if unsaved else ""
+        advice = (
+            f"{totals.trials} of {count(self.spec.trials, 'result')} are stored{lost}. "
+            f"To go on: {self.resume_hint(run.info.id)}"
+        )
         if interrupted:
             print(f"\nInterrupted. {advice}", file=sys.stderr)
         else:
