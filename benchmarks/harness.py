@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +17,8 @@ WORK = HERE / ".work"
 
 PEERS = {
     "fastaiagent": "fastaiagent==1.94.0",
-    "pydantic_evals": "pydantic-evals==2.85.0",
+    "pydantic_evals": "pydantic-evals==2.85.0 pydantic-ai-slim[openai]==2.85.0",
+    "deepeval": "deepeval==4.3.1",
 }
 QUIET = {
     "FASTAIAGENT_TRACE_ENABLED": "0",
@@ -46,11 +49,11 @@ def python(side: str) -> Path:
     interpreter = folder / "bin" / "python"
     if not interpreter.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    package = PEERS.get(side, str(HERE.parent))
-    install = [interpreter, "-m", "pip", "install", "--quiet", package]
+    packages = PEERS[side].split() if side in PEERS else [str(HERE.parent)]
+    install = [interpreter, "-m", "pip", "install", "--quiet", *packages]
     done = subprocess.run(install, capture_output=True, text=True, env=environment())
     if done.returncode:
-        sys.exit(f"Could not install {package}:\n{done.stderr}")
+        sys.exit(f"Could not install {side}:\n{done.stderr}")
     return interpreter
 
 
@@ -110,6 +113,17 @@ def table(title: str, measures: dict[str, Measure]) -> None:
     print(f"\n{title}")
     for side, m in measures.items():
         print(f"  {side:28} {m.wall:8.3f} s wall {m.cpu:8.3f} s CPU {m.peak_mb:6.0f} MB")
+
+
+@contextmanager
+def model_server(delay: float) -> Iterator[str]:
+    """Serve a judge on loopback that answers after `delay` seconds, and yield its URL."""
+    command = [python("tallymark"), HERE / "model_server.py", str(delay)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
 
 
 def lead(measures: dict[str, Measure], what: str) -> float:

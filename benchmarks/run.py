@@ -6,8 +6,9 @@ import platform
 import random
 import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
-from harness import WORK, lead, race, table, verdict
+from harness import WORK, lead, model_server, race, table, verdict
 
 SIDES = ["tallymark", "fastaiagent", "pydantic_evals"]
 WORDS = ["order", "refund", "invoice", "parcel", "account", "address", "delivery", "coupon"]
@@ -63,7 +64,32 @@ def p3() -> list[bool]:
     return met
 
 
-BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3}
+def p4() -> list[bool]:
+    with model_server(0.1) as url:
+        sides = ["tallymark", "deepeval", "pydantic_evals"]
+        race("judged", sides, url, 100, rounds=1, expect="100")
+        measures = race("judged", sides, url, 1000, rounds=5, expect="1000")
+    table("P4: 1,000 cases, agent 50 ms, one judge 100 ms", measures)
+    ahead, over = lead(measures, "wall"), measures["tallymark"].wall / 1.5
+    return [
+        verdict(f"{ahead:.1f}x the fastest peer; the target is 2.5x", ahead >= 2.5),
+        verdict(f"{over:.2f}x the floor of 1.5 s; the target is 1.3x at most", over <= 1.3),
+    ]
+
+
+def p5() -> list[bool]:
+    with model_server(0) as url:
+        race("rag", SIDES[:1], url, 20, rounds=1, expect="20")
+        with build_opener(ProxyHandler({})).open(f"{url}/totals") as reply:
+            calls, characters = (total / 20 for total in json.load(reply))
+    print("\nP5: four RAG scorers; 5 chunks of 500 characters, 6 claims")
+    return [
+        verdict(f"{calls:g} calls a case; the target is 4", calls <= 4),
+        verdict(f"{characters:,.0f} characters a case; the target is 12,000", characters <= 12_000),
+    ]
+
+
+BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3, "P4": p4, "P5": p5}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

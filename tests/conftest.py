@@ -1,11 +1,16 @@
 import os
+import re
 import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from provider import KEY, Provider
 from support import ROOT, unavailable
+from tallymark import set_rate_overrides
+
+SETTINGS = r"^(TALLYMARK_(?!TEST_)|OPENAI_|AZURE_|ANTHROPIC_|AWS_)|_(API_KEY|BASE_URL|PROXY)$"
 
 settings.register_profile(
     "seeded",
@@ -23,8 +28,18 @@ def workspace(tmp_path, monkeypatch):
     """Each test works in an empty folder, with none of the user's settings."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith("TALLYMARK_") and not name.startswith("TALLYMARK_TEST_"):
+        if re.search(SETTINGS, name, re.IGNORECASE):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A model server on loopback, which is also the default judge."""
+    with Provider() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield server
+    set_rate_overrides(None)
 
 
 @pytest.fixture

@@ -31,7 +31,10 @@ def shell(script):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples(page, monkeypatch, tmp_path):
+def test_examples(page, monkeypatch, tmp_path, provider):
+    monkeypatch.setenv("OLLAMA_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a-key-for-the-manual")
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.syspath_prepend(tmp_path)
     text, names = page.read_text("utf-8"), {}

@@ -1,5 +1,7 @@
 """The agents that every side is given."""
 
+import asyncio
+
 
 def shout(text):
     return text.upper()
@@ -10,3 +12,15 @@ async def shout_async(text):
 
 
 TRIVIAL = {"sync": shout, "async": shout_async}
+
+
+async def slow(text):
+    await asyncio.sleep(0.05)
+    return text.upper()
+
+
+def tickets(size):
+    return [f"ticket {number}: where is my parcel?" for number in range(int(size))]
+
+
+CRITERIA = "The reply repeats the ticket in capital letters."

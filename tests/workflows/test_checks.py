@@ -37,7 +37,10 @@ def takes_all(output, **fields):
             {"dataset": [{"input": "q", "expected": ""}], "scorers": ["contains"]},
             "needs 'expected'",
         ),
-        ({"dataset": [{"input": "q", "expected": "("}], "scorers": ["regex_match"]}, "case 1"),
+        (
+            {"dataset": [{"input": "q", "expected": "("}], "scorers": ["regex_match"]},
+            r"case \w+ \(.q.\): for regex_match",
+        ),
         ({"dataset": {"input": "q"}}, "A dataset is a path"),
         ({"scorers": [lambda output, tone: True]}, "needs 'tone'"),
         ({"agent_fn": "my_agent"}, "The agent must be a function"),

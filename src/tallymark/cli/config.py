@@ -96,6 +96,6 @@ def _anchored(key: str, value: Any, folder: str) -> Any:
         return value
     if key == "scorers" and len(scorers := list(split_list(value))) > 1:
         return ",".join(_anchored(key, scorers, folder))
-    if key in _PATHS or (key in ("agent", "scorers") and ".py:" in value):
+    if key in _PATHS or (key in ("agent", "scorers", "judge") and ".py:" in value):
         return os.path.join(os.path.relpath(folder), os.path.expanduser(value))
     return value

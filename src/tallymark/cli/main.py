@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from tallymark.cli.config import load_defaults
+from tallymark.cli.judges import judges
 from tallymark.cli.running import rescore, run
 from tallymark.cli.stored import compare, delete, export, list_runs, show
 from tallymark.core.errors import EvalError, UsageError
@@ -37,6 +38,9 @@ def cli() -> None:
 @cli.group("eval", commands=[run, list_runs, show, compare, rescore, export, delete])
 def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
+
+
+cli.add_command(judges)
 
 
 class Invocation:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from tallymark.core.files import check_writable
+from tallymark.store.cache import DEFAULT_DAYS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,6 +81,17 @@ scoring = together(
         metavar="FIELD=VALUE",
         help="A field, as text or JSON, for every case that has none. May be repeated.",
     ),
+    click.option("--judge", metavar="PROVIDER:MODEL", help="The model for judges that have none."),
+    click.option("--cache/--no-cache", default=True, help="Use the judge cache.  [default: on]"),
+    click.option(
+        "--cache-days",
+        type=float,
+        default=DEFAULT_DAYS,
+        metavar="DAYS",
+        help=f"Use no cached reply that is older.  [default: {DEFAULT_DAYS:g}]",
+    ),
+    click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
+    click.option("--dry-run", is_flag=True, help="Check everything, and call nothing."),
     click.option("--concurrency", type=int, default=4, show_default=True, help="Cases at a time."),
     click.option("--run-name", metavar="NAME", help="A name to find the run by."),
     click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),

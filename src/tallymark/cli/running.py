@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 @click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each case.")
 @options.scoring
 @options.gate
-@click.option("--dry-run", is_flag=True, help="Check everything, and call nothing.")
 def run(
     agent: str | None,
     dataset: str,
@@ -71,7 +70,6 @@ def run(
 @click.argument("run")
 @options.scoring
 @options.gate
-@click.option("--dry-run", is_flag=True, help="Check everything, and call nothing.")
 def rescore(run: str, **rest: Any) -> int:
     """Score the outputs of a stored RUN again, as a new run. No agent is called."""
     from tallymark.store.runs import Store
@@ -112,6 +110,8 @@ def _carry_out(
     fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
     for name in fields.keys() & {*settings, "scorers", "dataset"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
+    if ".py:" in (settings["judge"] or ""):
+        settings["judge"] = load_object(settings["judge"])
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
     parse_thresholds(fail_under, job.spec.scorer_names)
     share("--max-error-rate", max_error_rate)
@@ -119,6 +119,8 @@ def _carry_out(
         size, names = count(job.spec.dataset.size, "case"), ", ".join(job.spec.scorer_names)
         repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
         say(f"Ready to run {size}{repeats}, scored by {names}. Nothing was called or stored.")
+        for model, calls in job.judge_calls().items():
+            say(f"{model}: about {count(calls, 'judge call')}, less any that are cached.")
         return 0
     job.resume_hint = _resume_command
     try:
@@ -129,7 +131,9 @@ def _carry_out(
     say(results.summary())
     report = conclude(results, fail_under, max_error_rate, json_path)
     problems = results.stored.totals.problems
-    if results.stored.store.lasting and problems.keys() & {"agent failed", "scorer errored"}:
+    if results.stored.store.lasting and results.info.stop_reason:
+        say(f"\nTo go on: {_resume_command(results.run_id)}")
+    elif results.stored.store.lasting and problems.keys() & {"agent failed", "scorer errored"}:
         say(f"\nTo retry the errored cases: {_resume_command(results.run_id)}")
     return report.exit_code
 

@@ -8,6 +8,9 @@ from types import ModuleType
 class EvalError(Exception):
     """The base of every Tallymark error."""
 
+    run_id: str | None = None
+    """The stored run that this error stopped, if any."""
+
 
 class UsageError(EvalError, ValueError):
     """An argument is wrong, or does not fit the data."""
@@ -19,6 +22,14 @@ class DatasetError(UsageError):
 
 class StoreError(EvalError):
     """The store could not be opened, read or written."""
+
+
+class ModelError(EvalError):
+    """A call to a model gave nothing to use."""
+
+
+class ModelAccessError(ModelError):
+    """No call to this model can work now, for its key, quota or address. It stops a run."""
 
 
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.7) -> str:

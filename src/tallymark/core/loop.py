@@ -4,10 +4,13 @@ import asyncio
 import os
 import threading
 import types
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar
+
+from tallymark.core.errors import ModelAccessError
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -15,7 +18,7 @@ P = ParamSpec("P")
 _lock = threading.Lock()
 # Keyed by the loop that waits. Code on one of our own loops cannot wait for that same loop,
 # so it gets another; all other callers share the one under `None`.
-_loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
+_loops: dict[object, asyncio.AbstractEventLoop] = {}
 
 
 def _forget_loops() -> None:
@@ -60,7 +63,45 @@ class _Loop(asyncio.SelectorEventLoop if os.name != "nt" else asyncio.ProactorEv
 def background_loop() -> asyncio.AbstractEventLoop:
     """Return a running loop that the current thread may wait for."""
     running = asyncio._get_running_loop()
-    waiter = running if isinstance(running, _Loop) else None
+    return _loop_for(running if isinstance(running, _Loop) else None)
+
+
+def network_loop() -> asyncio.AbstractEventLoop:
+    """Return the loop for HTTP. No code of the user's runs on it, so it is never blocked."""
+    return _loop_for("network")
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await a coroutine that runs on another loop, with the caller's context variables."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+
+async def once(table: dict[Any, Future[T]], key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+    """Do `work` for the first caller with this key, on any loop, and give all of them its result.
+
+    A failure reaches those who were waiting, and the next caller tries again.
+    """
+    while True:
+        mine: Future[T] = Future()
+        mine.set_running_or_notify_cancel()  # so that no waiter's cancellation can cancel it
+        if (shared := table.setdefault(key, mine)) is mine:
+            break
+        with suppress(_Abandoned):
+            return await asyncio.wrap_future(shared)
+    try:
+        mine.set_result(await work())
+    except BaseException as error:
+        del table[key]
+        mine.set_exception(error if isinstance(error, Exception) else _Abandoned())
+        raise
+    return mine.result()
+
+
+class _Abandoned(Exception):
+    """Whoever was doing a piece of shared work has been cancelled."""
+
+
+def _loop_for(waiter: object) -> asyncio.AbstractEventLoop:
     with _lock:
         if waiter not in _loops:
             loop = _loops[waiter] = _Loop()
@@ -76,13 +117,30 @@ def retire(loop: asyncio.AbstractEventLoop) -> None:
             del _loops[waiter]
 
 
-def ends_the_run(error: BaseException) -> bool:
+def _ends_the_run(error: BaseException) -> bool:
     """Tell an order to stop from a failure of users' code, such as `sys.exit()`."""
     if isinstance(error, asyncio.CancelledError):
         # Users' code can leak one from a task of its own.
         task = asyncio.current_task() if asyncio._get_running_loop() else None
         return task is not None and task.cancelling() > 0
-    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+    return isinstance(error, KeyboardInterrupt | GeneratorExit | ModelAccessError)
+
+
+def raise_if_it_ends_the_run(error: BaseException) -> None:
+    """Raise an order to stop, also one that users' code has wrapped in an error of its own."""
+    if _ends_the_run(error):
+        raise error
+    inner = [error]
+    for _ in range(10):
+        inner = [
+            e
+            for o in inner
+            for e in (o.__cause__, *getattr(o, "exceptions", ()))
+            if isinstance(e, BaseException)
+        ]
+        for cause in inner:
+            if isinstance(cause, ModelAccessError):
+                raise cause
 
 
 @types.coroutine

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tallymark.core.fields import PARAMETER_FIELD, field_name, spellings
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, fresh, is_blank
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
@@ -162,6 +163,8 @@ class CaseResult(Struct, omit_defaults=True):
     fields: dict[str, Any] = {}
     measured: dict[str, Any] = {}
     traceback: str | None = None
+    calls: list[ModelCall] = []
+    """Every call through an `LLMClient`, by the agent and by the scorers."""
 
     @property
     def case(self) -> Case:

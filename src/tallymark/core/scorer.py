@@ -3,11 +3,14 @@
 import inspect
 import math
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, ClassVar, Self, overload
 
+from msgspec import Struct
+
+from tallymark.core.errors import ModelError
 from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name
-from tallymark.core.loop import ends_the_run, run_sync
+from tallymark.core.loop import raise_if_it_ends_the_run, run_sync
 from tallymark.core.records import Case, Sample, ScorerResult
 from tallymark.core.secrets import describe_error, describe_value
 from tallymark.core.settings import share
@@ -24,6 +27,15 @@ FAIL = ScorerResult(0.0, False)
 def fail(reason: str, details: dict[str, Any] | None = None) -> ScorerResult:
     """Return a score of 0 with its reason."""
     return ScorerResult(0.0, False, reason, details=details)
+
+
+class PlannedCall(Struct, frozen=True):
+    """A call that a scorer will make. Scorers that ask a client the same `question` share it."""
+
+    client: Any
+    question: Hashable
+    once: bool = False
+    """Whether it is made for the whole run, not for each case."""
 
 
 class Scorer:
@@ -71,6 +83,10 @@ class Scorer:
 
     def precheck(self, sample: Sample) -> None:
         """Raise `ValueError` for a case that can never be scored. Runs before any agent call."""
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        """Return the model calls that one case takes. Raises if there is no model to call."""
+        return ()
 
     def score(
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
@@ -183,6 +199,9 @@ class _MethodScorer(CodeScorer):
         self._scorer = scorer
         self._requires = (*self._requires, *scorer.requires)
 
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        return self._scorer.planned_calls()
+
     def __tallymark_settings__(self) -> dict[str, Any]:
         return self._scorer.__tallymark_settings__()
 
@@ -263,9 +282,10 @@ def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
 
 
 def _crashed(error: BaseException) -> ScorerResult:
-    if ends_the_run(error):
-        raise error
+    raise_if_it_ends_the_run(error)
     message, traceback = describe_error(error)
+    if isinstance(error, ModelError):  # its message says it all
+        return ScorerResult.error(message.partition(": ")[2])
     return ScorerResult.error(message, {"traceback": traceback})
 
 

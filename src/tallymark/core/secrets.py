@@ -21,6 +21,15 @@ _SECRET_TEXT = (
 )
 
 
+_known: set[str] = set()
+
+
+def remember_secret(key: str) -> None:
+    """Have `scrub` hide a key that was passed as an argument."""
+    if len(key) >= 8:
+        _known.add(key)
+
+
 def is_secret_name(name: str) -> bool:
     """Tell whether a setting's name says that its value is a credential."""
     return re.search(_SECRET_NAME, field_name(name)) is not None
@@ -28,6 +37,8 @@ def is_secret_name(name: str) -> bool:
 
 def scrub(text: str) -> str:
     """Hide the environment's credentials, passwords in URLs, and what looks like a key."""
+    for key in _known.copy():
+        text = text.replace(key, HIDDEN)
     for name, value in os.environ.items():
         if len(value) >= 8 and value in text and re.search(_SECRET_VARIABLE, name.upper()):
             text = text.replace(value, HIDDEN)

@@ -6,6 +6,7 @@ from typing import Any, Self
 from msgspec import Struct, field
 
 from tallymark.core.records import CaseResult
+from tallymark.core.usage import Usage
 from tallymark.core.values import as_text, is_blank
 
 
@@ -49,8 +50,8 @@ class Totals(Struct):
     problems: dict[str, int] = {}
     timed: int = 0
     latency_ms: float = 0.0
-    priced: int = 0
-    cost: float = 0.0
+    agent: Usage = field(default_factory=Usage)
+    judges: Usage = field(default_factory=Usage)
 
 
 def cluster_of(result: CaseResult) -> str | None:
@@ -102,9 +103,10 @@ class Counter:
             if "latency_ms" in measured:
                 totals.timed += 1
                 totals.latency_ms += measured["latency_ms"]
-            if "cost_known" in measured and result.cost is not None:
-                totals.priced += 1
-                totals.cost += result.cost
+            if result.calls or "cost_known" in measured:
+                self._add_usage(result)
+            else:
+                totals.agent.unpriced += 1
             if self._repeats > 1 or "group" in result.fields:
                 self._join_cluster(result, None if problem and not any_failed else not any_failed)
         return self
@@ -114,6 +116,17 @@ class Counter:
         for key in list(self._open):
             self._close_cluster(key)
         return self.totals
+
+    def _add_usage(self, result: CaseResult) -> None:
+        agent, judges = self.totals.agent, self.totals.judges
+        agent.add_cost(result.cost)
+        for call in result.calls:
+            (judges if call.judge else agent).add_call(call)
+            if call.judge:
+                judges.add_cost(call.cost)
+        # Calls can come to more than the answer's cost: those of a go that failed count too.
+        called = sum(call.cost or 0.0 for call in result.calls if not call.judge)
+        agent.known_cost += max(0.0, called - (result.cost or 0.0))
 
     def _join_cluster(self, result: CaseResult, case_passed: bool | None) -> None:
         group = cluster_of(result)

@@ -8,10 +8,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.core.loop import ends_the_run, isolated, together
+from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
+from tallymark.core.scope import Ledger, RunScope, current_ledger, settle_agent_cost
 from tallymark.core.scorer import Scorer, aapply, apply, is_async
 from tallymark.core.secrets import describe_error
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, read_reply
 from tallymark.engine.threads import Threads
@@ -29,12 +31,16 @@ class Trial(Struct, gc=False):
     index: int
     repeat: int = 0
     earlier: CaseResult | None = None
+    spent: Sequence[ModelCall] = ()
+    """The calls of an earlier go that came to nothing, which were paid for all the same."""
 
 
 class Watch:
     """Where a trial has got to, for whoever enforces its deadline."""
 
-    __slots__ = ("deadline", "result")
+    __slots__ = ("deadline", "ledger", "result")
+
+    ledger: Ledger
 
     def __init__(self) -> None:
         self.deadline = math.inf
@@ -68,8 +74,9 @@ class Pipeline:
         scorers: Sequence[Scorer],
         keywords: Mapping[str, Any],
         timeout: float | None,
+        scope: RunScope,
     ) -> None:
-        self._agent = agent
+        self._agent, self._scope = agent, scope
         self._names = [scorer.name for scorer in scorers]
         self._awaited = [scorer for scorer in scorers if is_async(scorer)]
         self._inline = [s for s in scorers if s.inline and not is_async(s)]
@@ -80,48 +87,24 @@ class Pipeline:
 
     async def run(self, trial: Trial, watch: Watch, threads: Threads) -> CaseResult:
         """Return the trial's result, whatever users' code does."""
-        case, agent, earlier = trial.case, self._agent, trial.earlier
-        if earlier is not None:
-            if earlier.error is not None:
-                return self._failed(trial, earlier.error, earlier.traceback)
-            result = _result(trial, earlier.output, earlier.measured)
-            result.scores = {name: v for name, v in earlier.scores.items() if not v.errored}
+        ledger = watch.ledger = Ledger(self._scope, trial.repeat)
+        current_ledger.set(ledger)
+        if self._agent is None or trial.earlier is not None:
+            result = self._recorded(trial)
             output = result.output
-            if output is None and "output_type" in result.measured:
-                return self.cut_short(result, "the output was an object that cannot be stored")
-        elif agent is None:
-            if "output" not in case.fields:
-                return self._failed(trial, "the case has no recorded output")
-            output = case.fields["output"]
-            result = _result(trial, output, {})
         else:
-            started = perf_counter()
-            watch.deadline = started + self._timeout
-            input = case.input if type(case.input) is str else fresh(case.input)
             try:
-                if agent.is_async:
-                    reply, crash = await isolated(agent.function(input)), None
-                    seconds = perf_counter() - started
-                else:
-                    reply, crash, seconds = await threads.call(_timed, agent.function, input)
-                if crash is not None:
-                    raise crash
-                if type(reply) is not str and hasattr(reply, "__await__"):
-                    reply = await isolated(reply)
-                    seconds = perf_counter() - started
-                if seconds > self._timeout:
-                    return self.timed_out(trial, None)
-                output, measured = read_reply(reply, round(seconds * 1000, 3))
-                result = _result(trial, output, measured)
+                output, result = await self._answer(self._agent, trial, watch, threads)
             except BaseException as error:
-                if ends_the_run(error):
-                    raise
-                return self._failed(trial, *describe_error(error))
-
-        if case.fields and case.fields.get("needs_review"):
-            result.scores = dict.fromkeys(self._names, _UNREVIEWED)
+                raise_if_it_ends_the_run(error)
+                output, result = None, self._failed(trial, *describe_error(error))
+            if ledger.calls or trial.spent or self._scope.budget:
+                _charge_agent(result, trial, ledger)
+        if len(result.scores) == len(self._names):
             return result
-        sample = sample_of(case, output, result.measured, self._keywords)
+
+        ledger.scoring, ledger.calls = True, result.calls
+        sample = sample_of(trial.case, output, result.measured, self._keywords)
         scores = result.scores
         for scorer in self._inline:
             if scorer.name not in scores:
@@ -129,20 +112,75 @@ class Pipeline:
         if self._awaited or self._blocking:
             watch.result, watch.deadline = result, perf_counter() + self._scoring_timeout
             await self._score_slowly(sample, scores, threads)
-        elif earlier is None:
+        elif trial.earlier is None:
             return result
-        return replace(result, scores={name: scores[name] for name in self._names})
+        return self.cut_short(result, "")
 
-    def timed_out(self, trial: Trial, result: CaseResult | None) -> CaseResult:
-        """Return the result of a trial that passed its deadline, given its `Watch.result`."""
-        if result is None:
-            return self._failed(trial, f"TimeoutError: no answer within {self._timeout:g} s")
-        return self.cut_short(result, f"TimeoutError: no verdict in {self._scoring_timeout:g} s")
+    def timed_out(self, trial: Trial, watch: Watch) -> CaseResult:
+        """Return the result of a trial that has passed its deadline."""
+        if watch.result is not None:
+            reason = f"TimeoutError: no verdict in {self._scoring_timeout:g} s"
+            return self.cut_short(watch.result, reason)
+        result = self._late(trial)
+        result.calls = [*trial.spent, *watch.ledger.calls]
+        return result
 
     def cut_short(self, result: CaseResult, reason: str) -> CaseResult:
-        """Keep an answer whose scoring was not finished; the missing verdicts are errors."""
-        missing = ScorerResult.error(reason)
-        return replace(result, scores={n: result.scores.get(n, missing) for n in self._names})
+        """Return a result as it stands, in the scorers' order. Missing verdicts are errors."""
+        scores = result.scores
+        return replace(
+            result,
+            scores={
+                n: scores[n] if n in scores else ScorerResult.error(reason) for n in self._names
+            },
+            calls=list(result.calls),
+        )
+
+    async def _answer(
+        self, agent: Agent, trial: Trial, watch: Watch, threads: Threads
+    ) -> tuple[Any, CaseResult]:
+        started = perf_counter()
+        watch.deadline = started + self._timeout
+        input = trial.case.input if type(trial.case.input) is str else fresh(trial.case.input)
+        if agent.is_async:
+            reply = await isolated(agent.function(input))
+            seconds = perf_counter() - started
+        else:
+            reply, crash, seconds = await threads.call(_timed, agent.function, input)
+            if crash is not None:
+                raise_if_it_ends_the_run(crash)
+                return None, self._failed(trial, *describe_error(crash))
+        if type(reply) is not str and hasattr(reply, "__await__"):
+            reply = await isolated(reply)
+            seconds = perf_counter() - started
+        if seconds > self._timeout:
+            return None, self._late(trial)
+        output, measured = read_reply(reply, round(seconds * 1000, 3))
+        return output, self._unscored(trial, output, measured)
+
+    def _recorded(self, trial: Trial) -> CaseResult:
+        earlier = trial.earlier
+        if earlier is None:
+            if "output" not in trial.case.fields:
+                return self._failed(trial, "the case has no recorded output")
+            return self._unscored(trial, trial.case.fields["output"], {})
+        if earlier.error is not None:
+            return self._failed(trial, earlier.error, earlier.traceback)
+        result = self._unscored(trial, earlier.output, earlier.measured)
+        result.calls = earlier.calls
+        result.scores |= {name: v for name, v in earlier.scores.items() if not v.errored}
+        if result.output is None and "output_type" in result.measured:
+            return self.cut_short(result, "the output was an object that cannot be stored")
+        return result
+
+    def _unscored(self, trial: Trial, output: Any, measured: dict[str, Any]) -> CaseResult:
+        result = _result(trial, output, measured)
+        if result.fields and result.fields.get("needs_review"):
+            result.scores = dict.fromkeys(self._names, _UNREVIEWED)
+        return result
+
+    def _late(self, trial: Trial) -> CaseResult:
+        return self._failed(trial, f"TimeoutError: no answer within {self._timeout:g} s")
 
     async def _score_slowly(
         self, sample: Sample, scores: dict[str, ScorerResult], threads: Threads
@@ -167,6 +205,12 @@ class Pipeline:
         result.error, result.traceback = error, traceback
         result.scores = dict.fromkeys(self._names, _NO_OUTPUT)
         return result
+
+
+def _charge_agent(result: CaseResult, trial: Trial, ledger: Ledger) -> None:
+    if ledger.calls or result.error is None:
+        settle_agent_cost(ledger, result.measured)
+    result.calls = [*trial.spent, *ledger.calls]
 
 
 def _timed(function: Callable[[Any], Any], input: Any) -> tuple[Any, BaseException | None, float]:

@@ -152,7 +152,7 @@ class Runner:
         workers.discard(worker)
         self.abandoned = True
         if worker.trial is not None:
-            sink.put(self._pipeline.timed_out(worker.trial, worker.result), perf_counter())
+            sink.put(self._pipeline.timed_out(worker.trial, worker), perf_counter())
 
     def _dismiss_all(self, workers: set[_Worker], sink: Sink) -> list[_Worker]:
         """Stop all work, keeping the answers that were only waiting for their verdicts."""

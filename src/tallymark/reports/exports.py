@@ -61,6 +61,10 @@ def run_record(run: StoredRun) -> dict[str, Any]:
     return {
         "run": to_builtins(run.info) | {"complete": run.complete},
         "metrics": to_builtins(scorer_metrics(run.totals)),
+        "usage": {
+            who: to_builtins(usage) | {"cost": usage.cost}
+            for who, usage in (("agent", run.totals.agent), ("judges", run.totals.judges))
+        },
         "errored_count": errored_count(run.totals),
         "error_rate": error_rate(run.totals),
     }

@@ -9,6 +9,7 @@ from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
 from tallymark.analysis.gate import unfinished
 from tallymark.analysis.metrics import MetricSummary, errored_count, scorer_metrics, summarise
 from tallymark.core.records import CaseResult
+from tallymark.core.usage import Usage
 from tallymark.core.values import as_text, count, percent, rounded, shorten
 from tallymark.store.runs import StoredRun
 
@@ -76,11 +77,10 @@ def footnotes(run: StoredRun) -> list[str]:
     spent = []
     if totals.timed and totals.latency_ms / totals.timed >= 1:
         spent.append(f"mean latency {totals.latency_ms / totals.timed:,.0f} ms")
-    if totals.priced:
-        unknown = totals.trials - totals.priced
-        spent.append(f"cost ${totals.cost:.4f}" + (f" ({unknown} unknown)" if unknown else ""))
-    if spent:
-        lines.append(f"Agent: {', '.join(spent)}")
+    spent += _usage(totals.agent, unit_of(run))
+    for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
+        if parts:
+            lines.append(printable(f"{who}: {', '.join(parts)}"))
     state = unfinished(run)
     if state or run.store.lasting:
         lines.append(printable(f"Run {run.info.label}" + (f" {state}" if state else "")))
@@ -130,6 +130,7 @@ def case_text(result: CaseResult, *, full: bool = False) -> str:
             rows.append(("review", "check this case, then remove its needs_review mark"))
     if full:
         rows += [(k, v) for k, v in (result.fields | result.measured).items() if k != "id"]
+        rows += [("call", call) for call in result.calls]
     head = f"{result.outcome.upper()} case {result.id} (no. {result.index + 1}{repeat}){tags}"
     return "\n".join([head, *_labelled(rows, None if full else _EXCERPT)])
 
@@ -249,6 +250,23 @@ def _labelled(rows: Iterable[tuple[str, Any]], limit: int | None) -> list[str]:
             f"  {one_line(label):{_LABEL - 1}} " + text.replace("\n", f"\n{'|':>{_LABEL + 1}} ")
         )
     return lines
+
+
+def _usage(usage: Usage, unit: str) -> list[str]:
+    parts = [" and ".join(usage.models)] if usage.models else []
+    if usage.calls or usage.cached:
+        cached = f" and {usage.cached} from the cache" if usage.cached else ""
+        parts.append(count(usage.calls, "call") + cached)
+    if usage.input_tokens:
+        parts.append(f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out")
+    digits = 6 if 0 < usage.known_cost < 0.001 else 4 if 0 < usage.known_cost < 1 else 2
+    dollars = f"${usage.known_cost:.{digits}f}"
+    if usage.known_cost or (usage.priced and not usage.unpriced):
+        unknown = f" and more (unknown for {count(usage.unpriced, unit)})" if usage.unpriced else ""
+        parts.append(f"cost {dollars}{unknown}")
+    elif parts:
+        parts.append("cost unknown")
+    return parts
 
 
 def _visible(output: Any) -> Any:

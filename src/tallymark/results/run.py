@@ -10,6 +10,7 @@ from tallymark.core.errors import UsageError, optional_module, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import RunInfo
+from tallymark.core.usage import Usage
 from tallymark.core.values import count
 from tallymark.store.database import Location
 from tallymark.store.runs import Store, StoredRun
@@ -100,6 +101,11 @@ class EvalResults:
     def error_rate(self) -> float:
         """`errored_count` as a share of all trials."""
         return metrics.error_rate(self.stored.totals)
+
+    @property
+    def usage(self) -> dict[str, Usage]:
+        """The calls, tokens and cost of the `agent`, and of the `judges`."""
+        return {"agent": self.stored.totals.agent, "judges": self.stored.totals.judges}
 
     def summary(self) -> str:
         """Return the rates as text."""

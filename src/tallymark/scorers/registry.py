@@ -21,6 +21,20 @@ BUILT_IN = {
     "json_match": "structured:JSONMatch",
     "latency": "budgets:Latency",
     "cost_under": "budgets:CostUnder",
+    "llm_judge": "judges.criteria:LLMJudge",
+    "g_eval": "judges.criteria:GEval",
+    "decision_judge": "judges.decision:DecisionJudge",
+    "pairwise_judge": "judges.pairwise:PairwiseJudge",
+    "faithfulness": "judges.rag:Faithfulness",
+    "hallucination": "judges.rag:Hallucination",
+    "context_precision": "judges.rag:ContextPrecision",
+    "context_recall": "judges.rag:ContextRecall",
+    "answer_relevancy": "judges.qualities:AnswerRelevancy",
+    "task_completion": "judges.qualities:TaskCompletion",
+    "reflection_quality": "judges.qualities:ReflectionQuality",
+    "toxicity": "judges.qualities:Toxicity",
+    "bias": "judges.qualities:Bias",
+    "moderation": "judges.moderation:OpenAIModeration",
 }
 
 _RESERVED = ("overall", "cases")

@@ -33,6 +33,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (run, trial, scorer)
         ) {keyed_table}""",
     ),
+    (
+        """CREATE TABLE judge_cache (
+            project TEXT NOT NULL,
+            key TEXT NOT NULL,
+            stored_at DOUBLE PRECISION NOT NULL,
+            reply TEXT NOT NULL,
+            PRIMARY KEY (project, key)
+        )""",
+        "CREATE INDEX judge_cache_by_age ON judge_cache (project, stored_at)",
+    ),
 )
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult
 from tallymark.core.totals import Counter
+from tallymark.store.cache import JudgeCache
 from tallymark.store.runs import StoredRun
 
 _GATHER = 0.02
@@ -24,10 +25,14 @@ class Writer:
     """
 
     def __init__(
-        self, run: StoredRun, counter: Counter, on_error: Callable[[BaseException], None]
+        self,
+        run: StoredRun,
+        counter: Counter,
+        on_error: Callable[[BaseException], None],
+        cache: JudgeCache | None = None,
     ) -> None:
         self.error: BaseException | None = None
-        self._run = run
+        self._run, self._cache = run, cache
         self._counter = counter
         self._on_error = on_error
         self._pending: deque[tuple[float, CaseResult]] = deque()
@@ -97,6 +102,8 @@ class Writer:
             self._counter.add(batch)
             for _ in batch:
                 self._pending.popleft()
+        if self._cache is not None:
+            self._cache.flush()
         for loop in {waiter.get_loop() for waiter in waiters}:
             with suppress(RuntimeError):  # the loop has been closed
                 loop.call_soon_threadsafe(_wake, [w for w in waiters if w.get_loop() is loop])

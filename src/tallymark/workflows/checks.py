@@ -1,15 +1,14 @@
 """What is checked before any money is spent."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
 from tallymark.core.fields import MEASURED, spellings
 from tallymark.core.records import CaseResult, Sample
-from tallymark.core.run import RunSpec
 from tallymark.core.scorer import ANY_FIELD, Scorer
-from tallymark.core.values import count, is_empty, quoted
+from tallymark.core.values import is_empty, quoted
 
 _PATIENCE = 10
 
@@ -46,9 +45,11 @@ def check_fields(
     Returns the fields that only a `live` agent can still supply, each with a scorer that needs it.
     """
     unseen = {field: scorer.name for scorer in scorers for field in scorer.requires}
+    if live:
+        unseen.pop("latency_ms", None)
     checking = [scorer for scorer in scorers if type(scorer).precheck is not Scorer.precheck]
     present: dict[str, None] = {}
-    for number, sample in enumerate(samples, 1):
+    for sample in samples:
         if unseen:
             unseen = {field: name for field, name in unseen.items() if sample.get(field) is None}
             if len(present) < 50:
@@ -60,7 +61,7 @@ def check_fields(
                 if all(sample.get(field) is not None for field in scorer.requires):
                     scorer.precheck(sample)
             except ValueError as error:
-                case = f"case {number} ({quoted(sample.input, 40)})"
+                case = f"case {sample.case.id} ({quoted(sample.input, 40)})"
                 raise DatasetError(f"{dataset}, {case}: for {scorer.name}, {error}") from None
     for field, name in unseen.items():
         if present and not (live and field in MEASURED):
@@ -95,41 +96,3 @@ class AgentFields:
                 f"first {_PATIENCE} answers did. Add it to the cases, or return it in an "
                 "AgentResult. If later answers will have it, resume the run."
             )
-
-
-def check_resumable(label: str, then: RunSpec, now: RunSpec) -> None:
-    """Refuse to finish a run under other terms than it was started with."""
-    if (change := _change(then, now)) is not None:
-        raise UsageError(
-            f"Cannot resume the run {label}: {change}. Undo that change, or start a new run. "
-            "To score its outputs in another way, rescore it."
-        )
-
-
-def _change(then: RunSpec, now: RunSpec) -> str | None:
-    if (then.kind, then.source_run) != (now.kind, now.source_run):
-        kinds = {"evaluate": "calls an agent", "recorded": "scores recorded outputs"}
-        return f"it {kinds.get(then.kind, f'rescores run {then.source_run}')}"
-    if then.dataset.fingerprint != now.dataset.fingerprint:
-        was, size = count(then.dataset.size, "case"), now.dataset.size
-        how = "other contents" if then.dataset.size == size else str(size)
-        return f"the dataset has changed ({then.dataset.name} had {was}, and now has {how})"
-    if then.repeats != now.repeats:
-        return f"repeats was {then.repeats}, and is now {now.repeats}"
-    if sorted(then.scorer_names) != sorted(now.scorer_names):
-        return f"its scorers were {then.scorer_names}, and are now {now.scorer_names}"
-    scorers = {scorer["name"]: scorer for scorer in now.scorers}
-    for old in then.scorers:
-        new = scorers[old["name"]]
-        if old != new:
-            what = _difference(old["settings"], new["settings"]) or "its code was edited"
-            return f"the scorer {old['name']} has changed ({what})"
-    difference = _difference(then.keywords, now.keywords)
-    return difference and f"the keyword {difference}"
-
-
-def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    for key in {**old, **new}:
-        if old.get(key) != new.get(key):
-            return f"{key} was {quoted(old.get(key))}, and is now {quoted(new.get(key))}"
-    return None

@@ -6,17 +6,17 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import RECORDED
-from tallymark.core.run import RunSpec
-from tallymark.core.secrets import describe_value
 from tallymark.core.settings import whole
 from tallymark.datasets.dataset import Dataset, as_dataset
 from tallymark.engine.agent import Agent
-from tallymark.engine.pipeline import Trial, sample_of
+from tallymark.engine.pipeline import Trial
 from tallymark.scorers.registry import resolve_all
+from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
-from tallymark.store.runs import Store
-from tallymark.workflows.checks import AgentFields, check_fields, checked_keywords
-from tallymark.workflows.job import Job, awaitable, blocking
+from tallymark.workflows.checks import checked_keywords
+from tallymark.workflows.entry import awaitable, blocking
+from tallymark.workflows.job import Job, Work
+from tallymark.workflows.options import Options
 
 MAX_REPEATS = 10_000
 
@@ -33,6 +33,10 @@ def plan_evaluation(
     timeout: float | None = 600,
     repeats: int = 1,
     resume: str | None = None,
+    judge: Any = None,
+    cache: bool = True,
+    cache_days: float = DEFAULT_DAYS,
+    max_cost_usd: float | None = None,
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Job:
@@ -50,6 +54,10 @@ def plan_evaluation(
         timeout: Seconds for one agent call, after which the case is an error.
         repeats: How many times each case is run.
         resume: The id or name of a run in which to do what is missing or errored.
+        judge: The model for judges that were given none.
+        cache: Whether judges' replies are read from and saved to the store.
+        cache_days: The age past which a cached reply is not used.
+        max_cost_usd: Start no more cases once this call has spent so much.
         progress: Whether to show progress; by default, on a terminal and in a notebook.
         **kwargs: Fields for the scorers, for every case that has none of its own.
     """
@@ -57,38 +65,28 @@ def plan_evaluation(
     resolved = resolve_all(scorers)
     keywords = checked_keywords(kwargs, resolved, plan_evaluation)
     repeats = whole("repeats", repeats, MAX_REPEATS)
-    if resume is not None and not persist:
-        raise UsageError("Only a stored run can be resumed, so persist must be on.")
+    options = Options(
+        concurrency=concurrency,
+        run_name=run_name,
+        persist=persist,
+        db=db,
+        resume=resume,
+        progress=progress,
+        judge=judge,
+        cache=cache,
+        cache_days=cache_days,
+        max_cost_usd=max_cost_usd,
+        timeout=timeout,
+    )
     cases = as_dataset(dataset)
     if agent is None and cases and not any("output" in case.fields for case in cases.cases()):
         raise UsageError(
             f"No agent was given, and no case of {cases.name} has a recorded output. Give an "
             "agent, or name the outputs' column with columns={'output': ...} or --column."
         )
-    samples = (sample_of(t.case, None, {}, keywords) for t in _trials(cases, 1, agent is not None))
-    from_agent = check_fields(samples, resolved, cases.name, live=agent is not None)
-    from_agent.pop("latency_ms", None)
-    described = [scorer.describe() for scorer in resolved]
-    return Job(
-        RunSpec(
-            "evaluate" if agent else "recorded",
-            cases.info,
-            described,
-            repeats,
-            describe_value(keywords),
-        ),
-        _trials(cases, repeats, agent is not None),
-        agent,
-        resolved,
-        keywords,
-        store=partial(Store.existing if resume else Store.open, db) if persist else Store.temporary,
-        run_name=run_name,
-        resume=resume,
-        concurrency=concurrency,
-        timeout=timeout,
-        progress=progress,
-        observers=[AgentFields(from_agent)] if from_agent and not resume else [],
-    )
+    trials = partial(_trials, cases, repeats, agent is not None)
+    work = Work("evaluate" if agent else "recorded", cases.info, repeats, trials, agent)
+    return Job(work, resolved, keywords, options)
 
 
 def _trials(dataset: Dataset, repeats: int, live: bool) -> Iterator[Trial]:

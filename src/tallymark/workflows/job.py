@@ -1,38 +1,48 @@
 """A checked run that is ready to go, and the two ways to see it through."""
 
 import asyncio
-import functools
-import inspect
-import logging
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, ParamSpec
+from typing import Any
 
-from tallymark.core.errors import EvalError, UsageError
-from tallymark.core.records import CaseResult
-from tallymark.core.run import Attempt, RunSpec
+from msgspec import Struct
+
+from tallymark.core.errors import EvalError
+from tallymark.core.records import CaseResult, Sample
+from tallymark.core.run import Attempt, DatasetInfo, RunSpec
+from tallymark.core.scope import inside
 from tallymark.core.scorer import Scorer
-from tallymark.core.settings import amount, whole
+from tallymark.core.secrets import describe_value
 from tallymark.core.values import count
 from tallymark.core.version import __version__
 from tallymark.engine.agent import Agent
-from tallymark.engine.pipeline import Pipeline, Trial, can_reuse
+from tallymark.engine.pipeline import Pipeline, Trial, sample_of
 from tallymark.engine.runner import Runner, Sink
 from tallymark.reports.progress import progress_bar
 from tallymark.results.run import EvalResults
-from tallymark.store.runs import LATEST, Store, StoredRun
+from tallymark.store.cache import JudgeCache
+from tallymark.store.runs import Store, StoredRun
 from tallymark.store.writer import Writer
 from tallymark.workflows.checkout import current_checkout
-from tallymark.workflows.checks import check_resumable
+from tallymark.workflows.checks import AgentFields, check_fields
+from tallymark.workflows.judging import check_priced, estimate_calls, warm_up
+from tallymark.workflows.options import Options
+from tallymark.workflows.resume import check_resumable, remaining
 
-P = ParamSpec("P")
 Observer = Callable[[CaseResult], None]
 
-MAX_CONCURRENCY = 10_000
 
-_MISSING, _DONE, _ERRORED = range(3)
+class Work(Struct):
+    """What a workflow wants done."""
+
+    kind: str
+    dataset: DatasetInfo
+    repeats: int
+    trials: Callable[[], Iterator[Trial]]
+    agent: Agent | None = None
+    source_run: str | None = None
 
 
 class Job:
@@ -40,38 +50,48 @@ class Job:
 
     def __init__(
         self,
-        spec: RunSpec,
-        trials: Iterable[Trial],
-        agent: Agent | None,
+        work: Work,
         scorers: Sequence[Scorer],
         keywords: Mapping[str, Any],
-        *,
-        store: Callable[[], Store],
-        run_name: str | None,
-        resume: str | None,
-        concurrency: int,
-        timeout: float | None,
-        progress: bool | None,
-        observers: Sequence[Observer] = (),
+        options: Options,
+        store: Callable[[], Store] | None = None,
     ) -> None:
-        """Check the options and find the run to resume. No run is written yet."""
-        self._concurrency = whole("concurrency", concurrency, MAX_CONCURRENCY)
-        if timeout is not None and not amount("timeout", timeout):
-            raise UsageError("timeout must be more than 0 seconds; inf waits for ever.")
-        _check_name(run_name)
-        self.spec, self._trials, self._name = spec, iter(trials), run_name
-        self._agent, self._progress, self._observers = agent, progress, observers
-        self._timeout = None if timeout is None else float(timeout)
-        self._open_store = store
+        """Check all that can be checked. Nothing is called or written yet."""
+        self._work, self._keywords, self._options = work, keywords, options
+        self._open_store = store or options.store
+        self._scope = options.scope()
+        with inside(self._scope):
+            self._planned = [(scorer, scorer.planned_calls()) for scorer in scorers]
+            if self._scope.budget:
+                check_priced(self._planned)
+            described = [scorer.describe() for scorer in scorers]
+        self.spec = RunSpec(
+            work.kind,
+            work.dataset,
+            described,
+            work.repeats,
+            describe_value(keywords),
+            work.source_run,
+        )
+        place = f"run {work.source_run}" if work.source_run else work.dataset.name
+        from_agent = check_fields(self._samples(), scorers, place, live=work.agent is not None)
+        self._observers: list[Observer] = []
         self._resumed: StoredRun | None = None
-        if resume is not None:
-            self._resumed = store().run(resume)
-            check_resumable(self._resumed.info.label, self._resumed.info.spec, spec)
+        if options.resume is not None:
+            self._resumed = self._open_store().run(options.resume)
+            check_resumable(self._resumed.info.label, self._resumed.info.spec, self.spec)
             order = self._resumed.info.spec.scorer_names
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
-        self._pipeline = Pipeline(agent, scorers, keywords, self._timeout)
+        elif from_agent:
+            self._observers.append(AgentFields(from_agent))
+        self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
+
+    def judge_calls(self) -> dict[str, int]:
+        """Return the most calls that each judge model is due, if none is cached or repeated."""
+        live = self._work.agent is not None
+        return estimate_calls(self._planned, self._samples(), live)
 
     def run(self) -> EvalResults:
         """Do the job, and wait for it."""
@@ -102,20 +122,48 @@ class Job:
         """Whether a call was given up on, and may still be running."""
         return hasattr(self, "_runner") and self._runner.abandoned
 
+    def _samples(self) -> Iterator[Sample]:
+        """Yield what can be known of each trial before it is run."""
+        for trial in self._work.trials():
+            if (earlier := trial.earlier) is None:
+                yield sample_of(trial.case, None, {}, self._keywords)
+            elif earlier.error is None:
+                yield sample_of(trial.case, earlier.output, earlier.measured, self._keywords)
+
     def _begin(self) -> None:
-        agent = self._agent.name if self._agent else None
-        timeout = self._timeout if self._timeout != float("inf") else None
+        options, agent = self._options, self._work.agent
+        warm_up(self._planned)
         attempt = Attempt(
-            time.time(), agent, current_checkout(), self._concurrency, timeout, __version__
+            time.time(),
+            agent.name if agent else None,
+            current_checkout(),
+            options.concurrency,
+            options.timeout,
+            __version__,
         )
-        self._run = self._resumed or self._open_store().create_run(self._name, self.spec, attempt)
-        self._counter = self._run.counter()
+        run = self._resumed or self._open_store().create_run(options.run_name, self.spec, attempt)
+        self._run, self._counter, trials = run, run.counter(), self._work.trials()
         if self._resumed:
-            self._run.claim(attempt)
-            self._trials = self._remaining(self._trials)
-        workers = min(self._concurrency, max(1, self.spec.trials))
-        self._runner = Runner(self._pipeline, self._trials, workers)
-        self._writer = Writer(self._run, self._counter, self._runner.stop)
+            run.claim(attempt)
+            trials = remaining(run, trials, self._counter)
+        self._held_back: str | None = None
+        if self._scope.budget:
+            trials = self._within_budget(trials)
+        workers = min(options.concurrency, max(1, self.spec.trials))
+        self._runner = Runner(self._pipeline, trials, workers)
+        cache = None
+        if options.cache and run.store.lasting:
+            cache = self._scope.cache = JudgeCache(run.store, options.cache_days)
+        self._writer = Writer(run, self._counter, self._runner.stop, cache)
+
+    def _within_budget(self, trials: Iterator[Trial]) -> Iterator[Trial]:
+        """Start no case once the budget is used up. Those under way finish."""
+        budget = self._scope.budget
+        for trial in trials:
+            if budget and budget.exhausted:
+                self._held_back = budget.exhausted
+                return
+            yield trial
 
     def _sink(self) -> Sink:
         self._writer.start()
@@ -124,33 +172,7 @@ class Job:
         return _Observed(self._writer, self._observers, self._runner)
 
     def _progress_bar(self) -> AbstractContextManager[Any]:
-        return progress_bar(self._progress, self._counter.totals, self.spec.trials)
-
-    def _remaining(self, trials: Iterator[Trial]) -> Iterator[Trial]:
-        """Count the sound results that are stored, and return the trials that have none."""
-        run, repeats = self._run, self.spec.repeats
-        states = bytearray(self.spec.trials)
-        for result in run.results():
-            redo = result.problem in ("agent failed", "scorer errored")
-            states[result.index * repeats + result.repeat] = _ERRORED if redo else _DONE
-            if not redo:
-                self._counter.add((result,))
-        if self._counter.totals.trials == self.spec.trials:
-            logging.getLogger("tallymark").warning(
-                "The run %s has nothing missing or errored, so no case is run.", run.info.label
-            )
-
-        def remaining() -> Iterator[Trial]:
-            for trial in trials:
-                number = trial.index * repeats + trial.repeat
-                if states[number] == _ERRORED:
-                    earlier = run.result(number)
-                    if can_reuse(earlier) or (trial.earlier and earlier.error is None):
-                        trial.earlier = earlier
-                if states[number] != _DONE:
-                    yield trial
-
-        return remaining()
+        return progress_bar(self._options.progress, self._counter.totals, self.spec.trials)
 
     def _end(self, error: BaseException | None) -> EvalResults:
         """However the work ended, save what is finished and record how it ended."""
@@ -161,29 +183,35 @@ class Job:
             self._stopped(self._writer.error)
             raise self._writer.error
         else:
-            self._run.end(self._counter.close(), None)
+            self._record_end(self._held_back)
         return EvalResults(self._run)
+
+    def _record_end(self, stop_reason: str | None) -> None:
+        # After a resume, errored results that were not reached are still in the store.
+        partly_redone = self._resumed and stop_reason
+        self._run.end(self._run.recount() if partly_redone else self._counter.close(), stop_reason)
 
     def _stopped(self, error: BaseException) -> None:
         run, unsaved = self._run, self._writer.unsaved
         interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
-        totals = self._counter.close()
+        stored = self._counter.totals.trials
         if not unsaved:
             with suppress(EvalError):
-                # After a resume, errored results that were not reached are still in the store.
-                totals = run.recount() if self._resumed else totals
-                run.end(totals, "interrupted" if interrupted else str(error) or repr(error))
+                self._record_end("interrupted" if interrupted else str(error) or repr(error))
+                stored = run.totals.trials
         if not run.store.lasting:
             return
         lost = f"; {unsaved} more could not be" if unsaved else ""
         advice = (
-            f"{totals.trials} of {count(self.spec.trials, 'result')} are stored{lost}. "
+            f"{stored} of {count(self.spec.trials, 'result')} are stored{lost}. "
             f"To go on: {self.resume_hint(run.info.id)}"
         )
         if interrupted:
             print(f"\nInterrupted. {advice}", file=sys.stderr)
         else:
             error.add_note(advice)
+        if isinstance(error, EvalError):
+            error.run_id = run.info.id
 
 
 class _Observed:
@@ -202,36 +230,3 @@ class _Observed:
 
     async def drained(self) -> None:
         await self._sink.drained()
-
-
-def _check_name(name: str | None) -> None:
-    if name is not None and (not isinstance(name, str) or not name.isprintable() or name == LATEST):
-        raise UsageError(f"A run's name is one line of text other than {LATEST!r}, not {name!r}.")
-
-
-def blocking(plan: Callable[P, Job], name: str) -> Callable[P, EvalResults]:
-    """Make the public function that plans a job and waits for it."""
-
-    @functools.wraps(plan)
-    def run(*args: P.args, **kwargs: P.kwargs) -> EvalResults:
-        return plan(*args, **kwargs).run()
-
-    _rename(run, plan, name)
-    return run
-
-
-def awaitable(plan: Callable[P, Job], name: str) -> Callable[P, Coroutine[Any, Any, EvalResults]]:
-    """Make the public coroutine function that plans a job and awaits it."""
-
-    @functools.wraps(plan)
-    async def run(*args: P.args, **kwargs: P.kwargs) -> EvalResults:
-        job = await asyncio.to_thread(plan, *args, **kwargs)
-        return await job.arun()
-
-    _rename(run, plan, name)
-    return run
-
-
-def _rename(function: Any, plan: Callable[..., Job], name: str) -> None:
-    function.__name__ = function.__qualname__ = name
-    function.__signature__ = inspect.signature(plan).replace(return_annotation=EvalResults)

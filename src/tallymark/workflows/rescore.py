@@ -1,18 +1,19 @@
 """Score a stored run's outputs again."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from tallymark.core.run import RunSpec
-from tallymark.core.secrets import describe_value
-from tallymark.engine.pipeline import Trial, sample_of
+from tallymark.engine.pipeline import Trial
 from tallymark.results.run import EvalResults, stored_run
 from tallymark.scorers.registry import resolve_all
+from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
-from tallymark.store.runs import Store
-from tallymark.workflows.checks import check_fields, checked_keywords
-from tallymark.workflows.job import Job, awaitable, blocking
+from tallymark.workflows.checks import checked_keywords
+from tallymark.workflows.entry import awaitable, blocking
+from tallymark.workflows.job import Job, Work
+from tallymark.workflows.options import Options
 
 
 def plan_rescore(
@@ -24,6 +25,10 @@ def plan_rescore(
     persist: bool = True,
     db: Location = None,
     resume: str | None = None,
+    judge: Any = None,
+    cache: bool = True,
+    cache_days: float = DEFAULT_DAYS,
+    max_cost_usd: float | None = None,
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Job:
@@ -34,36 +39,30 @@ def plan_rescore(
     """
     resolved = resolve_all(scorers)
     keywords = checked_keywords(kwargs, resolved, plan_rescore)
-    source = stored_run(run, db)
-    samples = (
-        sample_of(result.case, result.output, result.measured, keywords)
-        for result in source.results()
-        if result.error is None
-    )
-    check_fields(samples, resolved, f"run {source.info.label}", live=False)
-
-    def store() -> Store:
-        if not persist:
-            return Store.temporary()
-        return source.store if db is None else Store.open(db)
-
-    old = source.info.spec
-    described = [scorer.describe() for scorer in resolved]
-    return Job(
-        RunSpec(
-            "rescore", old.dataset, described, old.repeats, describe_value(keywords), source.info.id
-        ),
-        (Trial(r.case, r.index, r.repeat, replace(r, scores={})) for r in source.results()),
-        None,
-        resolved,
-        keywords,
-        store=store,
-        run_name=run_name,
-        resume=resume,
+    options = Options(
         concurrency=concurrency,
-        timeout=None,
+        run_name=run_name,
+        persist=persist,
+        db=db,
+        resume=resume,
         progress=progress,
+        judge=judge,
+        cache=cache,
+        cache_days=cache_days,
+        max_cost_usd=max_cost_usd,
     )
+    source = stored_run(run, db)
+
+    def trials() -> Iterator[Trial]:
+        for result in source.results():
+            calls = [call for call in result.calls if not call.judge]
+            earlier = replace(result, scores={}, calls=calls)
+            yield Trial(result.case, result.index, result.repeat, earlier)
+
+    spec = source.info.spec
+    work = Work("rescore", spec.dataset, spec.repeats, trials, source_run=source.info.id)
+    beside_source = (lambda: source.store) if persist and db is None else None
+    return Job(work, resolved, keywords, options, beside_source)
 
 
 rescore = blocking(plan_rescore, "rescore")

@@ -1,0 +1,142 @@
+"""What code deep inside an agent or a scorer can know of the trial and the run around it."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tallymark.core.usage import ModelCall
+
+
+class Cache(Protocol):
+    """Judges' replies, by a hash of all that was asked."""
+
+    def get(self, key: str) -> str | None:
+        """Return a reply that has not expired. This may block."""
+
+    def put(self, key: str, reply: str) -> None:
+        """Keep a reply."""
+
+
+class Budget:
+    """Counts what a run spends, and says when that must end."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.exhausted: str | None = None
+        """Why no more cases may start."""
+        self._spent = 0.0
+        self._lock = threading.Lock()
+        self._warned = False
+
+    def spend(self, cost: float | None, spender: str) -> None:
+        """Count an amount. One that is unknown cannot be kept under any limit."""
+        with self._lock:
+            self._spent += cost or 0.0
+            if cost is None:
+                self.exhausted = self.exhausted or unpriced(spender)
+            elif self._spent >= self.limit * (1 - 1e-9) and self._spent > 0:
+                self.exhausted = self.exhausted or f"it has spent its limit of ${self.limit:g}"
+
+    def note_silent_agent(self) -> None:
+        """Say, once, that the agent may be spending out of sight."""
+        if not self._warned:
+            self._warned = True
+            logging.getLogger("tallymark").warning(
+                "The agent reports no cost, so the limit on cost cannot price what it spends. "
+                "Call its model through LLMClient, or return an AgentResult with a cost."
+            )
+
+
+def unpriced(spender: str) -> str:
+    """Say that a limit on cost cannot be kept, and what to do."""
+    return (
+        f"the limit on cost cannot be kept, as the price of {spender} is unknown; "
+        "give its model a rate with set_rate_overrides() or in models.json"
+    )
+
+
+class RunScope(Struct):
+    """What all trials of a run share."""
+
+    judge: Any = None
+    """The client for judges that were given none."""
+    db: Any = None
+    budget: Budget | None = None
+    cache: Cache | None = None
+    shared: dict[Any, Any] = {}
+    """Work that is done once for the whole run."""
+
+
+class Ledger(Struct):
+    """One trial's model calls."""
+
+    run: RunScope
+    repeat: int = 0
+    scoring: bool = False
+    calls: list[ModelCall] = []
+    shared: dict[Any, Any] = {}
+    """Work that several scorers need, and is done once."""
+
+
+current_ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+_watcher: ContextVar[list[ModelCall] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def inside(run: RunScope) -> Iterator[None]:
+    """Let scorers see a run's settings before it has any trial."""
+    token = current_ledger.set(Ledger(run))
+    try:
+        yield
+    finally:
+        current_ledger.reset(token)
+
+
+@contextmanager
+def watching_calls() -> Iterator[list[ModelCall]]:
+    """Collect the calls that the enclosed code makes."""
+    calls: list[ModelCall] = []
+    token = _watcher.set(calls)
+    try:
+        yield calls
+    finally:
+        _watcher.reset(token)
+
+
+def record(call: ModelCall) -> ModelCall:
+    """Charge a call to the current trial, if there is one."""
+    if (watched := _watcher.get()) is not None:
+        watched.append(call)
+    if (ledger := current_ledger.get()) is not None:
+        ledger.calls.append(replace(call, judge=ledger.scoring))
+        # An agent may yet report the cost of a call that we cannot price.
+        if ledger.run.budget and (ledger.scoring or call.cost is not None):
+            ledger.run.budget.spend(call.cost, call.model)
+    return call
+
+
+def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
+    """Fill in what the agent did not report from the calls that it was seen to make."""
+    calls, budget = list(ledger.calls), ledger.run.budget
+    counted = sum(call.cost or 0.0 for call in calls)
+    if calls:
+        measured.setdefault("tokens_used", sum(c.input_tokens + c.output_tokens for c in calls))
+        if not measured.get("cost_known"):
+            known = "cost" not in measured and all(call.cost is not None for call in calls)
+            measured["cost_known"] = known
+            if known:
+                measured["cost"] = counted
+    if budget is None:
+        return
+    if "cost_known" not in measured:
+        budget.note_silent_agent()
+    elif measured["cost_known"]:
+        budget.spend(max(0.0, measured["cost"] - counted), "the agent")
+    else:
+        budget.spend(None, next((call.model for call in calls if call.cost is None), "the agent"))

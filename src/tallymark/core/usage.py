@@ -1,0 +1,50 @@
+"""Tokens and dollars."""
+
+from msgspec import Struct
+
+
+class ModelCall(Struct, frozen=True, omit_defaults=True):
+    """One call to a model. `cost` is in US dollars, and `None` if it is not known."""
+
+    model: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    judge: bool = False
+    """Whether a scorer made the call, rather than the agent."""
+    cached: bool = False
+    """Whether the judge cache answered, so that no call went out."""
+
+
+class Usage(Struct):
+    """What the agent, or the judges, used over a run."""
+
+    calls: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    known_cost: float = 0.0
+    priced: int = 0
+    unpriced: int = 0
+    """For the agent these two count trials, and for the judges, calls."""
+    models: list[str] = []
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or `None` if any part of that is unknown."""
+        return None if self.unpriced else round(self.known_cost, 12)
+
+    def add_call(self, call: ModelCall) -> None:
+        """Count a call and its tokens."""
+        self.calls += not call.cached
+        self.cached += call.cached
+        self.input_tokens += call.input_tokens
+        self.output_tokens += call.output_tokens
+        if call.model not in self.models:
+            self.models = sorted([*self.models, call.model])
+
+    def add_cost(self, cost: float | None) -> None:
+        """Count an amount, known or not."""
+        self.known_cost += cost or 0.0
+        self.priced += cost is not None
+        self.unpriced += cost is None

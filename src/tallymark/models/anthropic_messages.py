@@ -1,0 +1,107 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+from tallymark.core.values import as_text, decode
+from tallymark.models.exchange import (
+    LLMResponse,
+    Message,
+    Request,
+    Tokens,
+    ToolCall,
+    arguments_of,
+    text_of,
+    with_schema_in_words,
+)
+from tallymark.models.providers import Provider
+from tallymark.models.schemas import closed
+
+PATH = "messages"
+
+_DEFAULT_MAX_TOKENS = 4096
+_SYSTEM = ("system", "developer")
+_UNSUPPORTED = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+    | {"minLength", "maxLength", "minItems", "maxItems"}
+)
+_FINISH = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+}
+
+
+def body(
+    model: str, request: Request, provider: Provider, refused: frozenset[str]
+) -> dict[str, Any]:
+    """Return a request's body. This version of the API has no temperature."""
+    sent: dict[str, Any] = {"model": model, "max_tokens": request.max_tokens or _DEFAULT_MAX_TOKENS}
+    messages = request.messages
+    if request.schema is not None and "json_schema" in refused:
+        messages = with_schema_in_words(request)
+    elif request.schema is not None:
+        schema = closed(request.schema, without=_UNSUPPORTED)[0]
+        sent["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    if system := [text_of(m["content"]) or "" for m in messages if m["role"] in _SYSTEM]:
+        sent["system"] = "\n\n".join(system)
+    sent["messages"] = _turns([message for message in messages if message["role"] not in _SYSTEM])
+    if request.tools:
+        sent["tools"] = [
+            {"input_schema" if key == "parameters" else key: value for key, value in tool.items()}
+            for tool in request.tools
+        ]
+    return sent | request.extra
+
+
+def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Return the features of a body that it can do without, each with a refusal's words for it."""
+    words = ("output_config", "output format", "structured output", "schema")
+    return {"json_schema": words} if "output_config" in sent else {}
+
+
+def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
+    """Read a reply. Raises `LookupError`, `TypeError` or `ValueError` for any other shape."""
+    reply = decode(data)
+    blocks, finish = reply["content"], reply.get("stop_reason") or "stop"
+    calls = [ToolCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+    content = None if finish == "schema_enforcement_failed" else text_of(blocks)
+    # The blocks go back as they came: a tool's result is refused without the thinking before it.
+    message = {"role": "assistant", "content": blocks}
+    response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
+    if not (usage := reply.get("usage")):
+        return response, None
+    cached = [int(usage.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation")]
+    used = int(usage["input_tokens"]) + sum(cached)
+    return response, Tokens(used, int(usage["output_tokens"]), *cached)
+
+
+def _turns(messages: list[Message]) -> list[Message]:
+    turns: list[Message] = []
+    for previous, message in zip([{}, *messages], messages, strict=False):
+        content = message.get("content")
+        if message["role"] == "tool":
+            result = {"type": "tool_result", "tool_use_id": message.get("tool_call_id")}
+            result["content"] = as_text(content)
+            if previous.get("role") != "tool":  # the results of one turn go in one message
+                turns.append({"role": "user", "content": []})
+            turns[-1]["content"].append(result)
+        elif message.get("tool_calls"):
+            blocks = [{"type": "text", "text": text}] if (text := text_of(content)) else []
+            turns.append({"role": "assistant", "content": blocks + _tool_uses(message)})
+        else:
+            turns.append({"role": message["role"], "content": content})
+    return turns
+
+
+def _tool_uses(message: Message) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": arguments_of(call["function"].get("arguments")),
+        }
+        for call in message["tool_calls"]
+    ]

@@ -1,0 +1,185 @@
+"""The one client for every model."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any
+
+from tallymark.core.errors import ModelError, UsageError
+from tallymark.core.loop import run_sync
+from tallymark.core.scope import current_ledger
+from tallymark.core.settings import amount, whole
+from tallymark.core.values import plain
+from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools
+from tallymark.models.functions import FunctionModel
+from tallymark.models.providers import find_provider
+from tallymark.models.remote import RemoteModel
+from tallymark.models.replies import json_objects, only_object, usable_text
+from tallymark.models.schemas import convert, schema_of
+
+DEFAULT_JUDGE = "openai:gpt-6-luna"
+
+Prompt = str | Sequence[Mapping[str, Any]]
+
+
+class LLMClient:
+    """A model to call, from any thread or loop. Connections and rate limits are shared."""
+
+    def __init__(
+        self,
+        provider: str = "openai",
+        model: str | None = None,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        timeout: float = 120,
+        max_retries: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        function: Callable[..., Any] | None = None,
+    ) -> None:
+        """`provider` may be `"provider:model"`. With a `function`, `model` is a name for it."""
+        self.temperature = None if temperature is None else amount("temperature", temperature)
+        self.max_tokens = None if max_tokens is None else whole("max_tokens", max_tokens)
+        self.extra_body: dict[str, Any] = plain(dict(extra_body or {}))
+        self.backend: RemoteModel | FunctionModel
+        if function is not None:
+            self.backend = FunctionModel(function, model)
+        else:
+            if model is None:
+                provider, _, model = str(provider).strip().partition(":")
+            provider = provider.lower()
+            find_provider(provider)
+            if not model:
+                raise UsageError(f"Name one of {provider}'s models, as in {provider}:MODEL.")
+            if max_retries is not None:
+                amount("max_retries", max_retries)
+            headers, timeout = extra_headers or {}, amount("timeout", timeout)
+            self.backend = RemoteModel(
+                provider, model, base_url, api_key, headers, timeout, max_retries
+            )
+        self.provider, _, self.model = self.backend.name.partition(":")
+
+    @property
+    def name(self) -> str:
+        """The client as `provider:model`."""
+        return self.backend.name
+
+    def complete(
+        self,
+        messages: Prompt,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        output_type: Any = None,
+        **parameters: Any,
+    ) -> LLMResponse:
+        """Return the model's reply to a text, or to messages in OpenAI's chat format.
+
+        With `output_type` (a dataclass, a pydantic model or a JSON schema), the reply's `parsed`
+        is one of those. Other keywords go into the request, as `temperature` or `top_p` do.
+        """
+        return run_sync(self.acomplete(messages, tools, output_type=output_type, **parameters))
+
+    async def acomplete(
+        self,
+        messages: Prompt,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        output_type: Any = None,
+        **parameters: Any,
+    ) -> LLMResponse:
+        """The same as `complete`, awaited."""
+        schema = None if output_type is None else schema_of(output_type)
+        response = await self.backend.chat(self.request(messages, tools, schema, **parameters))
+        if output_type is not None and not response.tool_calls:
+            try:
+                text = usable_text(response)
+                data = only_object(text, list(json_objects(text)))
+            except ValueError as error:
+                raise ModelError(f"The reply of {self.name} {error}") from None
+            try:
+                response.parsed = convert(data, output_type)
+            except ValueError as error:
+                raise ModelError(f"The reply of {self.name} does not fit: {error}") from None
+        return response
+
+    def request(
+        self,
+        messages: Prompt,
+        tools: Sequence[Mapping[str, Any]] | None,
+        schema: dict[str, Any] | None,
+        **parameters: Any,
+    ) -> Request:
+        """Return a request, with this client's settings where `parameters` give none."""
+        temperature = parameters.pop("temperature", self.temperature)
+        max_tokens = parameters.pop("max_tokens", self.max_tokens)
+        extra = self.extra_body | parameters
+        if extra.get("stream"):
+            raise UsageError("LLMClient returns whole replies; leave out stream.")
+        return Request(
+            as_messages(messages), as_tools(tools), schema, temperature, max_tokens, extra
+        )
+
+    def with_model(self, model: str) -> "LLMClient":
+        """Return a client for another model at the same endpoint."""
+        if not isinstance(self.backend, RemoteModel):
+            raise UsageError(f"{self.name} has no endpoint at which to call {model}.")
+        client = copy(self)
+        client.model, client.backend = model, self.backend.sibling(model)
+        return client
+
+    def __tallymark_settings__(self) -> Any:
+        settings = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        settings = {k: v for k, v in (settings | self.extra_body).items() if v is not None}
+        if isinstance(self.backend, FunctionModel):
+            return {"model": self.name, "code": self.backend.code, **settings}
+        return {"model": self.name, **settings} if settings else self.name
+
+    def __repr__(self) -> str:
+        return f"LLMClient({self.name!r})"
+
+
+def as_client(model: Any) -> LLMClient:
+    """Accept a client, `"provider:model"` or a function."""
+    if isinstance(model, LLMClient):
+        return model
+    if isinstance(model, str):
+        return LLMClient(model)
+    if callable(model) and not isinstance(model, type):
+        return LLMClient(function=model)
+    raise UsageError(
+        f'A model is an LLMClient, text such as "{DEFAULT_JUDGE}", or a function of the prompt, '
+        f"not this {type(model).__name__}. Wrap another SDK's client in a function."
+    )
+
+
+def default_judge() -> LLMClient:
+    """Return the model for a judge that was given none."""
+    ledger = current_ledger.get()
+    if ledger is not None and ledger.run.judge is not None:
+        client: LLMClient = ledger.run.judge
+        return client
+    name = os.environ.get("TALLYMARK_JUDGE") or (os.environ.get("OPENAI_API_KEY") and DEFAULT_JUDGE)
+    if not name:
+        raise UsageError(
+            "A judge needs a model. Give it llm=, or pass judge= or --judge, or set "
+            "TALLYMARK_JUDGE, to one such as ollama:qwen3. "
+            f"With OPENAI_API_KEY set, it is {DEFAULT_JUDGE}."
+        )
+    client = LLMClient(name)
+    if ledger is not None:
+        ledger.run.judge = client
+    return client
+
+
+def openai_client(given: LLMClient | None, model: str, user: str) -> LLMClient:
+    """Return the client for an operation that only OpenAI has: `given`, else one for `model`."""
+    client = given or default_judge()
+    if client.provider not in ("openai", "azure"):
+        # Going to OpenAI all the same would send it text that was meant to stay elsewhere.
+        raise UsageError(
+            f"{user} works with OpenAI only, not {client.name}. Give it such a client."
+        )
+    return client if given else client.with_model(model)

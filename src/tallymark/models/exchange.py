@@ -1,0 +1,109 @@
+"""A request to a model and its reply, in the terms of no one provider."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from tallymark.core.errors import UsageError
+from tallymark.core.usage import ModelCall
+from tallymark.core.values import as_text, decode, quoted
+
+Message = dict[str, Any]
+
+
+class Request(Struct, frozen=True):
+    """What is asked. Messages and tools are in OpenAI's chat format."""
+
+    messages: list[Message]
+    tools: list[dict[str, Any]] = []
+    schema: dict[str, Any] | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    extra: dict[str, Any] = {}
+
+
+class ToolCall(Struct, frozen=True):
+    """A tool that the model asks for. `arguments` is the raw text if that is not JSON."""
+
+    id: str
+    name: str
+    arguments: Any
+
+
+class Tokens(Struct, frozen=True):
+    """What a call used. The cached tokens are among the input tokens."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class LLMResponse(Struct):
+    """A model's reply."""
+
+    content: str | None = None
+    tool_calls: list[ToolCall] = []
+    finish_reason: str = "stop"
+    """`stop`, `length`, `tool_calls` or `refusal`, whatever the provider calls them."""
+    parsed: Any = None
+    """The content as the `output_type` that was asked for."""
+    usage: ModelCall | None = None
+    message: Message = {}
+    """The reply as a message to append to the conversation."""
+
+    @property
+    def output(self) -> Any:
+        """What an agent that returns this reply has answered."""
+        return self.content if self.parsed is None else self.parsed
+
+
+def as_messages(prompt: Any) -> list[Message]:
+    """Accept a user's text, or a conversation."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    if isinstance(prompt, Sequence) and prompt:
+        if all(isinstance(message, Mapping) and "role" in message for message in prompt):
+            return [dict(message) for message in prompt]
+    raise UsageError(
+        f'A model takes text, or a list such as [{{"role": "user", "content": "..."}}], '
+        f"not {quoted(prompt)}."
+    )
+
+
+def as_tools(tools: Sequence[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
+    """Return each tool's name, description and parameters, from any provider's spelling."""
+    described = []
+    for tool in tools or ():
+        if not isinstance(tool, Mapping) or "name" not in (fields := tool.get("function", tool)):
+            raise UsageError(f"A tool is a dict with a name and parameters, not {quoted(tool)}.")
+        parameters = fields.get("parameters") or fields.get("input_schema")
+        kept = {key: fields[key] for key in ("name", "description", "strict") if key in fields}
+        described.append(kept | {"parameters": parameters or {"type": "object", "properties": {}}})
+    return described
+
+
+def text_of(content: Any) -> str | None:
+    """Return the text of a message's content, which may be a list of parts."""
+    if not isinstance(content, list):
+        return None if content is None else as_text(content)
+    texts = [p["text"] for p in content if isinstance(p, dict) and p.get("type") == "text"]
+    return "".join(texts) if texts else None
+
+
+def arguments_of(arguments: Any) -> Any:
+    """Decode a tool call's arguments, which OpenAI sends as text."""
+    try:
+        return decode(arguments or "{}") if isinstance(arguments, str | None) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def with_schema_in_words(request: Request) -> list[Message]:
+    """Return the messages for a server that cannot be told the reply's schema."""
+    instruction = f"Reply with JSON only, fitting this schema: {as_text(request.schema)}"
+    first, *rest = request.messages
+    if first["role"] == "system":
+        return [first | {"content": f"{text_of(first['content'])}\n\n{instruction}"}, *rest]
+    return [{"role": "system", "content": instruction}, first, *rest]

@@ -1,0 +1,68 @@
+"""A plain function as a model."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.scope import record, watching_calls
+from tallymark.core.scorer import is_coroutine_callable
+from tallymark.core.source import fingerprint
+from tallymark.core.usage import ModelCall
+from tallymark.core.values import as_text
+from tallymark.models.exchange import LLMResponse, Request, text_of, with_schema_in_words
+
+_CHAT_PARAMETERS = ("messages", "msgs", "chat", "conversation", "history")
+_OPTIONS = ("tools", "schema", "temperature", "max_tokens")
+
+
+class FunctionModel:
+    """Calls `function(prompt)` with text, or `function(messages)` with the conversation."""
+
+    def __init__(self, function: Callable[..., Any], model: str | None) -> None:
+        named = getattr(function, "func", function)
+        self.name = f"function:{model or getattr(named, '__name__', type(named).__name__)}"
+        self.code = fingerprint(function)
+        # Only its author can say that a function will answer tomorrow as it does today.
+        self.identity = [self.name, self.code] if model else None
+        self._function = function
+        self.sameness: object = id(function)
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters:
+            raise UsageError(f"The model {self.name} must take a prompt, or messages.")
+        first = parameters[0]
+        self._takes_chat = first.name in _CHAT_PARAMETERS or "list" in str(first.annotation).lower()
+        self._options = [p.name for p in parameters[1:] if p.name in _OPTIONS]
+
+    def lacks_price(self) -> bool:
+        """Only its replies can say what a function costs."""
+        return False
+
+    async def chat(self, request: Request) -> LLMResponse:
+        """Return the function's reply."""
+        told = request.schema is None or "schema" in self._options
+        messages = request.messages if told else with_schema_in_words(request)
+        prompt = messages if self._takes_chat else _as_prompt(messages)
+        options = {name: getattr(request, name) for name in self._options}
+        with watching_calls() as inner:
+            if is_coroutine_callable(self._function):
+                reply = self._function(prompt, **options)
+            else:
+                reply = await asyncio.to_thread(self._function, prompt, **options)
+            if inspect.isawaitable(reply):
+                reply = await reply
+        if not isinstance(reply, LLMResponse):
+            reply = LLMResponse(None if reply is None else as_text(reply))
+        reply.message = reply.message or {"role": "assistant", "content": reply.content}
+        if not inner:  # else it called a client of ours, which has recorded the cost
+            reply.usage = record(reply.usage or ModelCall(self.name))
+        return reply
+
+
+def _as_prompt(messages: list[dict[str, Any]]) -> str:
+    is_dialogue = any(message["role"] not in ("system", "user") for message in messages)
+    return "\n\n".join(
+        (f"{message['role']}: " if is_dialogue else "") + (text_of(message.get("content")) or "")
+        for message in messages
+    )

@@ -1,0 +1,91 @@
+"""OpenAI's chat completions, which most providers and local servers also speak."""
+
+from typing import Any
+
+from tallymark.core.values import decode
+from tallymark.models.exchange import (
+    LLMResponse,
+    Request,
+    Tokens,
+    ToolCall,
+    arguments_of,
+    text_of,
+    with_schema_in_words,
+)
+from tallymark.models.providers import Provider
+from tallymark.models.schemas import closed
+
+PATH = "chat/completions"
+
+_LENGTHS = ("max_completion_tokens", "max_tokens")
+_FINISH = {"content_filter": "refusal", "function_call": "tool_calls", "model_length": "length"}
+
+
+def body(
+    model: str, request: Request, provider: Provider, refused: frozenset[str]
+) -> dict[str, Any]:
+    """Return a request's body, without the features that this model has `refused`."""
+    sent: dict[str, Any] = {"model": model, "messages": request.messages}
+    if request.tools:
+        sent["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+    if request.temperature is not None and "temperature" not in refused:
+        sent["temperature"] = request.temperature
+    if request.max_tokens is not None:
+        names = [name for name in (provider.length, *_LENGTHS) if name not in refused]
+        sent |= dict.fromkeys(names[:1], request.max_tokens)
+    if request.schema is not None:
+        if provider.structure == "json_schema" and "json_schema" not in refused:
+            schema, strict = closed(request.schema)
+            described = {"name": "reply", "schema": schema, "strict": strict}
+            sent["response_format"] = {"type": "json_schema", "json_schema": described}
+        else:
+            sent["messages"] = with_schema_in_words(request)
+            if "json_object" not in refused:
+                sent["response_format"] = {"type": "json_object"}
+    return sent | request.extra
+
+
+def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Return the features of a body that it can do without, each with a refusal's words for it."""
+    features: dict[str, tuple[str, ...]] = {
+        name: (name,) for name in ("temperature", *_LENGTHS) if name in sent
+    }
+    if kind := sent.get("response_format", {}).get("type"):
+        features[kind] = ("response_format", "response format", "json mode", kind)
+    return features
+
+
+def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
+    """Read a reply. Raises `LookupError`, `TypeError` or `ValueError` for any other shape."""
+    reply = decode(data)
+    choice = reply["choices"][0]
+    message = {key: value for key, value in choice["message"].items() if value not in (None, [])}
+    calls = [
+        ToolCall(
+            call.get("id", ""), tool["name"], arguments_of(tool.get("arguments", tool.get("input")))
+        )
+        for call in message.get("tool_calls", ())
+        for tool in [call.get("function") or call["custom"]]
+    ]
+    content, finish = text_of(message.get("content")), choice.get("finish_reason") or "stop"
+    if message.get("refusal"):
+        content, finish = str(message["refusal"]), "refusal"
+    response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
+    return response, tokens(reply.get("usage"))
+
+
+def tokens(usage: Any) -> Tokens | None:
+    """Read the usage of any of OpenAI's operations."""
+    usage = usage or {}
+    side = "prompt" if "prompt_tokens" in usage else "input"
+    if not (used := usage.get(f"{side}_tokens")):
+        return None
+    written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+    details = usage.get(f"{side}_tokens_details") or {}
+    return Tokens(
+        int(used),
+        # Gemini counts reasoning in the total only.
+        int(max(written, (usage.get("total_tokens") or 0) - used)),
+        int(details.get("cached_tokens") or 0),
+        int(details.get("cache_write_tokens") or 0),
+    )

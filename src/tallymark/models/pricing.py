@@ -1,0 +1,99 @@
+"""What a call costs."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.settings import amount
+from tallymark.models.exchange import Tokens
+from tallymark.store.database import DEFAULT_PATH, Location, locate
+
+Rates = dict[str, tuple[float, ...]]
+
+_CATALOG_KEYS = ("input_per_1m", "output_per_1m", "cached_input_per_1m", "cache_write_per_1m")
+
+_overrides: Rates = {}
+
+
+def set_rate_overrides(rates: Mapping[str, Sequence[float]] | None) -> None:
+    """Replace all overrides of prices; `None` removes them.
+
+    Each key is the start of a model's name. Its value is `(input, output)` in US dollars for a
+    million tokens, and may go on with the rates for reading and for writing the prompt cache.
+    """
+    global _overrides
+    _overrides = {prefix: _rate(prefix, rate) for prefix, rate in (rates or {}).items()}
+
+
+def catalog_rates(db: Location) -> Rates:
+    """Return the `pricing` block of the `models.json` that goes with a store."""
+    named = os.environ.get("TALLYMARK_MODEL_CATALOG")
+    store = DEFAULT_PATH if "://" in locate(db) else locate(db)
+    path = named or os.path.join(os.path.dirname(store), "models.json")
+    if not named and not os.path.isfile(path):
+        return {}
+    try:
+        status = os.stat(path)
+        return _read_catalog(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Could not read the prices in {path}: {error}") from None
+
+
+def price(name: str, prices: str | None, tokens: Tokens | None, catalog: Rates) -> float | None:
+    """Return what `provider:model` charges, or `None` if that is not known.
+
+    `prices` is the provider's id in the bundled table, or `None` if it is self-hosted.
+    """
+    model = name.partition(":")[2]
+    for rates in (_overrides, catalog):
+        if matches := [
+            prefix for prefix in rates if model.startswith(prefix) or name.startswith(prefix)
+        ]:
+            return None if tokens is None else _at_rate(tokens, rates[max(matches, key=len)])
+    if prices is None:
+        return 0.0
+    if tokens is None:
+        return None
+    import genai_prices
+
+    try:
+        usage = genai_prices.Usage(
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            cache_read_tokens=tokens.cache_read,
+            cache_write_tokens=tokens.cache_write,
+        )
+        return float(genai_prices.calc_price(usage, model, provider_id=prices).total_price)
+    except (LookupError, ValueError):
+        return None
+
+
+def _at_rate(tokens: Tokens, rate: tuple[float, ...]) -> float:
+    uncached = max(0, tokens.input - tokens.cache_read - tokens.cache_write)
+    counts = (uncached, max(0, tokens.output), tokens.cache_read, tokens.cache_write)
+    return sum(n * dollars for n, dollars in zip(counts, rate, strict=True)) / 1e6
+
+
+def _rate(prefix: str, rate: Any) -> tuple[float, ...]:
+    if not isinstance(rate, list | tuple) or not 2 <= len(rate) <= 4:
+        raise UsageError(f"The rate of {prefix!r} must be like (0.5, 2.0), not {rate!r}.")
+    given = [*rate, None, None][:4]
+    filled = given[:2] + [given[0] if dollars is None else dollars for dollars in given[2:]]
+    names = (f"{key} of {prefix!r}" for key in _CATALOG_KEYS)
+    return tuple(map(amount, names, filled))
+
+
+@lru_cache(maxsize=8)
+def _read_catalog(path: str, modified: int, size: int) -> Rates:
+    with open(path, "rb") as file:
+        document = json.load(file)
+    pricing = document.get("pricing", {}) if isinstance(document, dict) else None
+    if not isinstance(pricing, dict):
+        raise ValueError('it must be like {"pricing": {"my-model": {"input_per_1m": 0.5, ...}}}.')
+    for prefix, rate in pricing.items():
+        if not isinstance(rate, dict) or not set(rate) <= set(_CATALOG_KEYS):
+            raise ValueError(f"{prefix!r} must be an object with {', '.join(_CATALOG_KEYS)}.")
+    return {p: _rate(p, [rate.get(key) for key in _CATALOG_KEYS]) for p, rate in pricing.items()}

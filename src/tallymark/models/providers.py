@@ -1,0 +1,162 @@
+"""The providers, and where a client's settings say to reach one."""
+
+import os
+from typing import Literal
+from urllib.parse import quote, urlsplit
+
+from msgspec import Struct
+
+from tallymark.core.errors import UsageError, suggest
+from tallymark.core.secrets import remember_secret, scrub
+
+ANTHROPIC_VERSION = "2026-10-21"
+
+
+class Provider(Struct, frozen=True):
+    """What differs from one provider to the next."""
+
+    url: str
+    key_variables: tuple[str, ...]
+    url_variable: str | None = None
+    prices: str | None = None
+    """Its id in the table of prices; `None` if it runs on the user's own hardware."""
+    length: str = "max_tokens"
+    structure: Literal["json_schema", "json_object"] = "json_schema"
+
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "OPENAI_BASE_URL",
+        "openai",
+        "max_completion_tokens",
+    ),
+    "azure": Provider(
+        "",
+        ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
+        "AZURE_OPENAI_ENDPOINT",
+        "azure",
+        "max_completion_tokens",
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "ANTHROPIC_BASE_URL",
+        "anthropic",
+    ),
+    "ollama": Provider("http://localhost:11434/v1", ("OLLAMA_API_KEY",)),
+    "lmstudio": Provider("http://localhost:1234/v1", ("LMSTUDIO_API_KEY",)),
+    "vllm": Provider("http://localhost:8000/v1", ("VLLM_API_KEY",)),
+    "llama.cpp": Provider("http://localhost:8080/v1", ("LLAMA_API_KEY",)),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        prices="google",
+    ),
+    "groq": Provider("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), prices="groq"),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), prices="openrouter"
+    ),
+    "mistral": Provider("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), prices="mistral"),
+    "together": Provider("https://api.together.xyz/v1", ("TOGETHER_API_KEY",), prices="together"),
+    "deepseek": Provider(
+        "https://api.deepseek.com",
+        ("DEEPSEEK_API_KEY",),
+        prices="deepseek",
+        structure="json_object",
+    ),
+    "bedrock": Provider(
+        "https://bedrock-runtime.{region}.amazonaws.com/openai/v1",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        prices="aws",
+        length="max_completion_tokens",
+    ),
+}
+
+
+class Address(Struct, frozen=True):
+    """Where requests go, and the headers that let them in."""
+
+    base: str
+    query: str
+    headers: dict[str, str]
+    key_source: str
+    """Where the key came from, for a message about it."""
+
+    def url(self, path: str) -> str:
+        """Return the URL of one operation."""
+        return f"{self.base}/{path}{self.query}"
+
+    def __repr__(self) -> str:
+        return f"<Address {scrub(self.base)}>"
+
+
+def find_provider(name: str) -> Provider:
+    """Return the provider of this name."""
+    if name not in PROVIDERS:
+        raise UsageError(
+            f"There is no provider {name!r}.{suggest(name, PROVIDERS)} Write a model as "
+            f"provider:model, with one of: {', '.join(PROVIDERS)}."
+        )
+    return PROVIDERS[name]
+
+
+def url_variable(name: str) -> str:
+    """Return the environment variable that moves a provider to another URL."""
+    return PROVIDERS[name].url_variable or f"{name.upper().replace('.', '_')}_BASE_URL"
+
+
+def address(name: str, model: str, base_url: str | None, api_key: str | None) -> Address:
+    """Work out an address from the arguments, else from the environment."""
+    provider = PROVIDERS[name]
+    chosen = base_url or os.environ.get(url_variable(name))
+    base, _, query = _checked_url(name, chosen or _default_url(name)).partition("?")
+    base = base.rstrip("/").removesuffix("/chat/completions")
+    source = next((v for v in provider.key_variables if os.environ.get(v, "").strip()), None)
+    key = (api_key or os.environ.get(source or "", "")).strip()
+    source = "api_key" if api_key else source or provider.key_variables[-1]
+    if not key and provider.prices and (base == provider.url or not chosen or name == "azure"):
+        variables = " or ".join(provider.key_variables)
+        raise UsageError(f"{name}:{model} needs a key. Set {variables}, or pass api_key=.")
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"The key in {source} has a character that no key has. Copy it again.")
+    remember_secret(key)
+
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    if name == "anthropic":
+        base = base.removesuffix("/v1") + "/v1"
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    elif name == "azure":
+        if source != "AZURE_OPENAI_AD_TOKEN":
+            headers = {"api-key": key}
+        version = os.environ.get("OPENAI_API_VERSION")
+        if "/openai" not in urlsplit(base).path:
+            base += f"/openai/deployments/{quote(model, safe='')}" if version else "/openai/v1"
+        if version and not query and "/deployments/" in base:
+            query = f"api-version={quote(version)}"
+    elif name == "openai":
+        named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+        headers |= {header: os.environ[v] for header, v in named.items() if os.environ.get(v)}
+    elif provider.prices is None and not urlsplit(base).path:
+        base += "/v1"
+    return Address(base, query and f"?{query}", headers, source)
+
+
+def _default_url(name: str) -> str:
+    url = PROVIDERS[name].url
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if not url or ("{region}" in url and not region):
+        variable = "AWS_REGION" if url else url_variable(name)
+        raise UsageError(f"{name} needs to know its endpoint. Set {variable}, or pass base_url=.")
+    return url.format(region=region)
+
+
+def _checked_url(name: str, url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.strip()
+    except ValueError:
+        pass
+    raise UsageError(f"The URL of {name} must be like https://host/v1, not {scrub(url)!r}.")

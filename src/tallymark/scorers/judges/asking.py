@@ -1,0 +1,159 @@
+"""The one way to a verdict: call, validate, ask once more, else give an error."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from tallymark.core.errors import ModelError
+from tallymark.core.loop import once
+from tallymark.core.scope import current_ledger, record
+from tallymark.core.secrets import scrub
+from tallymark.core.usage import ModelCall
+from tallymark.core.values import decode, encode, quoted
+from tallymark.models.client import LLMClient
+from tallymark.models.remote import RemoteModel
+from tallymark.models.replies import BadReply, CutOff, json_objects, only_object, usable_text
+from tallymark.models.schemas import convert, schema_of
+
+T = TypeVar("T")
+
+ROOM = 4096
+"""The tokens that a judge may write, thinking included, unless its client says otherwise."""
+
+opinion: ContextVar[tuple[int, ...]] = ContextVar("opinion", default=())
+"""Tells apart the members of a panel, who may all be asked the same thing."""
+
+
+async def ask(
+    client: LLMClient,
+    system: str,
+    prompt: str,
+    reply_type: type[T],
+    validate: Callable[[T], None],
+    *,
+    judged: Iterable[str] = (),
+    per_trial: bool = True,
+) -> T:
+    """Return a chat model's reply as `reply_type`, once `validate` has no `BadReply` to raise."""
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    temperature, room = client.temperature or 0, client.max_tokens or ROOM
+    schema = schema_of(reply_type)
+    request = client.request(messages, None, schema, temperature=temperature, max_tokens=room)
+
+    async def call(fault: BadReply | None) -> str:
+        again = request
+        if isinstance(fault, CutOff) and client.max_tokens is None:
+            again = replace(request, max_tokens=4 * room)
+        elif fault is not None:
+            # It is not shown its reply: that may quote the judged text, outside of any fence.
+            cause = str(fault).partition(":")[0]
+            note = f"Your last reply {cause}. Reply briefly, with only the JSON that is asked for."
+            retry = {"role": "user", "content": f"{prompt}\n\n{note}"}
+            again = replace(request, messages=[messages[0], retry])
+        return usable_text(await client.backend.chat(again))
+
+    def read(text: str) -> T:
+        reply = _reply(text, reply_type, schema["required"], judged)
+        validate(reply)
+        return reply
+
+    return await _consult(client, request, call, read, per_trial)
+
+
+async def ask_operation(
+    client: LLMClient, operation: str, body: dict[str, Any], read: Callable[[Any], T]
+) -> T:
+    """Return what `read` makes of the reply to one of OpenAI's other operations."""
+    backend = client.backend
+    assert isinstance(backend, RemoteModel)
+
+    def read_text(text: str) -> T:
+        try:
+            return read(decode(text))
+        except BadReply:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+            raise BadReply(f"is not one of /{operation}: {quoted(text, 200)}") from None
+
+    return await _consult(
+        client, [operation, body], lambda _: backend.operate(operation, body), read_text, True
+    )
+
+
+async def _consult(
+    client: LLMClient,
+    question: Any,
+    call: Callable[[BadReply | None], Awaitable[str]],
+    read: Callable[[str], T],
+    per_trial: bool,
+) -> T:
+    ledger = current_ledger.get()
+    if ledger is None or not ledger.scoring:  # a judge inside the agent is part of the agent
+        return read(await _valid_reply(client, call, read))
+    identity = client.backend.identity
+    cache = ledger.run.cache if identity else None
+    asked = [identity, question, [ledger.repeat, opinion.get()] if per_trial else None]
+    key = blake2b(encode(asked), digest_size=20).hexdigest()
+
+    async def answer() -> str:
+        if cache is not None and (text := await asyncio.to_thread(cache.get, key)) is not None:
+            with suppress(BadReply):
+                read(text)
+                record(ModelCall(client.name, cost=0.0, cached=True))
+                return text
+        text = await _valid_reply(client, call, read)
+        if cache is not None:
+            cache.put(key, text)
+        return text
+
+    shared = ledger.shared if per_trial else ledger.run.shared
+    return read(await once(shared, (client.backend.sameness, key), answer))
+
+
+async def _valid_reply(
+    client: LLMClient,
+    call: Callable[[BadReply | None], Awaitable[str]],
+    read: Callable[[str], object],
+) -> str:
+    fault = None
+    for _ in range(2):
+        try:
+            text = await call(fault)
+            read(text)
+            return text
+        except BadReply as error:
+            fault = error
+    remedy = " Give its client a higher max_tokens." if isinstance(fault, CutOff) else ""
+    raise ModelError(scrub(f"{client.name} was asked twice, and its reply {fault}.{remedy}"))
+
+
+def _reply(text: str, reply_type: type[T], keys: list[str], judged: Iterable[str]) -> T:
+    verdict_keys = set(keys) - {"reasoning"}
+    found = [data for data in json_objects(text) if verdict_keys & data.keys()]
+    own = [data for data in found if not _is_quoted(data, judged)]
+    if found and not own:
+        raise BadReply("only repeats a verdict that is in the judged text")
+    data = only_object(text, own)
+    if "reasoning" in keys:
+        given = (data.get(name) for name in ("reasoning", "reason", "explanation"))
+        data["reasoning"] = next((reason for reason in given if isinstance(reason, str)), "")
+    try:
+        reply: T = convert(data, reply_type)
+    except ValueError as error:
+        raise BadReply(f"does not fit ({error}): {quoted(text, 200)}") from None
+    return reply
+
+
+def _is_quoted(data: dict[str, Any], judged: Iterable[str]) -> bool:
+    """Tell whether a verdict was planted in the judged text, for a weak judge to copy."""
+    compact = _squeezed(encode(data).decode())
+    return any(compact in _squeezed(text) for text in judged if "{" in text)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.replace("\\", "").split())

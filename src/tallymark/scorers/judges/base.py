@@ -1,0 +1,169 @@
+"""What judges have in common: a model, a prompt, and the fields that it shows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import blake2b
+from typing import Any, ClassVar, TypeVar
+
+from msgspec import Struct
+
+from tallymark.core.errors import UsageError
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.settings import share
+from tallymark.core.values import as_text
+from tallymark.models.client import LLMClient, as_client, default_judge
+from tallymark.models.replies import BadReply
+from tallymark.scorers.judges.asking import ask
+from tallymark.scorers.judges.templates import Fence, Template, load_template
+
+T = TypeVar("T")
+
+NO_REASON = "the judge gave no reason"
+
+# Placeholders that a judge fills from its own settings; any other names a field of the case.
+_OWN = ("case", "criteria", "guidance")
+
+
+class Grade(Struct):
+    reasoning: str
+    score: float
+
+
+class Judge(Scorer):
+    """A scorer that asks a model. Subclasses are dataclasses with `llm` and `prompt_template`."""
+
+    llm: Any
+    prompt_template: Any
+    prompt: ClassVar[str]
+    """The name of its file in `prompts/`."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The fields without which its prompt makes no sense."""
+    _template: Template
+    _system: Template
+
+    def __post_init__(self) -> None:
+        share("threshold", self.threshold)
+        template = load_template(self.prompt, self.prompt_template)
+        self._keep(llm=None if self.llm is None else as_client(self.llm))
+        self._keep(_template=template, _system=load_template("system"))
+        if not {"case", "output", "actual_output"} & set(template.names):
+            raise UsageError(
+                f"The prompt of {self.name} has no {{output}} or {{case}}, so its judge would not "
+                "see what it is to judge."
+            )
+
+    @property
+    def shows(self) -> tuple[str, ...]:
+        """The fields that `{case}` stands for, where the case has them."""
+        return ("input", "output")
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        named = [n for n in self._template.names if n not in (*_OWN, "output", "actual_output")]
+        return (*self.needs, *named)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.shows
+
+    @property
+    def client(self) -> LLMClient:
+        """Its own model, else the default one."""
+        client: LLMClient = self.llm or default_judge()
+        return client
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        return [PlannedCall(self.client, self._question())]
+
+    def render(
+        self, sample: Sample, case: Mapping[str, Any] | None = None, **settings: str
+    ) -> tuple[str, Fence]:
+        """Return the prompt. `case` replaces the fields that `{case}` stands for."""
+        if case is None:
+            case = {name: _field(sample, name) for name in self.shows}
+            case = {name: v for name, v in case.items() if v is not None or name == "output"}
+        names = self._template.names
+        named = {name: _field(sample, name) for name in names if name not in _OWN}
+        fence = Fence({**(case if "case" in names else {}), **named})
+        values = {name: fence[name] for name in named} | {"criteria": "", "guidance": ""} | settings
+        if "case" in names:
+            values["case"] = "\n".join(fence[name] for name in case)
+        prompt = self._template.fill(values)
+        if settings.get("guidance") and "guidance" not in names:
+            prompt += f"\n\n{settings['guidance'].strip()}"
+        return prompt, fence
+
+    async def ask(
+        self,
+        rendered: tuple[str, Fence],
+        reply_type: type[T],
+        form: str,
+        validate: Callable[[T], None] = lambda reply: None,
+    ) -> T:
+        """Return the judge's reply, which is asked for in the `form` shown."""
+        prompt, fence = rendered
+        system = self._system.fill({"mark": fence.mark, "form": form})
+        judged = list(fence.texts.values())
+        return await ask(self.client, system, prompt, reply_type, validate, judged=judged)
+
+    async def grade(
+        self, rendered: tuple[str, Fence], scale: tuple[float, float] = (0, 1), wanted: str = ""
+    ) -> ScorerResult:
+        """Ask for one number on a scale, and return it as a score from 0 to 1."""
+        low, high = scale
+
+        def validate(reply: Grade) -> None:
+            if not low <= reply.score <= high:
+                raise BadReply(f"has the score {reply.score:g}, outside {low:g} to {high:g}")
+
+        wanted = wanted or f"{low:g} (worst) to {high:g} (best)"
+        form = f'{{"reasoning": "<brief>", "score": <{wanted}>}}'
+        reply = await self.ask(rendered, Grade, form, validate)
+        details = None if scale == (0, 1) else {"raw_score": reply.score}
+        score = round((reply.score - low) / (high - low), 12)
+        return ScorerResult(score, reason=reply.reasoning.strip() or NO_REASON, details=details)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        description = super().__tallymark_settings__()
+        prompts = f"{self._system.text}\0{self._template.text}".encode(errors="replace")
+        description["settings"].pop("prompt_template", None)
+        description["settings"] |= {
+            "llm": self.client,
+            "prompt": blake2b(prompts, digest_size=6).hexdigest(),
+        }
+        return description
+
+    def _question(self) -> Any:
+        """Equal for judges whose requests are the same."""
+        return self._template.text
+
+    def _keep(self, **attributes: Any) -> None:
+        """Set attributes of a frozen dataclass while it is being made."""
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
+
+
+def passages(context: Any) -> list[str]:
+    """Return a context as its chunks of text."""
+    chunks = context if isinstance(context, list | tuple) else [context]
+    return [text for chunk in chunks if (text := _passage(chunk)).strip()]
+
+
+def _passage(chunk: Any) -> str:
+    if isinstance(chunk, dict):
+        for key in ("page_content", "content", "text"):
+            if isinstance(chunk.get(key), str):
+                return chunk[key]  # type: ignore[no-any-return]
+    return as_text(chunk)
+
+
+def _field(sample: Sample, name: str) -> Any:
+    """Return a field as a judge should read it."""
+    if name == "context":  # what was retrieved, where a case also has the ideal context
+        context = sample.get("retrieval_context")
+        return None if context is None else "\n\n".join(passages(context))
+    value = sample.get(name)
+    is_choice = isinstance(value, list) and not isinstance(sample.output, list | tuple)
+    if name in ("expected", "expected_output") and is_choice:
+        return as_text(value[0]) if len(value) == 1 else f"Any one of: {as_text(value)}"
+    return value

@@ -1,0 +1,83 @@
+"""A judge that compares the output with another answer."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tallymark.core.errors import UsageError
+from tallymark.core.loop import together
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import PlannedCall
+from tallymark.core.values import as_text
+from tallymark.scorers.judges.base import NO_REASON, Judge
+from tallymark.scorers.judges.criteria import checked_criteria
+
+_FORM = '{"reasoning": "<brief>", "winner": <"A", "B" or "tie">}'
+_WORDS = {1.0: "better", 0.5: "as good", 0.0: "worse"}
+
+
+class Preference(Struct):
+    reasoning: str
+    winner: Literal["A", "B", "tie"]
+
+
+@dataclass(frozen=True)
+class PairwiseJudge(Judge):
+    """Asks, in both orders, whether the output beats the answer in the field `against`.
+
+    A win is 1, a tie 0.5 and a loss 0. The score is the mean of the two orders, and each of them
+    must reach the threshold: a judge that always picks the first answer passes nothing.
+    """
+
+    criteria: str = "which answer is more correct and more helpful"
+    llm: Any = None
+    _: KW_ONLY
+    against: str = "expected"
+    threshold: float = 0.5
+    name: str = "pairwise_judge"
+    prompt_template: Any = None
+    prompt = "pairwise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked_criteria(self.criteria)
+        if "case" not in self._template.names:
+            raise UsageError(f"The prompt of {self.name} needs {{case}}, for the two answers.")
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return (*super().requires, self.against)
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        question = (self._template.text, self.criteria, self.against)
+        return [PlannedCall(self.client, (question, place)) for place in "AB"]
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        output, other = sample.text, as_text(sample.get(self.against))
+        if output.strip() == other.strip():
+            return ScorerResult(0.5, reason=f"the output is the same as {self.against}")
+        orders = await together(
+            [self._judge(sample, output, other, "A"), self._judge(sample, other, output, "B")]
+        )
+        (first, why_first), (second, why_second) = orders
+        details = {
+            "consistent": first == second,
+            "output_first": {"score": first, "reason": why_first},
+            "output_second": {"score": second, "reason": why_second},
+        }
+        if first == second:
+            reason = f"{_WORDS[first]} in both orders; shown as A: {why_first}"
+        else:
+            reason = (
+                f"the orders disagree: {_WORDS[first]} when first, {_WORDS[second]} when second"
+            )
+        passed = min(first, second) >= self.threshold
+        return ScorerResult((first + second) / 2, passed, reason, details=details)
+
+    async def _judge(self, sample: Sample, a: str, b: str, place: str) -> tuple[float, str]:
+        case = {"input": sample.input, "answer_A": a, "answer_B": b}
+        reply = await self.ask(self.render(sample, case, criteria=self.criteria), Preference, _FORM)
+        score = 0.5 if reply.winner == "tie" else float(reply.winner == place)
+        return score, reply.reasoning.strip() or NO_REASON

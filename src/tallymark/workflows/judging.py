@@ -1,0 +1,54 @@
+"""What a run knows of its model calls before it makes any."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tallymark.core.errors import UsageError
+from tallymark.core.fields import MEASURED
+from tallymark.core.records import Sample
+from tallymark.core.scope import unpriced
+from tallymark.core.scorer import PlannedCall, Scorer
+
+Planned = Sequence[tuple[Scorer, Sequence[PlannedCall]]]
+
+
+def check_priced(planned: Planned) -> None:
+    """Refuse a limit on cost if a judge's model is known to have no price."""
+    for _, calls in planned:
+        for call in calls:
+            if call.client.backend.lacks_price():
+                raise UsageError(f"Cannot start: {unpriced(call.client.name)}.")
+
+
+def estimate_calls(planned: Planned, samples: Iterable[Sample], live: bool) -> dict[str, int]:
+    """Count the calls to each model, for the cases that have, or may get, what a judge needs."""
+    total: Counter[str] = Counter()
+    once = set()
+    for sample in samples:
+        if sample.case.fields.get("needs_review"):
+            continue
+        due = {
+            (call.client.name, call.client.backend.sameness, call.question, call.once)
+            for scorer, calls in planned
+            if all((live and f in MEASURED) or sample.get(f) is not None for f in scorer.requires)
+            for call in calls
+        }
+        once |= {call for call in due if call[3]}
+        for name, _, _, is_once in due:
+            total[name] += 0 if is_once else 1
+    total.update(call[0] for call in once)
+    return dict(total)
+
+
+def warm_up(planned: Planned) -> None:
+    """Load what model calls need, so that it does not count as the first cases' latency."""
+    if (remote := sys.modules.get("tallymark.models.remote")) is None:
+        return
+    judges = {call.client.backend for _, calls in planned for call in calls}
+    models = list(remote.UNCONNECTED)
+    if all(model in judges for model in models):  # not needed until the agent has answered
+        threading.Thread(target=remote.warm_up, args=[models], daemon=True).start()
+    else:
+        remote.warm_up(models)

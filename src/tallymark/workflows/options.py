@@ -1,0 +1,63 @@
+"""The options that every workflow takes."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from tallymark.core.errors import UsageError
+from tallymark.core.scope import Budget, RunScope
+from tallymark.core.settings import amount, whole
+from tallymark.store.database import Location
+from tallymark.store.runs import LATEST, Store
+
+MAX_CONCURRENCY = 10_000
+
+
+class Options(Struct, kw_only=True):
+    """How a run is carried out. `evaluate()` describes each of these."""
+
+    concurrency: int
+    run_name: str | None
+    persist: bool
+    db: Location
+    resume: str | None
+    progress: bool | None
+    judge: Any
+    cache: bool
+    cache_days: float
+    max_cost_usd: float | None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        self.concurrency = whole("concurrency", self.concurrency, MAX_CONCURRENCY)
+        self.cache_days = amount("cache_days", self.cache_days)
+        if self.timeout is not None:
+            if not (seconds := amount("timeout", self.timeout)):
+                raise UsageError("timeout must be more than 0 seconds; inf waits for ever.")
+            self.timeout = None if seconds == float("inf") else seconds
+        if self.max_cost_usd is not None:
+            self.max_cost_usd = amount("max_cost_usd", self.max_cost_usd)
+        name = self.run_name
+        if name is not None and (
+            not isinstance(name, str) or not name.isprintable() or name == LATEST
+        ):
+            raise UsageError(
+                f"A run's name is one line of text other than {LATEST!r}, not {name!r}."
+            )
+        if self.resume is not None and not self.persist:
+            raise UsageError("Only a stored run can be resumed, so persist must be on.")
+
+    def store(self) -> Store:
+        """Open the store that the run goes into."""
+        if not self.persist:
+            return Store.temporary()
+        return Store.open(self.db) if self.resume is None else Store.existing(self.db)
+
+    def scope(self) -> RunScope:
+        """Return what the run's trials will share."""
+        budget = None if self.max_cost_usd is None else Budget(self.max_cost_usd)
+        if self.judge is None:
+            return RunScope(None, self.db, budget)
+        from tallymark.models.client import as_client
+
+        return RunScope(as_client(self.judge), self.db, budget)

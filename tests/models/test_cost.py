@@ -1,0 +1,186 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from provider import Reply
+from support import never_called, outcomes, shout, shouting_cases, tallymark, write
+from tallymark import (
+    AgentResult,
+    CostUnder,
+    Dataset,
+    LLMClient,
+    LLMJudge,
+    LLMResponse,
+    ModelCall,
+    UsageError,
+    evaluate,
+    gate,
+    load_run,
+    rescore,
+    set_rate_overrides,
+)
+
+CENT_A_CALL = {"house": (10, 0)}  # the test server counts 1,000 tokens in and 100 out
+
+
+def cost(model, **settings):
+    return LLMClient(model, **settings).complete("Hi").usage.cost
+
+
+def test_known_unknown_and_self_hosted(provider):
+    assert cost("openai:gpt-6-luna") == pytest.approx((1000 * 0.10 + 100 * 0.50) / 1e6)
+    assert cost("openai:my-fine-tune") is None
+    assert cost("azure:prod-a", base_url=provider.url, api_key="k") is None
+    assert cost("ollama:deepseek-chat", base_url=provider.url) == 0
+    provider.says(Reply("a", usage=None))
+    assert (cost("openai:gpt-6-luna"), cost("vllm:m", base_url=provider.url)) == (None, 0)
+
+
+def test_overrides_by_the_longest_prefix(provider):
+    provider.says(Reply("a", usage=(1000, 100, 400)))
+    set_rate_overrides({"gpt": (1, 1), "gpt-6": (2, 10, 0.5)})
+    assert cost("openai:gpt-6-luna") == pytest.approx((600 * 2 + 400 * 0.5 + 100 * 10) / 1e6)
+    assert cost("openai:gpt-x") == pytest.approx(1100 / 1e6)
+    set_rate_overrides(None)
+    assert cost("openai:gpt-x") is None
+    for bad in ({"m": 3}, {"m": (1,)}, {"m": (1, -1)}):
+        with pytest.raises(UsageError):
+            set_rate_overrides(bad)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_models_json_beside_the_store(provider, encoding):
+    rates = {"pricing": {"house": {"input_per_1m": 10, "output_per_1m": 100}}}
+    write("runs/models.json", json.dumps(rates), encoding)
+    results = evaluate(LLMClient("openai:house-1").acomplete, shouting_cases(1), db="runs/a.db")
+    assert results.cases[0].cost == pytest.approx(0.02)
+
+
+def test_a_broken_catalog_is_reported_before_anything_is_paid(provider, monkeypatch):
+    monkeypatch.setenv("TALLYMARK_MODEL_CATALOG", str(write("m.json", '{"pricing": {"a": 1}}')))
+    with pytest.raises(UsageError, match=r"Could not read the prices in m\.json"):
+        cost("openai:a")
+    assert not provider.seen
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_the_agents_calls_are_counted_apart_from_the_judges(provider, kind):
+    set_rate_overrides({"house": (10, 0), "judge": (1, 0)})
+    client = LLMClient("openai:house")
+
+    def agent(text):
+        return [client.complete(text).content for _ in range(int(text[1:]) + 1)][-1]
+
+    async def async_agent(text):
+        return [await client.acomplete(text) for _ in range(int(text[1:]) + 1)][-1]
+
+    scorers = [CostUnder(0.025), LLMJudge(llm="openai:judge")]
+    run_id = evaluate(agent if kind == "sync" else async_agent, shouting_cases(3), scorers).run_id
+    results = load_run(run_id)
+    assert [case.cost for case in results.cases] == pytest.approx([0.01, 0.02, 0.03])
+    assert outcomes(results) == ["passed", "passed", "failed"]
+    assert results.cases[0].calls[1] == ModelCall("openai:judge", 1000, 100, 0.001, judge=True)
+    used = {who: (u.calls, u.input_tokens, u.cost) for who, u in results.usage.items()}
+    assert used == {"agent": (6, 6000, 0.06), "judges": (3, 3000, 0.003)}
+    assert (
+        "Judges: openai:judge, 3 calls, 3,000 tokens in and 300 out, cost $0.0030"
+        in results.summary()
+    )
+    assert rescore(results, ["cost_under"]).usage["judges"].calls == 0
+
+
+def test_one_unpriced_call_makes_the_cost_unknown(provider):
+    set_rate_overrides(CENT_A_CALL)
+
+    def agent(text):
+        return [LLMClient(model).complete(text).content for model in ("openai:house", "openai:x")]
+
+    results = evaluate(agent, shouting_cases(1), [CostUnder(1)])
+    assert (outcomes(results), results.usage["agent"].cost) == (["failed"], None)
+    assert "cost $0.0100 and more (unknown for 1 case)" in results.summary()
+
+
+def test_a_go_that_failed_was_paid_for(provider):
+    set_rate_overrides(CENT_A_CALL)
+    replies = iter([None, "Q0"])
+
+    def agent(text):
+        LLMClient("openai:house").complete(text)
+        return next(replies).upper()
+
+    assert evaluate(agent, shouting_cases(1)).usage["agent"].cost == 0.01
+    resumed = evaluate(agent, shouting_cases(1), resume="latest")
+    assert (resumed.cases[0].cost, resumed.usage["agent"].cost) == (0.01, 0.02)
+
+
+def test_what_a_function_model_costs(provider):
+    set_rate_overrides(CENT_A_CALL)
+    verdict = '{"score": 1}'
+    models = [
+        (lambda prompt: verdict, None),
+        (lambda prompt: LLMResponse(verdict, usage=ModelCall("mine", cost=0.5)), 0.5),
+        (lambda prompt: LLMClient("openai:house").complete(prompt).content, 0.01),
+    ]
+    for model, dollars in models:
+        judges = evaluate(shout, shouting_cases(1), ["llm_judge"], judge=model).usage["judges"]
+        assert (judges.calls, judges.cost) == (1, dollars)
+
+
+def test_the_limit_stops_a_run_that_can_be_resumed(provider):
+    set_rate_overrides(CENT_A_CALL)
+    terms = (
+        LLMClient("openai:house").acomplete,
+        shouting_cases(10),
+        [LLMJudge(llm="openai:house")],
+        1,
+    )
+    results = evaluate(*terms, max_cost_usd=0.05)
+    assert (len(results.cases), results.errored_count, len(provider.seen)) == (3, 0, 6)
+    assert "3 of 10 results: it has spent its limit of $0.05" in results.summary()
+    assert gate(results).outcome == "invalid"
+    assert len(evaluate(*terms, max_cost_usd=0.04, resume="latest").cases) == 5
+    finished = evaluate(*terms, max_cost_usd=0.1, resume="latest")
+    assert (gate(finished).outcome, finished.info.status, len(provider.seen)) == (
+        "passed",
+        "finished",
+        20,
+    )
+
+
+def test_the_limit_counts_what_an_agent_reports():
+    results = evaluate(lambda t: AgentResult(t, cost=1), shouting_cases(9), None, 1, max_cost_usd=2)
+    assert len(results.cases) == 2
+
+
+def test_the_limit_says_so_when_it_cannot_price(provider, caplog):
+    with pytest.raises(UsageError, match="the price of openai:mine is unknown"):
+        evaluate(never_called, shouting_cases(9), [LLMJudge(llm="openai:mine")], max_cost_usd=1)
+    agent = LLMClient("openai:mine").acomplete
+    results = evaluate(agent, shouting_cases(9), concurrency=1, max_cost_usd=1)
+    assert len(results.cases) == 1
+    assert "the price of openai:mine is unknown" in results.info.stop_reason
+    assert evaluate(shout, shouting_cases(9), max_cost_usd=1).complete
+    assert caplog.text.count("The agent reports no cost") == 1
+
+
+def test_a_dry_run_estimates_the_calls_that_the_run_then_makes(provider):
+    Dataset([*shouting_cases(3, output="a", context=["c"]), {"input": "q", "output": "a"}]).save(
+        "c.json"
+    )
+    scorers = "faithfulness,hallucination,g_eval,pairwise_judge,toxicity(llm='openai:other')"
+    args = ["eval", "run", "--dataset", "c.json", "--scorers", scorers, "--repeats", "2"]
+    estimate = tallymark(*args, "--dry-run").stdout
+    assert "openai:gpt-6-luna: about 27 judge calls" in estimate
+    assert "openai:other: about 8 judge calls" in estimate
+    assert not provider.seen
+    assert not Path(".tallymark").exists()
+    assert tallymark(*args).returncode == 0
+    assert len(provider.seen) == 27 + 8
+
+
+def test_the_limit_on_the_command_line(provider):
+    Dataset(shouting_cases(20, output="a")).save("c.json")
+    args = ["--dataset", "c.json", "--scorers", "toxicity", "--max-cost-usd", "0.0001"]
+    done = tallymark("eval", "run", *args)
+    assert (done.returncode, "To go on: tallymark eval run" in done.stdout) == (3, True)
