@@ -89,13 +89,15 @@ def race(
 ) -> dict[str, Measure]:
     """Run the sides in turn, `rounds` times, and return each one's medians.
 
-    Each must print `expect`, which shows that it did the work.
+    Each must print `expect`, which shows that it did the work. A side may be named with more
+    words, which its script gets as further arguments.
     """
     measures = {side: [] for side in sides}
     for _ in range(rounds):
         for side in sides:
-            script = HERE / "workloads" / f"{workload}_{side}.py"
-            measure = run_once(side, [str(script), *map(str, args)], fresh=fresh)
+            package, *words = side.split()
+            script = HERE / "workloads" / f"{workload}_{package}.py"
+            measure = run_once(package, [str(script), *map(str, args), *words], fresh=fresh)
             if measure.output.split()[-1:] != [expect]:
                 sys.exit(f"{script.name} printed {measure.output!r}, not {expect!r}")
             measures[side].append(measure)

@@ -66,9 +66,9 @@ def p3() -> list[bool]:
 
 def p4() -> list[bool]:
     with model_server(0.1) as url:
-        sides = ["tallymark", "deepeval", "pydantic_evals"]
+        sides = ["tallymark", "deepeval", "deepeval with custom client", "pydantic_evals"]
         race("judged", sides, url, 100, rounds=1, expect="100")
-        measures = race("judged", sides, url, 1000, rounds=5, expect="1000")
+        measures = race("judged", sides, url, 1000, rounds=3, expect="1000")
     table("P4: 1,000 cases, agent 50 ms, one judge 100 ms", measures)
     ahead, over = lead(measures, "wall"), measures["tallymark"].wall / 1.5
     return [

@@ -1,4 +1,4 @@
-"""DeepEval, tuned: fixed steps, one shared HTTP client, and no cache or display."""
+"""DeepEval with fixed steps and no cache or display; on its own client, or on one written for it."""
 
 import asyncio
 import sys
@@ -7,11 +7,11 @@ from agents import CRITERIA, slow, tickets
 from deepeval import evaluate
 from deepeval.evaluate import AsyncConfig, CacheConfig, DisplayConfig
 from deepeval.metrics import GEval
-from deepeval.models import DeepEvalBaseLLM
+from deepeval.models import DeepEvalBaseLLM, LocalModel
 from deepeval.test_case import LLMTestCase, SingleTurnParams
 from openai import AsyncOpenAI
 
-url, size = sys.argv[1:]
+url, size, *custom = sys.argv[1:]
 
 
 class Model(DeepEvalBaseLLM):
@@ -40,10 +40,11 @@ async def answer_all():
     return await asyncio.gather(*map(answer, tickets(size)))
 
 
+model = Model() if custom else LocalModel(model="judge", base_url=url, api_key="unused")
 fields = [SingleTurnParams.INPUT, SingleTurnParams.ACTUAL_OUTPUT]
 result = evaluate(
     asyncio.run(answer_all()),
-    [GEval(name="loud", evaluation_steps=[CRITERIA], evaluation_params=fields, model=Model())],
+    [GEval(name="loud", evaluation_steps=[CRITERIA], evaluation_params=fields, model=model)],
     async_config=AsyncConfig(max_concurrent=100),
     cache_config=CacheConfig(write_cache=False),
     display_config=DisplayConfig(show_indicator=False, print_results=False),

@@ -16,8 +16,8 @@ from tallymark.core.usage import ModelCall
 class Cache(Protocol):
     """Judges' replies, by a hash of all that was asked."""
 
-    def get(self, key: str) -> str | None:
-        """Return a reply that has not expired. This may block."""
+    async def get(self, key: str) -> str | None:
+        """Return a reply that has not expired."""
 
     def put(self, key: str, reply: str) -> None:
         """Keep a reply."""

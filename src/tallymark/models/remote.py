@@ -177,5 +177,10 @@ class RemoteModel:
 
 
 def _catalog() -> Rates:
-    ledger = current_ledger.get()
-    return catalog_rates(ledger.run.db if ledger else None)
+    """Return the user's prices, which a run reads once."""
+    if (ledger := current_ledger.get()) is None:
+        return catalog_rates(None)
+    if "rates" not in ledger.run.shared:
+        ledger.run.shared["rates"] = catalog_rates(ledger.run.db)
+    rates: Rates = ledger.run.shared["rates"]
+    return rates

@@ -22,9 +22,9 @@ class JudgeCache:
         self._unsaved: dict[str, str] = {}
         self._pruned = False
 
-    def get(self, key: str) -> str | None:
+    async def get(self, key: str) -> str | None:
         """Return a reply, if there is one that has not expired."""
-        rows = self._database.query(
+        rows = await self._database.look_up(
             "SELECT reply FROM judge_cache WHERE project = ? AND key = ? AND stored_at > ?",
             *(self._project, key, time.time() - self._days * _DAY),
         )

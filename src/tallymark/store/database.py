@@ -1,5 +1,6 @@
 """A connection to SQLite or PostgreSQL, and the few things in which the two differ."""
 
+import asyncio
 import os
 import sqlite3
 import threading
@@ -37,6 +38,7 @@ class Database:
     keyed_table: ClassVar[str] = ""
     """What follows `CREATE TABLE (...)` for narrow rows that are only reached by their key."""
     _begin: ClassVar[str] = "BEGIN"
+    _reads_never_wait: ClassVar[bool] = False
     _errors: tuple[type[Exception], ...]
 
     def __init__(self, name: str) -> None:
@@ -70,6 +72,15 @@ class Database:
         with self._lock, self._translated("read"):
             rows: list[Any] = self._execute(sql, parameters).fetchall()
             return rows
+
+    async def look_up(self, sql: str, *parameters: Any) -> list[Any]:
+        """Return the rows of a query by key, without holding up the event loop."""
+        if self._reads_never_wait and self._lock.acquire(blocking=False):
+            try:
+                return self.query(sql, *parameters)
+            finally:
+                self._lock.release()
+        return await asyncio.to_thread(self.query, sql, *parameters)
 
     def execute(self, sql: str, *parameters: Any) -> int:
         """Run a statement, and return how many rows it changed."""
@@ -118,6 +129,7 @@ class SQLite(Database):
     identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
     keyed_table = "WITHOUT ROWID"
     _begin = "BEGIN IMMEDIATE"
+    _reads_never_wait = True
     _errors = (sqlite3.Error, OSError)
 
     def _connect(self) -> sqlite3.Connection:

@@ -1,6 +1,5 @@
 """The one way to a verdict: call, validate, ask once more, else give an error."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -94,38 +93,35 @@ async def _consult(
 ) -> T:
     ledger = current_ledger.get()
     if ledger is None or not ledger.scoring:  # a judge inside the agent is part of the agent
-        return read(await _valid_reply(client, call, read))
+        return (await _valid_reply(client, call, read))[1]
     identity = client.backend.identity
     cache = ledger.run.cache if identity else None
     asked = [identity, question, [ledger.repeat, opinion.get()] if per_trial else None]
     key = blake2b(encode(asked), digest_size=20).hexdigest()
 
-    async def answer() -> str:
-        if cache is not None and (text := await asyncio.to_thread(cache.get, key)) is not None:
+    async def answer() -> T:
+        if cache is not None and (text := await cache.get(key)) is not None:
             with suppress(BadReply):
-                read(text)
+                reply = read(text)
                 record(ModelCall(client.name, cost=0.0, cached=True))
-                return text
-        text = await _valid_reply(client, call, read)
+                return reply
+        text, reply = await _valid_reply(client, call, read)
         if cache is not None:
             cache.put(key, text)
-        return text
+        return reply
 
     shared = ledger.shared if per_trial else ledger.run.shared
-    return read(await once(shared, (client.backend.sameness, key), answer))
+    return await once(shared, (client.backend.sameness, key), answer)
 
 
 async def _valid_reply(
-    client: LLMClient,
-    call: Callable[[BadReply | None], Awaitable[str]],
-    read: Callable[[str], object],
-) -> str:
+    client: LLMClient, call: Callable[[BadReply | None], Awaitable[str]], read: Callable[[str], T]
+) -> tuple[str, T]:
     fault = None
     for _ in range(2):
         try:
             text = await call(fault)
-            read(text)
-            return text
+            return text, read(text)
         except BadReply as error:
             fault = error
     remedy = " Give its client a higher max_tokens." if isinstance(fault, CutOff) else ""

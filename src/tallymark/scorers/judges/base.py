@@ -102,7 +102,9 @@ class Judge(Scorer):
     ) -> T:
         """Return the judge's reply, which is asked for in the `form` shown."""
         prompt, fence = rendered
-        system = self._system.fill({"mark": fence.mark, "form": form})
+        system = self._system.fill({"mark": fence.mark})
+        # Last, so that the judged text never has the final word.
+        prompt += f"\n\nReply with JSON only: {form}"
         judged = list(fence.texts.values())
         return await ask(self.client, system, prompt, reply_type, validate, judged=judged)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from hashlib import blake2b
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from tallymark.core.errors import UsageError
@@ -17,8 +17,8 @@ _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}|\{([A-Za-z_]\w*)\}")
 @cache
 def built_in_prompts() -> dict[str, str]:
     """Return the text of each prompt file that comes with the package."""
-    folder = files("tallymark.scorers.judges") / "prompts"
-    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.is_file()}
+    folder = Path(__file__).with_name("prompts")
+    return {file.name: file.read_text("utf-8") for file in folder.glob("*.md")}
 
 
 class Template:
