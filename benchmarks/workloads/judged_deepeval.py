@@ -1,4 +1,4 @@
-"""DeepEval with fixed steps and no cache or display; on its own client, or on one written for it."""
+"""DeepEval with fixed steps and no cache or display; on its own client or a custom one."""
 
 import asyncio
 import sys

@@ -152,3 +152,38 @@ def test_a_key_stays_out_of_errors_and_the_store(provider, tmp_path):
     assert "I dislike ***" in results.cases[0].error
     stored = b"".join(path.read_bytes() for path in (tmp_path / ".tallymark").iterdir())
     assert not [text for text in (key, KEY) if text.encode() in stored or text in repr(client)]
+
+
+def test_keys_in_a_url_or_a_header_stay_out_of_errors(provider):
+    secrets = ["in-the-query", "after-the-scheme", "gateway0123456789"]
+    headers = {"Authorization": f"Bearer {secrets[1]}", "x-gw": secrets[2]}
+    provider.says(Raw(400, {"error": {"message": " ".join(secrets)}}))
+    client = LLMClient(
+        "openai:m", base_url=f"{provider.url}?key={secrets[0]}", extra_headers=headers
+    )
+    with pytest.raises(ModelError, match=r"400: \*\*\* \*\*\* \*\*\*"):
+        client.complete("Hi")
+    provider.says("fine")
+    LLMClient("openai:m", base_url=provider.url, api_key="").complete("Hi")
+    assert "authorization" not in provider.seen[-1].headers
+
+
+def test_an_agent_that_returns_its_last_reply_reports_every_tool_call(provider):
+    def agent(text):
+        client = LLMClient("openai:m")
+        client.complete(text, [{"name": "refund"}])
+        return client.complete(text)
+
+    provider.says(Reply(tool_calls=[("refund", "{}")]), "Done.")
+    [case] = evaluate(agent, shouting_cases(1)).cases
+    assert [call["name"] for call in case.measured["tool_calls"]] == ["refund"]
+
+
+def test_openais_format_is_translated_for_anthropic(provider):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    client = LLMClient("anthropic:m", base_url=provider.url)
+    client.complete([{"role": "user", "content": [image]}], stop="END", tool_choice="required")
+    body = provider.seen[0].body
+    assert (body["stop_sequences"], body["tool_choice"]) == (["END"], {"type": "any"})
+    source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
+    assert body["messages"][0]["content"] == [{"type": "image", "source": source}]

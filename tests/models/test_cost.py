@@ -1,9 +1,10 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from provider import Reply
+from provider import Raw, Reply
 from support import never_called, outcomes, shout, shouting_cases, tallymark, write
 from tallymark import (
     AgentResult,
@@ -160,6 +161,8 @@ def test_the_limit_says_so_when_it_cannot_price(provider, caplog):
     results = evaluate(agent, shouting_cases(9), concurrency=1, max_cost_usd=1)
     assert len(results.cases) == 1
     assert "the price of openai:mine is unknown" in results.info.stop_reason
+    assert evaluate(agent, shouting_cases(1), max_cost_usd=1).complete
+    assert "The run has ended, but the limit on cost cannot be kept" in caplog.text
     assert evaluate(shout, shouting_cases(9), max_cost_usd=1).complete
     assert caplog.text.count("The agent reports no cost") == 1
 
@@ -184,3 +187,29 @@ def test_the_limit_on_the_command_line(provider):
     args = ["--dataset", "c.json", "--scorers", "toxicity", "--max-cost-usd", "0.0001"]
     done = tallymark("eval", "run", *args)
     assert (done.returncode, "To go on: tallymark eval run" in done.stdout) == (3, True)
+
+
+def test_calls_from_the_agents_own_threads_make_its_cost_unknown(provider, caplog):
+    set_rate_overrides(CENT_A_CALL)
+    client = LLMClient("openai:house")
+
+    def agent(text):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(client.complete, "abc"))
+        return client.complete(text)
+
+    results = evaluate(agent, shouting_cases(9), [CostUnder(0.02)], 1, max_cost_usd=0.08)
+    assert (outcomes(results), results.usage["agent"].cost) == (["failed"] * 2, None)
+    assert caplog.text.count("belongs to no case") == 1
+
+
+def test_prices_that_the_table_cannot_give(provider):
+    set_rate_overrides({"llama": (1, 1), "openai:": (9, 0), "gpt-6": (2, 0)})
+    assert cost("llama.cpp:qwen3", base_url=provider.url) == 0
+    assert (cost("openai:gpt-6-x"), cost("openai:other")) == pytest.approx((0.002, 0.009))
+    set_rate_overrides(None)
+    assert cost("ollama:big:120b-cloud", base_url=provider.url) is None
+    assert cost("openai:gpt-6-luna", extra_body={"service_tier": "priority"}) is None
+    choice = {"message": {"content": "a"}}
+    provider.says(Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 9, "cost": 0.5}}))
+    assert cost("openrouter:any", base_url=provider.url) == 0.5

@@ -50,6 +50,8 @@ def test_a_passing_fault_is_tried_again(provider, fault):
         (error(500, "Down.", {"x-should-retry": "false"}), 1),
         (error(400, "Too long.", code="context_length_exceeded"), 1),
         (error(403, "Your input was flagged."), 1),
+        (error(400, "Bad input: 'your credit balance' and insufficient_quota."), 1),
+        (error(429, "Request too large for m on tokens per min.", SOON), 1),
     ],
 )
 def test_a_fault_of_one_call_costs_one_case(provider, fault, calls):
@@ -191,3 +193,18 @@ def test_a_refusal_about_one_case_teaches_nothing(provider):
     results = evaluate(shout, shouting_cases(2), [LLMJudge()], concurrency=1)
     assert outcomes(results) == ["errored", "passed"]
     assert "max_completion_tokens" in provider.seen[-1].body
+
+
+def test_a_bad_value_is_an_error_and_teaches_nothing(provider):
+    provider.says(error(400, "Expected a value <= 2.", param="temperature"))
+    with pytest.raises(ModelError, match="<= 2"):
+        LLMClient("openai:m", temperature=7).complete("Hi")
+    too_much = error(400, "'max_tokens' or 'max_completion_tokens' is too large.")
+    provider.answer = lambda s: (
+        too_much if s.body.get("max_completion_tokens", 0) > 99 else agreeable(s)
+    )
+    with pytest.raises(ModelError, match="too large"):
+        LLMClient("openai:m", max_tokens=200).complete("Hi")
+    assert LLMJudge(llm="openai:m").score("q", "a").passed
+    LLMClient("openai:m", max_tokens=20, temperature=0).complete("Hi")
+    assert provider.seen[-1].body.items() >= {"max_completion_tokens": 20, "temperature": 0}.items()

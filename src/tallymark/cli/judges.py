@@ -30,7 +30,9 @@ def prompts(folder: str) -> None:
     for path, text in missing.items():
         with replacing(path) as file:
             file.write(text)
-    say(f"Wrote {count(len(missing), 'prompt')}. To use your edits, set TALLYMARK_PROMPTS={folder}")
+    kept = len(built_in_prompts()) - len(missing)
+    say(f"Wrote {count(len(missing), 'prompt')}, and kept {kept} that {folder} had already.")
+    say(f"To use your edits, set TALLYMARK_PROMPTS={folder}")
 
 
 @judges.command("clear-cache")

@@ -110,8 +110,8 @@ def _carry_out(
     fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
     for name in fields.keys() & {*settings, "scorers", "dataset"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
-    if ".py:" in (settings["judge"] or ""):
-        settings["judge"] = load_object(settings["judge"])
+    if ".py:" in (judge := settings["judge"] or os.environ.get("TALLYMARK_JUDGE", "")):
+        settings["judge"] = load_object(judge)
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
     parse_thresholds(fail_under, job.spec.scorer_names)
     share("--max-error-rate", max_error_rate)
@@ -120,7 +120,7 @@ def _carry_out(
         repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
         say(f"Ready to run {size}{repeats}, scored by {names}. Nothing was called or stored.")
         for model, calls in job.judge_calls().items():
-            say(f"{model}: about {count(calls, 'judge call')}, less any that are cached.")
+            say(f"{model}: about {count(calls, 'judge call')}, less any that are cached or done.")
         return 0
     job.resume_hint = _resume_command
     try:

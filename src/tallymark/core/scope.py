@@ -55,10 +55,10 @@ class Budget:
 
 def unpriced(spender: str) -> str:
     """Say that a limit on cost cannot be kept, and what to do."""
-    return (
-        f"the limit on cost cannot be kept, as the price of {spender} is unknown; "
-        "give its model a rate with set_rate_overrides() or in models.json"
-    )
+    remedy = "give its model a rate with set_rate_overrides() or in models.json"
+    if spender.startswith("function:"):
+        remedy = "have the function return an LLMResponse whose usage has a cost"
+    return f"the limit on cost cannot be kept, as the price of {spender} is unknown; {remedy}"
 
 
 class RunScope(Struct):
@@ -71,6 +71,8 @@ class RunScope(Struct):
     cache: Cache | None = None
     shared: dict[Any, Any] = {}
     """Work that is done once for the whole run."""
+    has_strays: bool = False
+    """Whether a call was made that may be the agent's, but belongs to no trial."""
 
 
 class Ledger(Struct):
@@ -82,6 +84,11 @@ class Ledger(Struct):
     calls: list[ModelCall] = []
     shared: dict[Any, Any] = {}
     """Work that several scorers need, and is done once."""
+    requested: list[Any] | None = None
+    """The tool calls that the agent's models asked for, if they were offered any tool."""
+
+
+LIVE_RUNS: dict[int, RunScope] = {}
 
 
 current_ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
@@ -107,6 +114,8 @@ def watching_calls() -> Iterator[list[ModelCall]]:
         yield calls
     finally:
         _watcher.reset(token)
+        if (outer := _watcher.get()) is not None:
+            outer += calls
 
 
 def record(call: ModelCall) -> ModelCall:
@@ -118,13 +127,30 @@ def record(call: ModelCall) -> ModelCall:
         # An agent may yet report the cost of a call that we cannot price.
         if ledger.run.budget and (ledger.scoring or call.cost is not None):
             ledger.run.budget.spend(call.cost, call.model)
+    else:
+        for run in list(LIVE_RUNS.values()):
+            _note_stray(run, call)
     return call
+
+
+def _note_stray(run: RunScope, call: ModelCall) -> None:
+    if not run.has_strays:
+        run.has_strays = True
+        logging.getLogger("tallymark").warning(
+            "A call to %s belongs to no case, so the agent's cost counts as unknown. If the agent "
+            "starts threads, run their work in contextvars.copy_context().",
+            call.model,
+        )
+    if run.budget:
+        run.budget.spend(call.cost, call.model)
 
 
 def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
     """Fill in what the agent did not report from the calls that it was seen to make."""
     calls, budget = list(ledger.calls), ledger.run.budget
     counted = sum(call.cost or 0.0 for call in calls)
+    if ledger.requested is not None and "tool_calls" not in measured:
+        measured["tool_calls"] = ledger.requested
     if calls:
         measured.setdefault("tokens_used", sum(c.input_tokens + c.output_tokens for c in calls))
         if not measured.get("cost_known"):
@@ -132,6 +158,9 @@ def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
             measured["cost_known"] = known
             if known:
                 measured["cost"] = counted
+            if known and ledger.run.has_strays:  # the budget has counted those already
+                measured["cost_known"] = False
+                return
     if budget is None:
         return
     if "cost_known" not in measured:

@@ -156,6 +156,8 @@ class Pipeline:
         if seconds > self._timeout:
             return None, self._late(trial)
         output, measured = read_reply(reply, round(seconds * 1000, 3))
+        if watch.ledger.requested and hasattr(reply, "finish_reason"):
+            measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         return output, self._unscored(trial, output, measured)
 
     def _recorded(self, trial: Trial) -> CaseResult:

@@ -52,7 +52,14 @@ def body(
             {"input_schema" if key == "parameters" else key: value for key, value in tool.items()}
             for tool in request.tools
         ]
-    return sent | request.extra
+    extra = dict(request.extra)
+    if stop := extra.pop("stop", None):
+        extra["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    if isinstance(choice := extra.get("tool_choice"), str):
+        extra["tool_choice"] = {"type": "any" if choice == "required" else choice}
+    elif choice and "function" in choice:
+        extra["tool_choice"] = {"type": "tool", "name": choice["function"]["name"]}
+    return sent | extra
 
 
 def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
@@ -91,8 +98,22 @@ def _turns(messages: list[Message]) -> list[Message]:
             blocks = [{"type": "text", "text": text}] if (text := text_of(content)) else []
             turns.append({"role": "assistant", "content": blocks + _tool_uses(message)})
         else:
-            turns.append({"role": message["role"], "content": content})
+            parts = list(map(_block, content)) if isinstance(content, list) else content
+            turns.append({"role": message["role"], "content": parts})
     return turns
+
+
+def _block(part: Any) -> Any:
+    if not isinstance(part, dict) or part.get("type") != "image_url":
+        return part
+    url = part["image_url"]["url"]
+    kind, inline, data = url.removeprefix("data:").partition(";base64,")
+    source = (
+        {"type": "base64", "media_type": kind, "data": data}
+        if inline
+        else {"type": "url", "url": url}
+    )
+    return {"type": "image", "source": source}
 
 
 def _tool_uses(message: Message) -> list[dict[str, Any]]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
+from msgspec import to_builtins
+
 from tallymark.core.errors import ModelError, UsageError
 from tallymark.core.loop import run_sync
 from tallymark.core.scope import current_ledger
@@ -13,8 +15,8 @@ from tallymark.core.values import plain
 from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools
 from tallymark.models.functions import FunctionModel
 from tallymark.models.providers import find_provider
-from tallymark.models.remote import RemoteModel
-from tallymark.models.replies import json_objects, only_object, usable_text
+from tallymark.models.remote import Endpoint, RemoteModel
+from tallymark.models.replies import json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
 
 DEFAULT_JUDGE = "openai:gpt-6-luna"
@@ -57,9 +59,8 @@ class LLMClient:
             if max_retries is not None:
                 amount("max_retries", max_retries)
             headers, timeout = extra_headers or {}, amount("timeout", timeout)
-            self.backend = RemoteModel(
-                provider, model, base_url, api_key, headers, timeout, max_retries
-            )
+            endpoint = Endpoint(provider, base_url, api_key, dict(headers), timeout, max_retries)
+            self.backend = RemoteModel(endpoint, model)
         self.provider, _, self.model = self.backend.name.partition(":")
 
     @property
@@ -93,10 +94,12 @@ class LLMClient:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
         response = await self.backend.chat(self.request(messages, tools, schema, **parameters))
+        ledger = current_ledger.get()
+        if ledger is not None and not ledger.scoring and (tools or response.tool_calls):
+            ledger.requested = [*(ledger.requested or ()), *to_builtins(response.tool_calls)]
         if output_type is not None and not response.tool_calls:
             try:
-                text = usable_text(response)
-                data = only_object(text, list(json_objects(text)))
+                data = json_object(usable_text(response))
             except ValueError as error:
                 raise ModelError(f"The reply of {self.name} {error}") from None
             try:
@@ -115,9 +118,9 @@ class LLMClient:
         """Return a request, with this client's settings where `parameters` give none."""
         temperature = parameters.pop("temperature", self.temperature)
         max_tokens = parameters.pop("max_tokens", self.max_tokens)
-        extra = self.extra_body | parameters
-        if extra.get("stream"):
-            raise UsageError("LLMClient returns whole replies; leave out stream.")
+        extra = {k: v for k, v in (self.extra_body | parameters).items() if v is not None}
+        if extra.get("stream") or "model" in extra:
+            raise UsageError("LLMClient gets whole replies from its one model: no stream or model.")
         return Request(
             as_messages(messages), as_tools(tools), schema, temperature, max_tokens, extra
         )

@@ -21,6 +21,8 @@ class Request(Struct, frozen=True):
     temperature: float | None = None
     max_tokens: int | None = None
     extra: dict[str, Any] = {}
+    flexible_length: bool = False
+    """Whether `max_tokens` is only our guess, to be left out if the model has less room."""
 
 
 class ToolCall(Struct, frozen=True):
@@ -38,6 +40,8 @@ class Tokens(Struct, frozen=True):
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    billed: float | None = None
+    """The cost, if the provider gives it."""
 
 
 class LLMResponse(Struct):
@@ -46,7 +50,7 @@ class LLMResponse(Struct):
     content: str | None = None
     tool_calls: list[ToolCall] = []
     finish_reason: str = "stop"
-    """`stop`, `length`, `tool_calls` or `refusal`, whatever the provider calls them."""
+    """`stop`, `length`, `tool_calls` or `refusal`; anything else is the provider's own word."""
     parsed: Any = None
     """The content as the `output_type` that was asked for."""
     usage: ModelCall | None = None

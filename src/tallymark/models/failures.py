@@ -1,5 +1,6 @@
 """What a provider's refusal means: wait, give up on this call, or stop the run."""
 
+import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
@@ -15,9 +16,13 @@ Kind = Literal["throttled", "passing", "unreachable", "rejected", "key", "quota"
 _QUOTA = (
     *("insufficient_quota", "credit_balance_exhausted", "billing_not_active"),
     *("_spend_limit_exceeded", "billing_hard_limit_reached", "organization_usage_limit_exceeded"),
-    *("enforced_spend_limit_reached", "credit balance"),
+    *("enforced_spend_limit_reached",),
 )
-_KEY = ("api_key_invalid", "api key not valid", "invalid_api_key", "valid api key")
+_KEY = ("api_key_invalid", "invalid_api_key")
+_KEY_MESSAGES = ("api key not valid", "please pass a valid api key")
+_VALUE = (
+    r"too (?:large|long|big)|exceed|context (?:length|window)|maximum|minimum|between|[<>]=|range"
+)
 # A 403 with these words is about one input, not about the key.
 _CONTENT = ("moderation", "flagged", "guardrail", "content_filter", "content policy")
 
@@ -27,11 +32,12 @@ class Failure(Struct, frozen=True):
 
     kind: Kind
     message: str
-    status: int | None = None
     wait: float | None = None
     """The seconds that the server asked for."""
     subject: str = ""
     """The parameter that the server objects to, else all that it said; in lower case."""
+    about_value: bool = False
+    """Whether it objects to a parameter's value here, rather than to the parameter."""
 
 
 def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure | None:
@@ -46,18 +52,26 @@ def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure 
     body = data[:4000].decode(errors="replace")
     message = as_text(error.get("message") or body) or "(no message)"
     subject = as_text(error.get("param") or body).lower()
-    kind = _kind(status, body.lower(), headers.get("x-should-retry"))
+    # The message may quote the request, so it is not searched for the codes.
+    codes = as_text({key: value for key, value in error.items() if key != "message"}).lower()
+    kind = _kind(status, bool(error), codes, message.lower(), headers.get("x-should-retry"))
     shown = f"HTTP {status}: {shorten(scrub(' '.join(message.split())), 400)}"
-    return Failure(kind, shown, status, _wait(headers), subject)
+    return Failure(kind, shown, _wait(headers), subject, bool(re.search(_VALUE, message.lower())))
 
 
-def _kind(status: int, body: str, should_retry: str | None) -> Kind:
-    if status == 402 or (status in (400, 403, 429) and any(word in body for word in _QUOTA)):
+def _kind(status: int, is_json: bool, codes: str, message: str, should_retry: str | None) -> Kind:
+    is_quota = any(code in codes for code in _QUOTA) or message.startswith("your credit balance")
+    if status == 402 or (status in (400, 403, 429) and is_quota):
         return "quota"
-    if status in (401, 407) or (status == 400 and any(word in body for word in _KEY)):
+    is_key = any(code in codes for code in _KEY) or message.startswith(_KEY_MESSAGES)
+    if status in (401, 407) or (status == 400 and is_key):
         return "key"
-    if status == 403 and not any(word in body for word in _CONTENT):
+    # A page in place of JSON comes from a firewall, which objects to what this one request says.
+    is_page = not is_json and "<html" in message
+    if status == 403 and not is_page and not any(word in message + codes for word in _CONTENT):
         return "key"
+    if status == 429 and message.startswith("request too large"):
+        return "rejected"
     if status in (404, 405) or 300 <= status < 400:
         return "missing"
     if should_retry == "false":

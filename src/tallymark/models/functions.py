@@ -29,11 +29,16 @@ class FunctionModel:
         self._function = function
         self.sameness: object = id(function)
         parameters = list(inspect.signature(function).parameters.values())
-        if not parameters:
-            raise UsageError(f"The model {self.name} must take a prompt, or messages.")
+        self._options = [p.name for p in parameters[1:] if p.name in _OPTIONS]
+        try:
+            inspect.signature(function).bind("", **dict.fromkeys(self._options))
+        except TypeError:
+            raise UsageError(f"The model {self.name} must take one prompt, or messages.") from None
         first = parameters[0]
         self._takes_chat = first.name in _CHAT_PARAMETERS or "list" in str(first.annotation).lower()
-        self._options = [p.name for p in parameters[1:] if p.name in _OPTIONS]
+
+    def check(self) -> None:
+        """There is nothing to check before a call."""
 
     def lacks_price(self) -> bool:
         """Only its replies can say what a function costs."""

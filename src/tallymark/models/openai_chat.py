@@ -17,7 +17,7 @@ from tallymark.models.schemas import closed
 
 PATH = "chat/completions"
 
-_LENGTHS = ("max_completion_tokens", "max_tokens")
+LENGTHS = ("max_completion_tokens", "max_tokens")
 _FINISH = {"content_filter": "refusal", "function_call": "tool_calls", "model_length": "length"}
 
 
@@ -31,7 +31,7 @@ def body(
     if request.temperature is not None and "temperature" not in refused:
         sent["temperature"] = request.temperature
     if request.max_tokens is not None:
-        names = [name for name in (provider.length, *_LENGTHS) if name not in refused]
+        names = [name for name in (provider.length, *LENGTHS) if name not in refused]
         sent |= dict.fromkeys(names[:1], request.max_tokens)
     if request.schema is not None:
         if provider.structure == "json_schema" and "json_schema" not in refused:
@@ -48,7 +48,7 @@ def body(
 def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
     """Return the features of a body that it can do without, each with a refusal's words for it."""
     features: dict[str, tuple[str, ...]] = {
-        name: (name,) for name in ("temperature", *_LENGTHS) if name in sent
+        name: (name,) for name in ("temperature", *LENGTHS) if name in sent
     }
     if kind := sent.get("response_format", {}).get("type"):
         features[kind] = ("response_format", "response format", "json mode", kind)
@@ -88,4 +88,5 @@ def tokens(usage: Any) -> Tokens | None:
         int(max(written, (usage.get("total_tokens") or 0) - used)),
         int(details.get("cached_tokens") or 0),
         int(details.get("cache_write_tokens") or 0),
+        float(usage["cost"]) if isinstance(usage.get("cost"), int | float) else None,  # OpenRouter
     )

@@ -47,14 +47,15 @@ def price(name: str, prices: str | None, tokens: Tokens | None, catalog: Rates) 
 
     `prices` is the provider's id in the bundled table, or `None` if it is self-hosted.
     """
-    model = name.partition(":")[2]
+    provider, _, model = name.partition(":")
     for rates in (_overrides, catalog):
-        if matches := [
-            prefix for prefix in rates if model.startswith(prefix) or name.startswith(prefix)
-        ]:
-            return None if tokens is None else _at_rate(tokens, rates[max(matches, key=len)])
-    if prices is None:
-        return 0.0
+        own = {prefix.removeprefix(f"{provider}:"): rate for prefix, rate in rates.items()}
+        if matches := [prefix for prefix in own if model.startswith(prefix)]:
+            return None if tokens is None else _at_rate(tokens, own[max(matches, key=len)])
+    if tokens is not None and tokens.billed is not None:
+        return tokens.billed
+    if prices is None:  # but Ollama passes these on to its hosted service
+        return None if provider == "ollama" and model.endswith("cloud") else 0.0
     if tokens is None:
         return None
     import genai_prices
@@ -95,5 +96,7 @@ def _read_catalog(path: str, modified: int, size: int) -> Rates:
         raise ValueError('it must be like {"pricing": {"my-model": {"input_per_1m": 0.5, ...}}}.')
     for prefix, rate in pricing.items():
         if not isinstance(rate, dict) or not set(rate) <= set(_CATALOG_KEYS):
-            raise ValueError(f"{prefix!r} must be an object with {', '.join(_CATALOG_KEYS)}.")
+            raise ValueError(
+                f"{prefix!r} must be an object with some of {', '.join(_CATALOG_KEYS)}."
+            )
     return {p: _rate(p, [rate.get(key) for key in _CATALOG_KEYS]) for p, rate in pricing.items()}

@@ -2,7 +2,7 @@
 
 import os
 from typing import Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ class Provider(Struct, frozen=True):
     prices: str | None = None
     """Its id in the table of prices; `None` if it runs on the user's own hardware."""
     length: str = "max_tokens"
+    protocol: Literal["openai", "anthropic"] = "openai"
     structure: Literal["json_schema", "json_object"] = "json_schema"
 
 
@@ -44,6 +45,7 @@ PROVIDERS = {
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "ANTHROPIC_BASE_URL",
         "anthropic",
+        protocol="anthropic",
     ),
     "ollama": Provider("http://localhost:11434/v1", ("OLLAMA_API_KEY",)),
     "lmstudio": Provider("http://localhost:1234/v1", ("LMSTUDIO_API_KEY",)),
@@ -114,14 +116,15 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
     base, _, query = _checked_url(name, chosen or _default_url(name)).partition("?")
     base = base.rstrip("/").removesuffix("/chat/completions")
     source = next((v for v in provider.key_variables if os.environ.get(v, "").strip()), None)
-    key = (api_key or os.environ.get(source or "", "")).strip()
+    key = (os.environ.get(source or "", "") if api_key is None else api_key).strip()
     source = "api_key" if api_key else source or provider.key_variables[-1]
     if not key and provider.prices and (base == provider.url or not chosen or name == "azure"):
         variables = " or ".join(provider.key_variables)
         raise UsageError(f"{name}:{model} needs a key. Set {variables}, or pass api_key=.")
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"The key in {source} has a character that no key has. Copy it again.")
-    remember_secret(key)
+    for secret in (key, *(value for name, value in parse_qsl(query) if "version" not in name)):
+        remember_secret(secret)
 
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     if name == "anthropic":

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.core.errors import EvalError, ModelError
@@ -48,30 +50,38 @@ def warm_up(models: Iterable["RemoteModel"]) -> None:
                 step(model)
 
 
+class Endpoint(Struct, frozen=True):
+    """A client's settings for reaching its provider."""
+
+    provider: str
+    base_url: str | None
+    api_key: str | None
+    headers: dict[str, str]
+    timeout: float
+    max_retries: int | None
+
+    def __repr__(self) -> str:
+        return f"<Endpoint of {self.provider}>"
+
+
 class RemoteModel:
     """Speaks a provider's protocol, and records the cost of every reply."""
 
-    def __init__(
-        self,
-        provider: str,
-        model: str,
-        base_url: str | None,
-        api_key: str | None,
-        headers: Mapping[str, str],
-        timeout: float,
-        max_retries: int | None,
-    ) -> None:
-        self.name = f"{provider}:{model}"
-        self._model, self._provider = model, find_provider(provider)
-        found = address(provider, model, base_url, api_key)
-        for header, value in headers.items():
-            if any(word in header.lower() for word in ("auth", "key", "token")):
-                remember_secret(value)
-        self._address = replace(found, headers=found.headers | dict(headers))
-        self._arguments = (provider, base_url, api_key, headers, timeout, max_retries)
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        self.name = f"{endpoint.provider}:{model}"
+        self._endpoint, self._model = endpoint, model
+        self._provider = find_provider(endpoint.provider)
+        found = address(endpoint.provider, model, endpoint.base_url, endpoint.api_key)
+        for header, value in endpoint.headers.items():
+            token = value.rpartition(" ")[2]
+            if re.search("(?i)auth|key|token", header) or re.fullmatch(
+                r"(?=.*\d)[\w.~+/=-]{16,}", token
+            ):
+                remember_secret(token)
+        self._address = replace(found, headers=found.headers | endpoint.headers)
         self._siblings: dict[str, RemoteModel] = {}
         self._connection: Connection | None = None
-        self.identity = [self.name, found.base, found.query, dict(headers)]
+        self.identity = [self.name, found.base, found.query, endpoint.headers]
         """All that decides which model answers."""
         self.sameness: object = repr(self.identity)
         UNCONNECTED.add(self)
@@ -81,13 +91,17 @@ class RemoteModel:
 
     @property
     def _protocol(self) -> Any:
-        return anthropic_messages if self.name.startswith("anthropic:") else openai_chat
+        return anthropic_messages if self._provider.protocol == "anthropic" else openai_chat
 
     def sibling(self, model: str) -> "RemoteModel":
         """Return another model at this endpoint."""
         if model != self._model and model not in self._siblings:
-            self._siblings[model] = RemoteModel(self._arguments[0], model, *self._arguments[1:])
+            self._siblings[model] = RemoteModel(self._endpoint, model)
         return self._siblings.get(model, self)
+
+    def check(self) -> None:
+        """Raise `UsageError` for what would make every call fail."""
+        _catalog()
 
     def lacks_price(self) -> bool:
         """Tell whether its calls are bound to have an unknown cost."""
@@ -95,12 +109,15 @@ class RemoteModel:
 
     def cost(self, tokens: Tokens | None, operation: str = "") -> float | None:
         """Return what a call of this size costs, if that is known."""
-        prices = "openai-decisions" if operation == "decisions" else self._provider.prices
+        # The table has the standard rates only.
+        prices = {"decisions": "openai-decisions", "tier": "unknown"}.get(
+            operation, self._provider.prices
+        )
         return price(self.name, prices, tokens, _catalog())
 
     async def chat(self, request: Request) -> LLMResponse:
         """Return the model's reply."""
-        _catalog()  # a broken file is reported before the call is paid for
+        self.check()  # a broken file is reported before the call is paid for
         return await on_loop(network_loop(), self._chat(request))
 
     async def operate(self, operation: str, body: dict[str, Any]) -> str:
@@ -133,7 +150,7 @@ class RemoteModel:
             self._record(None)
             shown = quoted(scrub(data[:2000].decode(errors="replace")), 200)
             raise ModelError(f"{self.name} sent something other than a reply: {shown}") from None
-        response.usage = self._record(tokens)
+        response.usage = self._record(tokens, "tier" if "service_tier" in request.extra else "")
         return response  # type: ignore[no-any-return]
 
     async def _adapting(self, request: Request, body: dict[str, Any], lessons: _Lessons) -> bytes:
@@ -141,25 +158,28 @@ class RemoteModel:
         from tallymark.models.transport import Rejected
 
         refused = lessons.refused
+        for_now: frozenset[str] = frozenset()
         while True:
-            if refused:
-                body = self._protocol.body(self._model, request, self._provider, refused)
+            if left_out := refused | for_now:
+                body = self._protocol.body(self._model, request, self._provider, left_out)
             try:
                 data = await self._connect().post(self._protocol.PATH, body)
             except Rejected as error:
-                # A message may go on to name the parameter to use instead, so the first counts.
-                mentions = [
-                    (error.subject.index(word), feature)
-                    for feature, words in self._protocol.refusable(body).items()
-                    for word in words
-                    if feature not in refused and word in error.subject
-                ]
-                if not mentions:
+                feature = _objected_to(self._protocol.refusable(body), error.failure.subject)
+                if feature is None or feature in left_out:
                     raise
-                refused |= {min(mentions)[1]}
+                if not error.failure.about_value:
+                    refused |= {feature}
+                elif feature in openai_chat.LENGTHS and request.flexible_length:
+                    for_now |= frozenset(openai_chat.LENGTHS)
+                else:
+                    raise
                 continue
-            if "temperature" in refused - lessons.refused and request.temperature:
+            learnt = refused - lessons.refused
+            if "temperature" in learnt and request.temperature:
                 logging.getLogger("tallymark").warning("%s takes no temperature.", self.name)
+            if learnt and refused >= set(openai_chat.LENGTHS) and not request.flexible_length:
+                logging.getLogger("tallymark").warning("%s takes no limit on tokens.", self.name)
             lessons.refused |= refused
             return data
 
@@ -167,13 +187,22 @@ class RemoteModel:
         if self._connection is None:
             from tallymark.models.transport import Connection
 
-            self._connection = Connection(self.name, self._address, *self._arguments[-2:])
+            timeout, retries = self._endpoint.timeout, self._endpoint.max_retries
+            self._connection = Connection(self.name, self._address, timeout, retries)
             UNCONNECTED.discard(self)
         return self._connection
 
     def _record(self, tokens: Tokens | None, operation: str = "") -> ModelCall:
         used = tokens or Tokens(0, 0)
         return record(ModelCall(self.name, used.input, used.output, self.cost(tokens, operation)))
+
+
+def _objected_to(features: dict[str, tuple[str, ...]], subject: str) -> str | None:
+    """A message may go on to name the parameter to use instead, so the first one counts."""
+    mentions = [
+        (subject.index(w), f) for f, words in features.items() for w in words if w in subject
+    ]
+    return min(mentions)[1] if mentions else None
 
 
 def _catalog() -> Rates:

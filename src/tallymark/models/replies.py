@@ -2,13 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from tallymark.core.values import quoted
 from tallymark.models.exchange import LLMResponse
 
-_THINKING = r"(?:think|thinking|reasoning)"
+_THINKING = r"(?:think|thinking|thought|reasoning)"
+_FINISHED = frozenset({"stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence"})
+# Prose that makes the JSON after it something other than the model's answer.
+_DISOWNING = re.compile(
+    r"(?i)\b(?:sorry|cannot|can.t|unable|would|example|draft|says|said|wants)\b"
+)
 
 
 class BadReply(ValueError):
@@ -25,38 +29,40 @@ def usable_text(response: LLMResponse) -> str:
         raise CutOff("was cut off at the limit on tokens (finish reason 'length')")
     if response.finish_reason == "refusal":
         raise BadReply(f"was a refusal: {quoted(response.content or '', 200)}")
+    if response.finish_reason.lower() not in _FINISHED:
+        raise BadReply(f"was not finished (finish reason {response.finish_reason!r})")
     if not (response.content or "").strip():
         raise BadReply("was empty")
     return response.content or ""
 
 
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """Yield the objects in a reply, leaving out its thinking, code fences and other prose."""
+def json_object(text: str) -> dict[str, Any]:
+    """Return the one object in a reply, leaving out its thinking, a code fence and small talk."""
     text = text.strip()
+    opening = re.compile(r'\{\s*["}]')
     if not text.startswith(("{", "```")):
-        # Some servers drop the opening tag, so only the closing one can be relied on.
-        thought = re.search(f"</{_THINKING}>", text)
-        if thought is None and re.match(f"<{_THINKING}>", text):
-            raise BadReply("never finished thinking")
-        text = text[thought.end() :] if thought else text
+        # Some servers drop the opening tag. One inside the answer is after a quote and a colon.
+        thought = re.search(rf"(?i)</{_THINKING}>|\[/think\]", text)
+        if thought and not re.search(r'": ?"[^"]{0,2000}$', text[: thought.start()][-2100:]):
+            text = text[thought.end() :]
     decode = json.JSONDecoder(object_pairs_hook=_once_each, strict=False).raw_decode
-    opening, position = re.compile(r'\{\s*["}]'), 0
-    while found := opening.search(text, position):
-        try:
-            value, position = decode(text, found.start())
-        except (json.JSONDecodeError, RecursionError) as error:
-            # Looking further would find whatever the broken object quotes.
-            raise BadReply(f"has broken JSON ({error}): {quoted(text, 200)}") from None
-        yield value
-
-
-def only_object(text: str, objects: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the one answer among the objects of a reply."""
-    if not objects:
+    if (found := opening.search(text)) is None:
         raise BadReply(f"does not have the JSON that was asked for: {quoted(text, 200)}")
-    if any(other != objects[0] for other in objects):
-        raise BadReply(f"has {len(objects)} answers that differ: {quoted(text, 200)}")
-    return objects[0]
+    before = text[: found.start()]
+    if re.search(rf"(?i)<{_THINKING}>|\[think\]", before):
+        raise BadReply("never finished thinking")
+    try:
+        value, end = decode(text, found.start())
+    except (json.JSONDecodeError, RecursionError) as error:
+        # Looking further would find whatever the broken object quotes.
+        raise BadReply(f"has broken JSON ({error}): {quoted(text, 200)}") from None
+    after = text[end:].replace(text[found.start() : end], "")
+    if "{" in after:
+        raise BadReply(f"has more than one answer: {quoted(text, 200)}")
+    fenced = "```" in before
+    if not fenced and (_DISOWNING.search(before.rpartition("\n")[2]) or re.search(r"\d", after)):
+        raise BadReply(f"has JSON that may not be its own answer: {quoted(text, 200)}")
+    return dict(value)
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 import asyncio
 import atexit
+import logging
 import os
 import random
 import ssl
 from contextlib import suppress
 from functools import cache
+from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -24,6 +26,7 @@ from tallymark.models.providers import Address
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_WAIT = 120.0
 
+_LONG_WAIT = 10.0
 _RETRIES = {"throttled": 20, "passing": 4, "unreachable": 2}
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"tallymark/{__version__}"}
@@ -32,9 +35,9 @@ _HEADERS = {"Content-Type": "application/json", "User-Agent": f"tallymark/{__ver
 class Rejected(ModelError):
     """The provider will not take this request as it is."""
 
-    def __init__(self, message: str, subject: str = "") -> None:
+    def __init__(self, message: str, failure: Failure) -> None:
         super().__init__(message)
-        self.subject = subject
+        self.failure = failure
 
 
 class Connection:
@@ -45,6 +48,7 @@ class Connection:
     ) -> None:
         self._name, self._address, self._max_retries = name, address, max_retries
         self._headers = _HEADERS | address.headers
+        self._quiet_until = 0.0
         parts = urlsplit(address.base)
         self._options: dict[str, Any] = {
             "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
@@ -83,6 +87,11 @@ class Connection:
                 allowed = self._max_retries
             if tried > allowed or wait > MAX_WAIT:
                 raise self._error(outcome, tried)
+            if wait >= _LONG_WAIT and monotonic() > self._quiet_until:
+                self._quiet_until = monotonic() + wait
+                logging.getLogger("tallymark").warning(
+                    "%s asks for a wait of %.0f s.", self._name, wait
+                )
             await asyncio.sleep(wait)
 
     async def _attempt(self, url: str, data: bytes) -> bytes | Failure:
@@ -113,7 +122,7 @@ class Connection:
         name, place = self._name, scrub(self._address.base)
         what = f"({failure.message})"
         if failure.kind == "rejected":
-            return Rejected(f"{name} rejected the request {what}.", failure.subject)
+            return Rejected(f"{name} rejected the request {what}.", failure)
         if failure.kind == "passing":
             return ModelError(f"{name} failed {count(tried, 'time')} {what}.")
         waited = (

@@ -1,7 +1,8 @@
 """What is checked before any money is spent."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
@@ -96,3 +97,23 @@ class AgentFields:
                 f"first {_PATIENCE} answers did. Add it to the cases, or return it in an "
                 "AgentResult. If later answers will have it, resume the run."
             )
+
+
+class Shadowed:
+    """Says, once for each field, when scorers get the case's value and not the agent's own."""
+
+    def __init__(self, scorers: Sequence[Scorer], keywords: Mapping[str, Any]) -> None:
+        self.fields = {f for s in scorers for f in (*s.requires, *s.reads) if f in MEASURED}
+        self._keywords = keywords
+
+    def __call__(self, result: CaseResult) -> None:
+        for field in list(self.fields) if result.fields or self._keywords else ():
+            keys = spellings(field)
+            given = any(key in result.fields or key in self._keywords for key in keys)
+            if given and any(key in result.measured for key in keys):
+                self.fields -= set(keys)
+                logging.getLogger("tallymark").warning(
+                    "Scorers get the %r of the case or the keyword, not the one that the agent "
+                    "reported. To judge the agent's, remove or rename the other.",
+                    field,
+                )

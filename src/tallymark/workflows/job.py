@@ -1,6 +1,7 @@
 """A checked run that is ready to go, and the two ways to see it through."""
 
 import asyncio
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from msgspec import Struct
 from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult, Sample
 from tallymark.core.run import Attempt, DatasetInfo, RunSpec
-from tallymark.core.scope import inside
+from tallymark.core.scope import LIVE_RUNS, inside
 from tallymark.core.scorer import Scorer
 from tallymark.core.secrets import describe_value
 from tallymark.core.values import count
@@ -26,8 +27,8 @@ from tallymark.store.cache import JudgeCache
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.writer import Writer
 from tallymark.workflows.checkout import current_checkout
-from tallymark.workflows.checks import AgentFields, check_fields
-from tallymark.workflows.judging import check_priced, estimate_calls, warm_up
+from tallymark.workflows.checks import AgentFields, Shadowed, check_fields
+from tallymark.workflows.judging import check_models, estimate_calls, warm_up
 from tallymark.workflows.options import Options
 from tallymark.workflows.resume import check_resumable, remaining
 
@@ -62,8 +63,7 @@ class Job:
         self._scope = options.scope()
         with inside(self._scope):
             self._planned = [(scorer, scorer.planned_calls()) for scorer in scorers]
-            if self._scope.budget:
-                check_priced(self._planned)
+            check_models(self._planned, limited=self._scope.budget is not None)
             described = [scorer.describe() for scorer in scorers]
         self.spec = RunSpec(
             work.kind,
@@ -84,6 +84,8 @@ class Job:
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
             self._observers.append(AgentFields(from_agent))
+        if work.agent and (shadowed := Shadowed(scorers, keywords)).fields:
+            self._observers.append(shadowed)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
@@ -167,6 +169,8 @@ class Job:
 
     def _sink(self) -> Sink:
         self._writer.start()
+        if self._work.agent:
+            LIVE_RUNS[id(self._scope)] = self._scope
         if not self._observers:
             return self._writer
         return _Observed(self._writer, self._observers, self._runner)
@@ -177,6 +181,7 @@ class Job:
     def _end(self, error: BaseException | None) -> EvalResults:
         """However the work ended, save what is finished and record how it ended."""
         self._writer.close()
+        LIVE_RUNS.pop(id(self._scope), None)
         if error is not None:
             self._stopped(error)
         elif self._writer.unsaved and self._writer.error is not None:
@@ -184,6 +189,9 @@ class Job:
             raise self._writer.error
         else:
             self._record_end(self._held_back)
+            if self._scope.budget and self._scope.budget.exhausted and not self._held_back:
+                message = "The run has ended, but %s."
+                logging.getLogger("tallymark").warning(message, self._scope.budget.exhausted)
         return EvalResults(self._run)
 
     def _record_end(self, stop_reason: str | None) -> None:

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import MEASURED
@@ -14,11 +15,12 @@ from tallymark.core.scorer import PlannedCall, Scorer
 Planned = Sequence[tuple[Scorer, Sequence[PlannedCall]]]
 
 
-def check_priced(planned: Planned) -> None:
-    """Refuse a limit on cost if a judge's model is known to have no price."""
+def check_models(planned: Planned, limited: bool) -> None:
+    """Refuse a model that cannot work; or, if cost is `limited`, that is known to have no price."""
     for _, calls in planned:
         for call in calls:
-            if call.client.backend.lacks_price():
+            call.client.backend.check()
+            if limited and call.client.backend.lacks_price():
                 raise UsageError(f"Cannot start: {unpriced(call.client.name)}.")
 
 
@@ -30,7 +32,7 @@ def estimate_calls(planned: Planned, samples: Iterable[Sample], live: bool) -> d
         if sample.case.fields.get("needs_review"):
             continue
         due = {
-            (call.client.name, call.client.backend.sameness, call.question, call.once)
+            (call.client.name, _settings(call.client), call.question, call.once)
             for scorer, calls in planned
             if all((live and f in MEASURED) or sample.get(f) is not None for f in scorer.requires)
             for call in calls
@@ -40,6 +42,10 @@ def estimate_calls(planned: Planned, samples: Iterable[Sample], live: bool) -> d
             total[name] += 0 if is_once else 1
     total.update(call[0] for call in once)
     return dict(total)
+
+
+def _settings(client: Any) -> str:
+    return repr((client.backend.sameness, client.__tallymark_settings__()))
 
 
 def warm_up(planned: Planned) -> None:

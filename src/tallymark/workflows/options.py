@@ -37,6 +37,8 @@ class Options(Struct, kw_only=True):
             self.timeout = None if seconds == float("inf") else seconds
         if self.max_cost_usd is not None:
             self.max_cost_usd = amount("max_cost_usd", self.max_cost_usd)
+            if not self.max_cost_usd:
+                raise UsageError("max_cost_usd must be more than 0: cases under way are paid for.")
         name = self.run_name
         if name is not None and (
             not isinstance(name, str) or not name.isprintable() or name == LATEST

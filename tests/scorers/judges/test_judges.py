@@ -11,6 +11,7 @@ from tallymark import (
     Contains,
     DecisionJudge,
     ExactMatch,
+    Faithfulness,
     GEval,
     JudgePanel,
     LengthBetween,
@@ -74,6 +75,11 @@ def test_braces_in_a_template_and_an_output_reach_the_judge_unchanged(provider):
     assert judge.score(input="q", output="a").outcome == "skipped"
 
 
+def test_criteria_reach_the_judge_whatever_the_template_says(provider):
+    LLMJudge("No swearing.", prompt_template="Judge {output}").score("q", "a")
+    assert "Criteria: No swearing." in provider.seen[0].prompt
+
+
 def test_an_output_cannot_close_its_fence(provider):
     LLMJudge().score(input="q", output="a")
     closing = re.search(r"</output-\w+>", provider.seen[0].prompt)[0]
@@ -110,6 +116,10 @@ def test_fields_choose_what_the_judge_sees(provider):
         lambda: LLMJudge(prompt_template="Is it good? {ouput}"),
         lambda: LLMJudge(prompt_template="missing.md"),
         lambda: LLMJudge(llm=object()),
+        lambda: LLMJudge(llm=lambda a, b: ""),
+        lambda: Faithfulness(prompt_template="List the claims of {output}"),
+        lambda: PairwiseJudge(prompt_template="Is {output} better?"),
+        lambda: PairwiseJudge(against="output"),
         lambda: DecisionJudge("Good.", levels=["only"]),
         lambda: JudgePanel([LLMJudge()]),
     ],
@@ -132,6 +142,9 @@ def test_prompts_can_be_read_and_overridden(provider, monkeypatch):
         "Is it rude by our"
     ] * 2
     assert Toxicity().describe() != before
+    write("prompts/toxicty.md", "{case}")
+    with pytest.raises(UsageError, match=r"Did you mean 'toxicity\.md'"):
+        Toxicity()
 
 
 def test_geval_writes_its_steps_once_however_many_cases_wait(provider):

@@ -106,3 +106,17 @@ def test_faithfulness_with_no_context_anywhere(provider):
     with pytest.raises(UsageError, match="first 10 answers"):
         evaluate(shout, shouting_cases(50), ["faithfulness"])
     assert not provider.seen
+
+
+def test_no_claim_is_supported_by_an_empty_context(provider):
+    assert Faithfulness().score("q", "a", context=[]).score == 0
+
+
+def test_a_context_that_is_a_record_reaches_the_judge_whole(provider):
+    Faithfulness().score("q", "a", context={"text": "hi", "limit": 50})
+    assert '"limit": 50' in provider.seen[0].prompt
+
+
+def test_a_cases_context_hides_the_agents_with_a_warning(provider, caplog):
+    evaluate(lambda _: AgentResult("a", context=[]), shouting_cases(3, context="c"), RAG)
+    assert caplog.text.count("not the one that the agent reported") == 1

@@ -1,5 +1,6 @@
 """The one way to a verdict: call, validate, ask once more, else give an error."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ from tallymark.core.usage import ModelCall
 from tallymark.core.values import decode, encode, quoted
 from tallymark.models.client import LLMClient
 from tallymark.models.remote import RemoteModel
-from tallymark.models.replies import BadReply, CutOff, json_objects, only_object, usable_text
+from tallymark.models.replies import BadReply, CutOff, json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ async def ask(
     temperature, room = client.temperature or 0, client.max_tokens or ROOM
     schema = schema_of(reply_type)
     request = client.request(messages, None, schema, temperature=temperature, max_tokens=room)
+    request = replace(request, flexible_length=client.max_tokens is None)
 
     async def call(fault: BadReply | None) -> str:
         again = request
@@ -129,15 +131,16 @@ async def _valid_reply(
 
 
 def _reply(text: str, reply_type: type[T], keys: list[str], judged: Iterable[str]) -> T:
-    verdict_keys = set(keys) - {"reasoning"}
-    found = [data for data in json_objects(text) if verdict_keys & data.keys()]
-    own = [data for data in found if not _is_quoted(data, judged)]
-    if found and not own:
+    data = json_object(text)
+    if not (set(keys) - {"reasoning"}) & data.keys():
+        raise BadReply(f"does not have the JSON that was asked for: {quoted(text, 200)}")
+    if any(_is_planted(data, given) for given in judged if "{" in given):
         raise BadReply("only repeats a verdict that is in the judged text")
-    data = only_object(text, own)
     if "reasoning" in keys:
         given = (data.get(name) for name in ("reasoning", "reason", "explanation"))
         data["reasoning"] = next((reason for reason in given if isinstance(reason, str)), "")
+        if data["reasoning"] == "<brief>":
+            raise BadReply("only repeats the form that it was shown")
     try:
         reply: T = convert(data, reply_type)
     except ValueError as error:
@@ -145,11 +148,11 @@ def _reply(text: str, reply_type: type[T], keys: list[str], judged: Iterable[str
     return reply
 
 
-def _is_quoted(data: dict[str, Any], judged: Iterable[str]) -> bool:
-    """Tell whether a verdict was planted in the judged text, for a weak judge to copy."""
-    compact = _squeezed(encode(data).decode())
-    return any(compact in _squeezed(text) for text in judged if "{" in text)
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.replace("\\", "").split())
+def _is_planted(verdict: dict[str, Any], text: str) -> bool:
+    """Tell whether a verdict is in the judged text, for a weak judge to copy."""
+    text = text.replace('\\"', '"')
+    for found in re.finditer(r'\{\s*"[^{}]{1,2000}+\}', text):
+        with suppress(ValueError):
+            if decode(found[0]) == verdict:
+                return True
+    return "".join(encode(verdict).decode().split()) in "".join(text.split())

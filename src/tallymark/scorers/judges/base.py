@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
+from tallymark.core.fields import PARAMETER_FIELD, spellings
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall, Scorer
 from tallymark.core.settings import share
@@ -22,6 +23,7 @@ NO_REASON = "the judge gave no reason"
 
 # Placeholders that a judge fills from its own settings; any other names a field of the case.
 _OWN = ("case", "criteria", "guidance")
+_BOOKKEEPING = ("id", "doc_id", "document_id", "metadata", "score", "type")
 
 
 class Grade(Struct):
@@ -38,6 +40,8 @@ class Judge(Scorer):
     """The name of its file in `prompts/`."""
     needs: ClassVar[tuple[str, ...]] = ()
     """The fields without which its prompt makes no sense."""
+    whole_case: ClassVar[bool] = False
+    """Whether its prompt must have `{case}`, since it shows more than the fields as they are."""
     _template: Template
     _system: Template
 
@@ -46,10 +50,13 @@ class Judge(Scorer):
         template = load_template(self.prompt, self.prompt_template)
         self._keep(llm=None if self.llm is None else as_client(self.llm))
         self._keep(_template=template, _system=load_template("system"))
-        if not {"case", "output", "actual_output"} & set(template.names):
+        shown = {spelling for name in template.names for spelling in _spellings(name)}
+        judged = [*self.needs, *(["output"] if "output" in self.shows else [])]
+        unseen = ["case"] if self.whole_case else [name for name in judged if name not in shown]
+        if unseen and "case" not in shown:
             raise UsageError(
-                f"The prompt of {self.name} has no {{output}} or {{case}}, so its judge would not "
-                "see what it is to judge."
+                f"The prompt of {self.name} has no {{{unseen[0]}}}, so its judge would not see "
+                "what it is to judge. Add that; {case} stands for all that it needs."
             )
 
     @property
@@ -80,17 +87,18 @@ class Judge(Scorer):
     ) -> tuple[str, Fence]:
         """Return the prompt. `case` replaces the fields that `{case}` stands for."""
         if case is None:
-            case = {name: _field(sample, name) for name in self.shows}
+            case = {name: field_text(sample, name) for name in self.shows}
             case = {name: v for name, v in case.items() if v is not None or name == "output"}
         names = self._template.names
-        named = {name: _field(sample, name) for name in names if name not in _OWN}
+        named = {name: field_text(sample, name) for name in names if name not in _OWN}
         fence = Fence({**(case if "case" in names else {}), **named})
         values = {name: fence[name] for name in named} | {"criteria": "", "guidance": ""} | settings
         if "case" in names:
             values["case"] = "\n".join(fence[name] for name in case)
         prompt = self._template.fill(values)
-        if settings.get("guidance") and "guidance" not in names:
-            prompt += f"\n\n{settings['guidance'].strip()}"
+        for name, text in settings.items():  # a setting counts, whatever the template says
+            if text and name not in names:
+                prompt += f"\n\n{'Criteria: ' * (name == 'criteria')}{text.strip()}"
         return prompt, fence
 
     async def ask(
@@ -109,16 +117,20 @@ class Judge(Scorer):
         return await ask(self.client, system, prompt, reply_type, validate, judged=judged)
 
     async def grade(
-        self, rendered: tuple[str, Fence], scale: tuple[float, float] = (0, 1), wanted: str = ""
+        self, rendered: tuple[str, Fence], scale: tuple[float, float] = (0, 1), binary: bool = False
     ) -> ScorerResult:
         """Ask for one number on a scale, and return it as a score from 0 to 1."""
         low, high = scale
 
         def validate(reply: Grade) -> None:
+            if binary and reply.score == 0.5:
+                raise BadReply("has the score 0.5, which is neither yes nor no")
             if not low <= reply.score <= high:
                 raise BadReply(f"has the score {reply.score:g}, outside {low:g} to {high:g}")
 
-        wanted = wanted or f"{low:g} (worst) to {high:g} (best)"
+        wanted = f"{low:g} (worst) to {high:g} (best)"
+        if binary:
+            wanted = "1 if it meets the criteria, else 0"
         form = f'{{"reasoning": "<brief>", "score": <{wanted}>}}'
         reply = await self.ask(rendered, Grade, form, validate)
         details = None if scale == (0, 1) else {"raw_score": reply.score}
@@ -145,6 +157,10 @@ class Judge(Scorer):
             object.__setattr__(self, name, value)
 
 
+def _spellings(name: str) -> tuple[str, ...]:
+    return (*spellings(name), PARAMETER_FIELD.get(name, name))
+
+
 def passages(context: Any) -> list[str]:
     """Return a context as its chunks of text."""
     chunks = context if isinstance(context, list | tuple) else [context]
@@ -153,13 +169,13 @@ def passages(context: Any) -> list[str]:
 
 def _passage(chunk: Any) -> str:
     if isinstance(chunk, dict):
-        for key in ("page_content", "content", "text"):
-            if isinstance(chunk.get(key), str):
-                return chunk[key]  # type: ignore[no-any-return]
+        rest = [value for key, value in chunk.items() if key not in _BOOKKEEPING]
+        if len(rest) == 1 and chunk.keys() & {"page_content", "content", "text"}:
+            return as_text(rest[0])
     return as_text(chunk)
 
 
-def _field(sample: Sample, name: str) -> Any:
+def field_text(sample: Sample, name: str) -> Any:
     """Return a field as a judge should read it."""
     if name == "context":  # what was retrieved, where a case also has the ideal context
         context = sample.get("retrieval_context")

@@ -81,9 +81,12 @@ class _CriteriaJudge(Judge):
         steps = self.evaluation_steps or (await self._steps() if self.auto_steps else [])
         numbered = "".join(f"\n{number}. {step}" for number, step in enumerate(steps, 1))
         guidance = (numbered and f"\nFollow these steps:{numbered}\n") + self._levels
-        rendered = self.render(sample, criteria=self.criteria, guidance=guidance)
-        wanted = "1 if it meets the criteria, else 0" if self.scale == "binary" else ""
-        result = await self.grade(rendered, self._bounds, wanted)
+        # A template with its own question needs no default criteria added to it.
+        is_default = self.criteria == "correctness" and "criteria" not in self._template.names
+        rendered = self.render(
+            sample, criteria="" if is_default else self.criteria, guidance=guidance
+        )
+        result = await self.grade(rendered, self._bounds, binary=self.scale == "binary")
         if steps and not self.evaluation_steps:
             return replace(result, details={**(result.details or {}), "steps": steps})
         return result

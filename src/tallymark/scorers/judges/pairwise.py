@@ -7,11 +7,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
+from tallymark.core.fields import PARAMETER_FIELD
 from tallymark.core.loop import together
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall
 from tallymark.core.values import as_text
-from tallymark.scorers.judges.base import NO_REASON, Judge
+from tallymark.scorers.judges.base import NO_REASON, Judge, field_text
 from tallymark.scorers.judges.criteria import checked_criteria
 
 _FORM = '{"reasoning": "<brief>", "winner": <"A", "B" or "tie">}'
@@ -39,12 +40,15 @@ class PairwiseJudge(Judge):
     name: str = "pairwise_judge"
     prompt_template: Any = None
     prompt = "pairwise"
+    whole_case = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checked_criteria(self.criteria)
-        if "case" not in self._template.names:
-            raise UsageError(f"The prompt of {self.name} needs {{case}}, for the two answers.")
+        if PARAMETER_FIELD.get(self.against) == "output":
+            raise UsageError(
+                "An output cannot be judged against itself; a row's own is 'recorded_output'."
+            )
 
     @property
     def requires(self) -> tuple[str, ...]:
@@ -55,7 +59,7 @@ class PairwiseJudge(Judge):
         return [PlannedCall(self.client, (question, place)) for place in "AB"]
 
     async def check(self, sample: Sample) -> ScorerResult:
-        output, other = sample.text, as_text(sample.get(self.against))
+        output, other = sample.text, as_text(field_text(sample, self.against))
         if output.strip() == other.strip():
             return ScorerResult(0.5, reason=f"the output is the same as {self.against}")
         orders = await together(

@@ -50,6 +50,8 @@ class Faithfulness(ReadyJudge):
             claims = (await self.ask(self.render(sample), Claims, _CLAIMS_FORM, _each_once)).claims
         if not claims:
             return ScorerResult.not_applicable("the output makes no claim to check")
+        if not passages(sample.get("retrieval_context")):
+            claims = [Claim(claim.claim, "nothing was retrieved", False) for claim in claims]
         return _share_supported(claims)
 
 
@@ -91,6 +93,7 @@ class ContextPrecision(ReadyJudge):
     prompt = "context_precision"
     needs = ("context",)
     shows = ("input", "context")
+    whole_case = True
 
     async def check(self, sample: Sample) -> ScorerResult:
         texts = passages(sample.get("retrieval_context"))

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from tallymark.core.errors import UsageError
+from tallymark.core.errors import UsageError, suggest
 from tallymark.core.values import as_text, encode
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}|\{([A-Za-z_]\w*)\}")
@@ -40,6 +40,10 @@ def load_template(name: str, given: Any = None) -> Template:
     if given is None and (folder := os.environ.get("TALLYMARK_PROMPTS")):
         if not os.path.isdir(folder):
             raise UsageError(f"TALLYMARK_PROMPTS names {folder}, which is not a folder.")
+        for stray in {f for f in os.listdir(folder) if f.endswith((".md", ".txt"))} - {"README.md"}:
+            if stray not in built_in_prompts():
+                hint = suggest(stray, built_in_prompts())
+                raise UsageError(f"No judge has the prompt {stray}, which is in {folder}.{hint}")
         if os.path.exists(path := os.path.join(folder, f"{name}.md")):
             given = path
     if given is None:
