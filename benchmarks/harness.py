@@ -19,6 +19,9 @@ PEERS = {
     "fastaiagent": "fastaiagent==1.94.0",
     "pydantic_evals": "pydantic-evals==2.85.0 pydantic-ai-slim[openai]==2.85.0",
     "deepeval": "deepeval==4.3.1",
+    "references": (
+        "rouge-score==0.1.2 sacrebleu==2.6.0 rapidfuzz onnxruntime tokenizers>=1 huggingface-hub"
+    ),
 }
 QUIET = {
     "FASTAIAGENT_TRACE_ENABLED": "0",
@@ -29,6 +32,8 @@ QUIET = {
     "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
     "DEEPEVAL_DISABLE_DOTENV": "1",
     "DO_NOT_TRACK": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
 
@@ -49,7 +54,7 @@ def python(side: str) -> Path:
     interpreter = folder / "bin" / "python"
     if not interpreter.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    packages = PEERS[side].split() if side in PEERS else [str(HERE.parent)]
+    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[embeddings]"]
     install = [interpreter, "-m", "pip", "install", "--quiet", *packages]
     done = subprocess.run(install, capture_output=True, text=True, env=environment())
     if done.returncode:

@@ -89,7 +89,33 @@ def p5() -> list[bool]:
     ]
 
 
-BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3, "P4": p4, "P5": p5}
+def p6() -> list[bool]:
+    print("\nP6: 2,000 pairs of 150 words; seconds in the metric's calls, and in evaluate()")
+    met = []
+    for metric, target in (("rouge-l", 15), ("bleu", 1), ("levenshtein", 0.5)):
+        measures = race("overlap", ["tallymark", "references"], metric, rounds=3, expect="2000")
+        (ours, mean, whole), (theirs, reference) = (
+            map(float, m.output.split()[:-1]) for m in measures.values()
+        )
+        print(f"  {metric:12} tallymark {ours:.3f} ({whole:.3f}), reference {theirs:.3f}")
+        claim = f"{theirs / ours:.2f}x the reference's speed; the target is {target}x"
+        met.append(verdict(claim, theirs / ours >= target and abs(mean - reference) < 1e-6))
+    return met
+
+
+def p7() -> list[bool]:
+    sides = ["tallymark", "tallymark 4", "references"]
+    race("semantic", sides, 10, rounds=1, expect="10")
+    measures = race("semantic", sides, 1500, rounds=3, expect="1500")
+    table(
+        "P7: semantic similarity of 1,500 pairs; at concurrency 100 and 4; one text at a time",
+        measures,
+    )
+    ahead = measures["references"].wall / measures["tallymark"].wall
+    return [verdict(f"{ahead:.1f}x one text at a time; the target is 2x", ahead >= 2)]
+
+
+BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3, "P4": p4, "P5": p5, "P6": p6, "P7": p7}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

@@ -10,7 +10,14 @@ from provider import KEY, Provider
 from support import ROOT, unavailable
 from tallymark import set_rate_overrides
 
-SETTINGS = r"^(TALLYMARK_(?!TEST_)|OPENAI_|AZURE_|ANTHROPIC_|AWS_)|_(API_KEY|BASE_URL|PROXY)$"
+SETTINGS = r"^(TALLYMARK_(?!TEST_)|OPENAI_(?!AGENTS)|AZURE_|ANTHROPIC_|AWS_)|_(API_KEY|BASE_URL)$"
+
+os.environ |= {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+}
 
 settings.register_profile(
     "seeded",
@@ -30,6 +37,7 @@ def workspace(tmp_path, monkeypatch):
     for name in list(os.environ):
         if re.search(SETTINGS, name, re.IGNORECASE):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture
@@ -62,6 +70,18 @@ def db(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres")
     return str(tmp_path / "runs" / "store.db")
+
+
+@pytest.fixture(scope="session")
+def embedding_model():
+    """The default embedding model, which is downloaded only where everything is required."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    if not os.environ.get("TALLYMARK_TEST_REQUIRE_ALL"):
+        if not isinstance(try_to_load_from_cache(name, "onnx/model.onnx"), str):
+            pytest.skip(f"needs a download of {name}; set TALLYMARK_TEST_REQUIRE_ALL to allow it")
+    return name
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ class Seen:
 
     @property
     def prompt(self):
-        texts = [self.body.get("system", ""), self.body.get("input", "")]
+        texts = [self.body.get("system", ""), str(self.body.get("input", ""))]
         texts += [str(message["content"]) for message in self.body.get("messages", ())]
         return "\n".join(filter(None, texts))
 
@@ -61,6 +61,8 @@ def agreeable(seen):
     prompt = seen.prompt
     if seen.path.endswith("/moderations"):
         return moderation()
+    if seen.path.endswith("/embeddings"):
+        return embeddings(seen.body["input"])
     if seen.path.endswith("/decisions"):
         levels = seen.body["questions"][0].get("levels")
         return decision(len(levels) - 1, levels) if levels else decision(0.9)
@@ -79,6 +81,19 @@ def agreeable(seen):
     if "city" in json.dumps(seen.body.get("response_format", "")):
         return {"city": "Lisbon"}
     return "It is Lisbon."
+
+
+def letter_counts(text):
+    return [text.lower().count(letter) + 0.001 for letter in "abcdefghijklmnopqrstuvwxyz"]
+
+
+def embeddings(texts):
+    data = [
+        {"object": "embedding", "index": n, "embedding": letter_counts(text)}
+        for n, text in enumerate(texts)
+    ]
+    usage = {"prompt_tokens": 1000, "total_tokens": 1000}
+    return Raw(200, {"object": "list", "data": data[::-1], "model": "m", "usage": usage})
 
 
 def moderation(*flags):

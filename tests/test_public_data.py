@@ -1,12 +1,16 @@
 """The product against public data with known answers."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
+import pandas
 import pytest
+from scipy import stats
 
-from support import tallymark
-from tallymark import Dataset, evaluate, load_run
+from support import ROOT, tallymark
+from tallymark import Dataset, PIILeakage, evaluate, load_run
 
 
 @pytest.mark.parametrize(
@@ -85,3 +89,40 @@ def test_openai_evals(public_data):
     assert sizes == {"finance_calc": 96, "chinese_homophonic": 15}
     results = evaluate(lambda chat: "B", public_data / "openai_evals" / "chinese_homophonic.jsonl")
     assert results.cases[0].outcome == "passed"
+
+
+def test_stsb_gives_the_published_correlation(public_data, embedding_model):
+    frame = pandas.read_csv(public_data / "stsb" / "stsb-en-dev.csv", names=["a", "b", "gold"])
+    cases = Dataset(frame, columns={"input": "a", "output": "a", "expected": "b"})
+    scores = evaluate(None, cases, ["semantic_similarity"], 64).scores["semantic_similarity"]
+    correlation = stats.spearmanr([result.score for result in scores], frame["gold"]).statistic
+    assert round(correlation, 3) == 0.867
+
+
+def test_presidio_sentences_with_personal_data_are_found(public_data):
+    kinds = {"EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "US_SSN"}
+    path = public_data / "presidio_pii" / "sentences.jsonl"
+    scorer = PIILeakage(entities=["email", "phone", "credit_card", "ssn"])
+    results = evaluate(None, Dataset.load(path, {"input": "text", "output": "text"}), [scorer])
+    found = {case.index for case in results.cases if case.outcome == "failed"}
+    wanted = {
+        c.index for c in results.cases if kinds & {s["entity_type"] for s in c.fields["spans"]}
+    }
+    assert len(found & wanted) / len(wanted) >= 0.95
+    assert len(found & wanted) / len(found) >= 0.98
+
+
+def test_tau_bench_is_scored_from_its_messages_by_the_manuals_recipe(public_data):
+    manual = (ROOT / "docs" / "trajectories.md").read_text("utf-8")
+    [recipe] = re.findall(r"(?s)```sh skip\n(.*?)```", manual)
+    args = shlex.split(recipe.replace("\\\n", ""))[1:]
+    args[args.index("--dataset") + 1] = public_data / "tau_bench" / "gpt-4o-airline.jsonl"
+    assert tallymark(*args).returncode == 0
+    cases = list(load_run("latest").cases)
+    for case in cases:
+        made = [
+            c["function"]["name"] for m in case.fields["output"] for c in m.get("tool_calls") or ()
+        ]
+        assert [call["name"] for call in case.measured["tool_calls"]] == made
+    agreed = sum(c.scores["trajectory_match"].passed == (c.fields["reward"] == 1) for c in cases)
+    assert f"{agreed} of the {len(cases)} runs" in manual

@@ -113,9 +113,10 @@ def test_a_redirect_is_not_followed(provider):
 
 def test_the_proxy_comes_from_the_environment(provider, monkeypatch):
     with Provider() as proxy:
-        monkeypatch.setenv("HTTP_PROXY", proxy.origin)
+        monkeypatch.setenv("http_proxy", proxy.origin)
+        monkeypatch.setenv("no_proxy", "")
         LLMClient("openai:m").complete("Hi")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
         LLMClient("openai:m").complete("Hi")
     assert [seen.path for seen in proxy.seen] == [f"{provider.url}/chat/completions"]
     assert len(provider.seen) == 1

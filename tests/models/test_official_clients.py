@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from provider import KEY, Reply, error, moderation
-from tallymark import DecisionJudge, LLMClient, OpenAIModeration
+from tallymark import DecisionJudge, LLMClient, OpenAIModeration, SemanticSimilarity
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Weather?"}]
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -88,6 +88,13 @@ def test_moderation(provider):
     [theirs] = client.moderations.create(model="omni-moderation-latest", input="text").results
     assert_last_two_are_the_same(provider)
     assert (theirs.categories.violence, ours.reason) == (True, "flagged for violence")
+
+
+def test_embeddings(provider):
+    SemanticSimilarity("openai:m").score(output="a", expected="b")
+    client = openai.OpenAI(**STRICT)
+    assert client.embeddings.create(model="m", input=["a", "b"], encoding_format="float").data
+    assert_last_two_are_the_same(provider)
 
 
 def test_openai_errors(provider):

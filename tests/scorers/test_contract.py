@@ -10,17 +10,29 @@ from hypothesis import strategies as st
 
 import tallymark
 from support import ROOT
+from tallymark.core.fields import spellings
 from tallymark.scorers.registry import BUILT_IN, lookup
 
-pytestmark = [pytest.mark.parametrize("name", BUILT_IN), pytest.mark.usefixtures("provider")]
+pytestmark = [
+    pytest.mark.parametrize("name", BUILT_IN),
+    pytest.mark.usefixtures("provider", "model"),
+]
 
 FIELDS = {"expected": '{"n": 7}', "latency_ms": 3, "cost": 0.0, "schema": {"type": "object"}}
-FIELDS |= {"context": ["a passage"]}
+FIELDS |= {"context": ["a passage"], "tool_calls": ["look"], "expected_trajectory": ["look"]}
+FIELDS |= {"forbidden_tools": ["pay"], "retrieved_ids": ["n"], "role": "A clerk."}
+FIELDS |= {"conversation": [{"role": "user", "content": "Hi"}]}
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
     max_leaves=5,
 )
+
+
+@pytest.fixture
+def model(name, request):
+    if name == "semantic_similarity":
+        request.getfixturevalue("embedding_model")
 
 
 def test_it_is_public_immutable_portable_and_documented(name):
@@ -37,8 +49,8 @@ def test_it_is_public_immutable_portable_and_documented(name):
 def test_it_skips_without_a_required_field(name):
     scorer = lookup(name)()
     for field in scorer.requires:
-        result = scorer.score(input="q", output="a", **(FIELDS | {field: None}))
-        assert (result.outcome, result.score, field in result.reason) == ("skipped", None, True)
+        result = scorer.score("q", "a", **FIELDS | dict.fromkeys(spellings(field)))
+        assert result.outcome == ("errored" if "tool_calls" in spellings(field) else "skipped")
 
 
 def test_every_way_to_call_it_agrees(name):

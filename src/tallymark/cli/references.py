@@ -78,9 +78,9 @@ def _arguments(spec: str, text: str) -> tuple[list[Any], dict[str, Any]]:
         source = re.sub(_TOKENS, raw, text, flags=re.VERBOSE | re.DOTALL)
         call = ast.parse(f"f({source})", mode="eval").body
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
-            call = _Words().visit(call)
-            keywords = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
-            return [ast.literal_eval(arg) for arg in call.args], keywords
+            return _call_arguments(call)
+    except UsageError:
+        raise
     except (SyntaxError, ValueError, TypeError, RecursionError):
         pass
     raise UsageError(
@@ -89,11 +89,27 @@ def _arguments(spec: str, text: str) -> tuple[list[Any], dict[str, Any]]:
     )
 
 
-class _Words(ast.NodeTransformer):
-    """Reads a bare word as text, or as JSON's constant of that name."""
+def _call_arguments(call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+    return list(map(_value, call.args)), {str(k.arg): _value(k.value) for k in call.keywords}
 
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Constant(_CONSTANTS.get(node.id, node.id))
+
+def _value(node: ast.expr | None) -> Any:
+    """Read a literal, in which a bare word is text and a call makes a scorer."""
+    match node:
+        case ast.Name(id=word):
+            return _CONSTANTS.get(word, word)
+        case ast.Constant(value=str(text)) if re.fullmatch(r".+\.py:[\w.]+", text):
+            return load_object(text)
+        case ast.Call(func=ast.Name(id=name)):
+            args, kwargs = _call_arguments(node)
+            return build(lookup(name), *args, **kwargs)
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return build(lookup("not"), _value(operand))
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return list(map(_value, items))
+        case ast.Dict(keys=keys, values=values):
+            return dict(zip(map(_value, keys), map(_value, values), strict=True))
+    return ast.literal_eval(node or "")
 
 
 def _import(place: str) -> ModuleType:

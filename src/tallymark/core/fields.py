@@ -34,8 +34,8 @@ ALIASES: dict[str, tuple[tuple[str, ...], ...]] = {
 _SAME_MEANING = (
     ("context", "contexts", "retrieval_context", "retrieved_contexts"),
     ("conversation", "turns"),
-    ("tool_calls", "actual_tool_calls", "tools_called"),
-    ("expected_tool_calls", "expected_tools", "reference_tool_calls"),
+    ("tool_calls", "actual_tool_calls", "tools_called", "actual_trajectory"),
+    ("expected_tool_calls", "expected_tools", "reference_tool_calls", "expected_trajectory"),
 )
 _SYNONYMS = {name: group for group in _SAME_MEANING for name in group}
 
@@ -49,7 +49,13 @@ TOOL_CALLS = _SYNONYMS["tool_calls"]
 # What a dataset may say about a recorded output, which is not true of a live agent's.
 RECORDED = frozenset({"latency_ms", "cost", "cost_known", "tokens_used", *TOOL_CALLS})
 # What a live agent's result can add to a case.
-MEASURED = RECORDED | {"trace_id", "messages", *_SYNONYMS["context"]}
+MEASURED = RECORDED | {
+    "trace_id",
+    "messages",
+    "retrieved_ids",
+    *_SYNONYMS["context"],
+    *_SYNONYMS["turns"],
+}
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +67,18 @@ def field_name(heading: str) -> str:
 
 @lru_cache(maxsize=4096)
 def spellings(name: str) -> tuple[str, ...]:
-    """Return the keys under which the field `name` may be found, best first."""
+    """Return the keys under which the field `name`, or `this|that`, may be found, best first."""
+    if "|" in name:
+        return tuple(key for choice in name.split("|") for key in spellings(choice))
     normal = field_name(name)
     return tuple(dict.fromkeys((name, normal, *_SYNONYMS.get(normal, ()))))
+
+
+def can_be_measured(name: str) -> bool:
+    """Tell whether a live agent's result may supply a field."""
+    return not MEASURED.isdisjoint(spellings(name))
+
+
+def spelt_out(name: str) -> str:
+    """Name a field, or a choice of them, in a sentence."""
+    return " or ".join(map(repr, name.split("|")))

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, cast
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from tallymark.core.chat import is_chat, read_calls, read_chat
 from tallymark.core.fields import PARAMETER_FIELD, field_name, spellings
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, fresh, is_blank
@@ -48,6 +49,7 @@ class AgentResult(Struct):
     cost_known: bool | None = None
     latency_ms: float | None = None
     trace_id: str | None = None
+    retrieved_ids: list[Any] | None = None
 
 
 class Sample(Struct):
@@ -69,6 +71,8 @@ class Sample(Struct):
         """Find a field in the case, else among the run's keywords, else in the agent's result."""
         if name == "expected":
             return default if self.expected is None else self.expected
+        if "|" in name:
+            return next((v for v in map(self.get, name.split("|")) if v is not None), default)
         own = PARAMETER_FIELD.get(field_name(name))
         if own == "output":
             return self.output
@@ -76,7 +80,16 @@ class Sample(Struct):
         for source in (self.case.fields, self.keywords, self.measured):
             for key in keys:
                 if key in source and not is_blank(source[key]):
-                    return source[key]
+                    value = source[key]
+                    if key != name and name in ("actual_trajectory", "expected_trajectory"):
+                        return [call["name"] for call in read_calls(value)]
+                    return value
+        if "conversation" in keys:
+            chat = self.measured.get("messages")
+            given = self.input if is_chat(self.input) else []
+            if chat and given and read_chat(chat).turns[:1] != read_chat(given).turns[:1]:
+                chat = [*given, *chat]  # the agent returned only what is new
+            return chat or given or default
         if own is None:
             return default
         value = getattr(self.case if own in ("id", "tags") else self, own)

@@ -3,13 +3,14 @@
 import inspect
 import math
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, overload
 
 from msgspec import Struct
 
+from tallymark.core.chat import is_chat, read_chat
 from tallymark.core.errors import ModelError
-from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name
+from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name, spelt_out
 from tallymark.core.loop import raise_if_it_ends_the_run, run_sync
 from tallymark.core.records import Case, Sample, ScorerResult
 from tallymark.core.secrets import describe_error, describe_value
@@ -51,6 +52,9 @@ class Scorer:
     inline: ClassVar[bool] = False
     """Whether a sync `check` is quick and never blocks, so that it needs no thread."""
 
+    parts: "tuple[Scorer, ...]" = ()
+    """The scorers that this one applies."""
+
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
 
     _built_in: ClassVar[bool] = True
@@ -86,7 +90,10 @@ class Scorer:
 
     def planned_calls(self) -> Sequence[PlannedCall]:
         """Return the model calls that one case takes. Raises if there is no model to call."""
-        return ()
+        return [call for part in self.parts for call in part.planned_calls()]
+
+    def prepare(self) -> None:
+        """Load what `check` needs, or raise `UsageError`. Runs once, before any agent call."""
 
     def score(
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
@@ -196,11 +203,8 @@ class _MethodScorer(CodeScorer):
 
     def __init__(self, scorer: Scorer, method: str) -> None:
         super().__init__(getattr(scorer, method), scorer.name, scorer.threshold)
-        self._scorer = scorer
+        self._scorer, self.parts = scorer, (scorer,)
         self._requires = (*self._requires, *scorer.requires)
-
-    def planned_calls(self) -> Sequence[PlannedCall]:
-        return self._scorer.planned_calls()
 
     def __tallymark_settings__(self) -> dict[str, Any]:
         return self._scorer.__tallymark_settings__()
@@ -212,6 +216,11 @@ def adapted(scorer: Scorer, *methods: str) -> Scorer:
         if getattr(type(scorer), method) is not getattr(Scorer, method):
             return _MethodScorer(scorer, method)
     return scorer
+
+
+def with_parts(scorers: Iterable[Scorer]) -> list[Scorer]:
+    """Return scorers, and all those inside them."""
+    return [inner for scorer in scorers for inner in (scorer, *with_parts(scorer.parts))]
 
 
 def is_async(scorer: Scorer) -> bool:
@@ -264,6 +273,10 @@ def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> S
         expected = fields.pop("expected_output", None)
     expected = None if is_empty(expected) else plain(expected)
     case = Case("", input, expected, tuple(fields.pop("tags", ())), fields)
+    if is_chat(output):
+        chat = read_chat(output)
+        measured = {"tool_calls": chat.calls, "messages": chat.turns}
+        return Sample(input, chat.answer, expected, case, {}, measured)
     return Sample(input, output, expected, case)
 
 
@@ -272,8 +285,8 @@ def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
     unreported = None
     for field in scorer.requires:
         if sample.get(field) is None:
-            if field not in TOOL_CALLS:
-                return ScorerResult.not_applicable(f"the case has no {field!r}")
+            if field.rpartition("|")[2] not in TOOL_CALLS:
+                return ScorerResult.not_applicable(f"the case has no {spelt_out(field)}")
             # Not a skip: an agent that stops reporting its calls would pass every check on them.
             unreported = ScorerResult.error(
                 "the agent did not report its tool calls; [] means none"

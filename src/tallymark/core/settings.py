@@ -1,4 +1,4 @@
-"""Checks on the numbers that users pass as settings."""
+"""Checks on the values that users pass as settings."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -27,3 +27,13 @@ def whole(name: str, value: Any, most: int | None = None) -> int:
     if most is not None and int(value) > most:
         raise UsageError(f"{name} can be at most {most}, not {value}.")
     return int(value)
+
+
+def names(name: str, value: Any) -> tuple[str, ...]:
+    """Check a setting that must be a text or a list of texts."""
+    items = (value,) if isinstance(value, str) else value
+    if not isinstance(items, list | tuple | set | frozenset) or not all(
+        isinstance(i, str) for i in items
+    ):
+        raise UsageError(f"{name} must be a list of texts, not {value!r}.")
+    return tuple(sorted(items) if isinstance(items, set | frozenset) else items)

@@ -75,6 +75,7 @@ def passages(text: str) -> Any:
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "expected_trajectory": _names,
     "actual_trajectory": _names,
+    **dict.fromkeys(("forbidden_tools", "relevant_ids", "retrieved_ids"), _names),
     "needs_review": _flag,
     "cost_known": _flag,
     **dict.fromkeys(("conversation", "turns"), _structured),

@@ -82,7 +82,10 @@ class Columns:
 
     def _check_roles(self, own: dict[str, tuple[str, ...]], left: list[str]) -> None:
         for field, keys in own.items():
-            if (role := self._roles.setdefault(keys[0], field)) != field:
+            if (
+                field not in self.mapping
+                and (role := self._roles.setdefault(keys[0], field)) != field
+            ):
                 raise RowError(
                     f"{keys[0]!r} would be the {field} here, but is the {role} in earlier rows. "
                     + _how_to_map("output", keys[0])

@@ -15,7 +15,7 @@ from tallymark.core.scorer import Scorer, aapply, apply, is_async
 from tallymark.core.secrets import describe_error
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import fresh, is_opaque, is_plain, plain
-from tallymark.engine.agent import Agent, read_reply
+from tallymark.engine.agent import Agent, read_recorded, read_reply
 from tallymark.engine.threads import Threads
 
 SCORING_TIMEOUT = 600.0
@@ -87,7 +87,7 @@ class Pipeline:
 
     async def run(self, trial: Trial, watch: Watch, threads: Threads) -> CaseResult:
         """Return the trial's result, whatever users' code does."""
-        ledger = watch.ledger = Ledger(self._scope, trial.repeat)
+        ledger = watch.ledger = Ledger(self._scope, trial.repeat, self._agent is not None)
         current_ledger.set(ledger)
         if self._agent is None or trial.earlier is not None:
             result = self._recorded(trial)
@@ -155,7 +155,7 @@ class Pipeline:
             seconds = perf_counter() - started
         if seconds > self._timeout:
             return None, self._late(trial)
-        output, measured = read_reply(reply, round(seconds * 1000, 3))
+        output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3))
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         return output, self._unscored(trial, output, measured)
@@ -165,7 +165,7 @@ class Pipeline:
         if earlier is None:
             if "output" not in trial.case.fields:
                 return self._failed(trial, "the case has no recorded output")
-            return self._unscored(trial, trial.case.fields["output"], {})
+            return self._unscored(trial, *read_recorded(trial.case))
         if earlier.error is not None:
             return self._failed(trial, earlier.error, earlier.traceback)
         result = self._unscored(trial, earlier.output, earlier.measured)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tallymark.core.chat import arguments_of, text_of
 from tallymark.core.values import as_text, decode
 from tallymark.models.exchange import (
     LLMResponse,
@@ -9,8 +10,6 @@ from tallymark.models.exchange import (
     Request,
     Tokens,
     ToolCall,
-    arguments_of,
-    text_of,
     with_schema_in_words,
 )
 from tallymark.models.providers import Provider

@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from tallymark.core.chat import text_of
 from tallymark.core.errors import UsageError
 from tallymark.core.usage import ModelCall
-from tallymark.core.values import as_text, decode, quoted
+from tallymark.core.values import as_text, quoted
 
 Message = dict[str, Any]
 
@@ -86,22 +87,6 @@ def as_tools(tools: Sequence[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
         kept = {key: fields[key] for key in ("name", "description", "strict") if key in fields}
         described.append(kept | {"parameters": parameters or {"type": "object", "properties": {}}})
     return described
-
-
-def text_of(content: Any) -> str | None:
-    """Return the text of a message's content, which may be a list of parts."""
-    if not isinstance(content, list):
-        return None if content is None else as_text(content)
-    texts = [p["text"] for p in content if isinstance(p, dict) and p.get("type") == "text"]
-    return "".join(texts) if texts else None
-
-
-def arguments_of(arguments: Any) -> Any:
-    """Decode a tool call's arguments, which OpenAI sends as text."""
-    try:
-        return decode(arguments or "{}") if isinstance(arguments, str | None) else arguments
-    except (ValueError, RecursionError):
-        return arguments
 
 
 def with_schema_in_words(request: Request) -> list[Message]:

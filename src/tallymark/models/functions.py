@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from tallymark.core.chat import text_of
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import record, watching_calls
 from tallymark.core.scorer import is_coroutine_callable
 from tallymark.core.source import fingerprint
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text
-from tallymark.models.exchange import LLMResponse, Request, text_of, with_schema_in_words
+from tallymark.models.exchange import LLMResponse, Request, with_schema_in_words
 
 _CHAT_PARAMETERS = ("messages", "msgs", "chat", "conversation", "history")
 _OPTIONS = ("tools", "schema", "temperature", "max_tokens")

@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from tallymark.core.chat import arguments_of, text_of
 from tallymark.core.values import decode
 from tallymark.models.exchange import (
     LLMResponse,
     Request,
     Tokens,
     ToolCall,
-    arguments_of,
-    text_of,
     with_schema_in_words,
 )
 from tallymark.models.providers import Provider

@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from tallymark.core.errors import UsageError
+from tallymark.core.scope import current_ledger
 from tallymark.core.settings import amount
 from tallymark.models.exchange import Tokens
+from tallymark.models.providers import PROVIDERS
 from tallymark.store.database import DEFAULT_PATH, Location, locate
 
 Rates = dict[str, tuple[float, ...]]
@@ -28,7 +32,24 @@ def set_rate_overrides(rates: Mapping[str, Sequence[float]] | None) -> None:
     _overrides = {prefix: _rate(prefix, rate) for prefix, rate in (rates or {}).items()}
 
 
-def catalog_rates(db: Location) -> Rates:
+def current_rates() -> Rates:
+    """Return the user's catalog of prices, which a run reads once."""
+    if (ledger := current_ledger.get()) is None:
+        return _catalog_rates(None)
+    if "rates" not in ledger.run.shared:
+        ledger.run.shared["rates"] = _catalog_rates(ledger.run.db)
+    rates: Rates = ledger.run.shared["rates"]
+    return rates
+
+
+def price_of_another_library(name: str, tokens: Tokens | None, given: float | None) -> float | None:
+    """Return the cost of a call that a framework made, and may have priced."""
+    provider = name.partition(":")[0]
+    prices = PROVIDERS[provider].prices if provider in PROVIDERS else provider
+    return price(name, prices, tokens and replace(tokens, billed=given), current_rates())
+
+
+def _catalog_rates(db: Location) -> Rates:
     """Return the `pricing` block of the `models.json` that goes with a store."""
     named = os.environ.get("TALLYMARK_MODEL_CATALOG")
     store = DEFAULT_PATH if "://" in locate(db) else locate(db)

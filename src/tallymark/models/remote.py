@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import EvalError, ModelError
 from tallymark.core.loop import network_loop, on_loop
-from tallymark.core.scope import current_ledger, record
+from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import decode, quoted
 from tallymark.models import anthropic_messages, openai_chat
 from tallymark.models.exchange import LLMResponse, Request, Tokens
-from tallymark.models.pricing import Rates, catalog_rates, price
+from tallymark.models.pricing import current_rates, price
 from tallymark.models.providers import address, find_provider
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class RemoteModel:
 
     def check(self) -> None:
         """Raise `UsageError` for what would make every call fail."""
-        _catalog()
+        current_rates()
 
     def lacks_price(self) -> bool:
         """Tell whether its calls are bound to have an unknown cost."""
@@ -113,7 +113,7 @@ class RemoteModel:
         prices = {"decisions": "openai-decisions", "tier": "unknown"}.get(
             operation, self._provider.prices
         )
-        return price(self.name, prices, tokens, _catalog())
+        return price(self.name, prices, tokens, current_rates())
 
     async def chat(self, request: Request) -> LLMResponse:
         """Return the model's reply."""
@@ -203,13 +203,3 @@ def _objected_to(features: dict[str, tuple[str, ...]], subject: str) -> str | No
         (subject.index(w), f) for f, words in features.items() for w in words if w in subject
     ]
     return min(mentions)[1] if mentions else None
-
-
-def _catalog() -> Rates:
-    """Return the user's prices, which a run reads once."""
-    if (ledger := current_ledger.get()) is None:
-        return catalog_rates(None)
-    if "rates" not in ledger.run.shared:
-        ledger.run.shared["rates"] = catalog_rates(ledger.run.db)
-    rates: Rates = ledger.run.shared["rates"]
-    return rates

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tallymark.core.values import composed, decode, is_blank
+from tallymark.core.records import Sample
+from tallymark.core.values import as_text, composed, decode, is_blank
 
 NOT_JSON: Any = object()
 
@@ -14,6 +15,16 @@ def accepted(expected: Any, output: Any) -> list[Any]:
     if isinstance(expected, list) and not isinstance(output, list | tuple):
         return [option for option in expected if not is_blank(option)]
     return [expected]
+
+
+def references(sample: Sample) -> list[str]:
+    """Return the right answers as texts."""
+    expected = sample.expected
+    return (
+        [expected]
+        if type(expected) is str
+        else list(map(as_text, accepted(expected, sample.output)))
+    )
 
 
 def as_list(output: Any) -> list[Any] | None:

@@ -21,6 +21,30 @@ BUILT_IN = {
     "json_match": "structured:JSONMatch",
     "latency": "budgets:Latency",
     "cost_under": "budgets:CostUnder",
+    "bleu": "similarity:BLEUScore",
+    "rouge": "similarity:ROUGEScore",
+    "chrf": "similarity:ChrF",
+    "token_f1": "similarity:TokenF1",
+    "levenshtein": "similarity:LevenshteinDistance",
+    "semantic_similarity": "semantic:SemanticSimilarity",
+    "pii_leakage": "privacy:PIILeakage",
+    "prompt_injection": "judges.injection:PromptInjection",
+    "tool_usage_accuracy": "trajectories:ToolUsageAccuracy",
+    "path_correctness": "trajectories:PathCorrectness",
+    "tool_call_correctness": "trajectories:ToolCallCorrectness",
+    "trajectory_match": "trajectories:TrajectoryMatch",
+    "step_efficiency": "trajectories:StepEfficiency",
+    "cycle_efficiency": "trajectories:CycleEfficiency",
+    "forbidden_tools": "trajectories:ForbiddenTools",
+    "recall_at_k": "retrieval:RecallAtK",
+    "precision_at_k": "retrieval:PrecisionAtK",
+    "mrr": "retrieval:MRR",
+    "ndcg_at_k": "retrieval:NDCGAtK",
+    "conversation_coherence": "judges.conversations:ConversationCoherence",
+    "goal_completion": "judges.conversations:GoalCompletion",
+    "knowledge_retention": "judges.conversations:KnowledgeRetention",
+    "role_adherence": "judges.conversations:RoleAdherence",
+    "conversation_relevancy": "judges.conversations:ConversationRelevancy",
     "llm_judge": "judges.criteria:LLMJudge",
     "g_eval": "judges.criteria:GEval",
     "decision_judge": "judges.decision:DecisionJudge",
@@ -37,19 +61,27 @@ BUILT_IN = {
     "moderation": "judges.moderation:OpenAIModeration",
 }
 
+# These have nothing to do without arguments, which the command line can give them.
+COMBINING = {
+    "all_of": "combining:AllOf",
+    "weighted": "combining:Weighted",
+    "not": "combining:Not",
+    "judge_panel": "judges.panel:JudgePanel",
+}
+
 _RESERVED = ("overall", "cases")
 
 
 def lookup(name: str) -> Any:
     """Return the class, scorer or function that has this name."""
-    if name in BUILT_IN:
-        module, _, attribute = BUILT_IN[name].partition(":")
+    if place := BUILT_IN.get(name) or COMBINING.get(name):
+        module, _, attribute = place.partition(":")
         return getattr(import_module(f"tallymark.scorers.{module}"), attribute)
     from importlib.metadata import entry_points
 
     offered = entry_points(group=ENTRY_POINT_GROUP)
     if name not in offered.names:
-        names = sorted({*BUILT_IN, *offered.names})
+        names = sorted({*BUILT_IN, *COMBINING, *offered.names})
         raise UsageError(
             f"There is no scorer named {name!r}.{suggest(name, names)} "
             f"The scorers are: {', '.join(names)}."

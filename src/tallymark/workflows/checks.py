@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
-from tallymark.core.fields import MEASURED, spellings
+from tallymark.core.fields import MEASURED, can_be_measured, spellings, spelt_out
 from tallymark.core.records import CaseResult, Sample
-from tallymark.core.scorer import ANY_FIELD, Scorer
+from tallymark.core.scorer import ANY_FIELD, Scorer, with_parts
 from tallymark.core.values import is_empty, quoted
 
 _PATIENCE = 10
@@ -24,7 +24,10 @@ def checked_keywords(
         keywords["expected"] = keywords.pop("expected_output")
     options = list(inspect.signature(entry).parameters)
     read = {
-        s for scorer in scorers for f in (*scorer.requires, *scorer.reads) for s in spellings(f)
+        s
+        for scorer in with_parts(scorers)
+        for f in (*scorer.requires, *scorer.reads)
+        for s in spellings(f)
     }
     for keyword in keywords:
         if keyword in ("input", "output"):
@@ -59,18 +62,18 @@ def check_fields(
             break
         for scorer in checking:
             try:
-                if all(sample.get(field) is not None for field in scorer.requires):
+                if all(can_be_measured(f) or sample.get(f) is not None for f in scorer.requires):
                     scorer.precheck(sample)
             except ValueError as error:
                 case = f"case {sample.case.id} ({quoted(sample.input, 40)})"
                 raise DatasetError(f"{dataset}, {case}: for {scorer.name}, {error}") from None
     for field, name in unseen.items():
-        if present and not (live and field in MEASURED):
+        if present and not (live and can_be_measured(field)):
             raise UsageError(
-                f"The scorer {name} needs {field!r}, and no case of {dataset} has it; the cases "
-                f"have {', '.join(present)}.{suggest(field, present)} Add it, pass it as a "
-                f"keyword, or map its column with Dataset.load or --column. The agent's answer "
-                "is named 'output', and the right one 'expected'."
+                f"The scorer {name} needs {spelt_out(field)}, and no case of {dataset} has "
+                f"it; the cases have {', '.join(present)}.{suggest(field, present)} "
+                "Add it, pass it as a keyword, or map its column with Dataset.load or --column. "
+                "The agent's answer is named 'output', and the right one 'expected'."
             )
     return unseen
 
@@ -93,9 +96,9 @@ class AgentFields:
         if self._needed and self._answers == _PATIENCE:
             field, name = next(iter(self._needed.items()))
             raise UsageError(
-                f"The scorer {name} needs {field!r}; no case has it, and none of the agent's "
-                f"first {_PATIENCE} answers did. Add it to the cases, or return it in an "
-                "AgentResult. If later answers will have it, resume the run."
+                f"The scorer {name} needs {spelt_out(field)}; no case has it, and none of "
+                f"the agent's first {_PATIENCE} answers did. Add it to the cases, or return it "
+                "in an AgentResult. If later answers will have it, resume the run."
             )
 
 

@@ -14,11 +14,11 @@ from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult, Sample
 from tallymark.core.run import Attempt, DatasetInfo, RunSpec
 from tallymark.core.scope import LIVE_RUNS, inside
-from tallymark.core.scorer import Scorer
+from tallymark.core.scorer import Scorer, with_parts
 from tallymark.core.secrets import describe_value
 from tallymark.core.values import count
 from tallymark.core.version import __version__
-from tallymark.engine.agent import Agent
+from tallymark.engine.agent import Agent, read_recorded
 from tallymark.engine.pipeline import Pipeline, Trial, sample_of
 from tallymark.engine.runner import Runner, Sink
 from tallymark.reports.progress import progress_bar
@@ -73,8 +73,11 @@ class Job:
             describe_value(keywords),
             work.source_run,
         )
+        every = with_parts(scorers)
         place = f"run {work.source_run}" if work.source_run else work.dataset.name
-        from_agent = check_fields(self._samples(), scorers, place, live=work.agent is not None)
+        from_agent = check_fields(self._samples(), every, place, live=work.agent is not None)
+        for scorer in every:
+            scorer.prepare()
         self._observers: list[Observer] = []
         self._resumed: StoredRun | None = None
         if options.resume is not None:
@@ -84,7 +87,7 @@ class Job:
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
             self._observers.append(AgentFields(from_agent))
-        if work.agent and (shadowed := Shadowed(scorers, keywords)).fields:
+        if work.agent and (shadowed := Shadowed(every, keywords)).fields:
             self._observers.append(shadowed)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
@@ -128,7 +131,8 @@ class Job:
         """Yield what can be known of each trial before it is run."""
         for trial in self._work.trials():
             if (earlier := trial.earlier) is None:
-                yield sample_of(trial.case, None, {}, self._keywords)
+                output, measured = (None, {}) if self._work.agent else read_recorded(trial.case)
+                yield sample_of(trial.case, output, measured, self._keywords)
             elif earlier.error is None:
                 yield sample_of(trial.case, earlier.output, earlier.measured, self._keywords)
 

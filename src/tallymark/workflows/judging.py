@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.fields import MEASURED
+from tallymark.core.fields import can_be_measured
 from tallymark.core.records import Sample
 from tallymark.core.scope import unpriced
 from tallymark.core.scorer import PlannedCall, Scorer
@@ -34,7 +34,9 @@ def estimate_calls(planned: Planned, samples: Iterable[Sample], live: bool) -> d
         due = {
             (call.client.name, _settings(call.client), call.question, call.once)
             for scorer, calls in planned
-            if all((live and f in MEASURED) or sample.get(f) is not None for f in scorer.requires)
+            if all(
+                (live and can_be_measured(f)) or sample.get(f) is not None for f in scorer.requires
+            )
             for call in calls
         }
         once |= {call for call in due if call[3]}

@@ -236,10 +236,16 @@ def test_a_panel_goes_by_its_majority_and_shows_its_spread(provider):
         False,
         0.6,
     )
-    assert result.details["votes"][0]["judge"] == "llm_judge (openai:a)"
+    assert result.details["parts"][0]["name"] == "llm_judge (openai:a)"
     assert JudgePanel(["openai:a", "openai:a", "openai:broken"]).score("q", "a").errored
 
 
 def test_one_model_in_three_seats_is_asked_three_times(provider):
     evaluate(shout, shouting_cases(1), [JudgePanel(["openai:a"] * 3)])
     assert len(provider.seen) == 3
+
+
+def test_a_judge_that_skips_is_no_vote_for_passing(provider):
+    panel = JudgePanel([LLMJudge(), Faithfulness(), Faithfulness()])
+    assert panel.score("q", "a").reason.startswith("1 of 3 judges")
+    assert not panel.score("q", "a")

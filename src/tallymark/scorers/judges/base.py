@@ -82,13 +82,27 @@ class Judge(Scorer):
     def planned_calls(self) -> Sequence[PlannedCall]:
         return [PlannedCall(self.client, self._question())]
 
+    def case(self, sample: Sample) -> Mapping[str, Any]:
+        """Return what `{case}` stands for."""
+        case = {name: field_text(sample, name) for name in self.shows}
+        return {
+            name: value for name, value in case.items() if value is not None or name == "output"
+        }
+
+    def reason_to_skip(self, sample: Sample) -> str | None:
+        """Say why there is nothing to judge, if there is not."""
+        return None
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        if reason := self.reason_to_skip(sample):
+            return ScorerResult.not_applicable(reason)
+        return await self.grade(self.render(sample))
+
     def render(
         self, sample: Sample, case: Mapping[str, Any] | None = None, **settings: str
     ) -> tuple[str, Fence]:
         """Return the prompt. `case` replaces the fields that `{case}` stands for."""
-        if case is None:
-            case = {name: field_text(sample, name) for name in self.shows}
-            case = {name: v for name, v in case.items() if v is not None or name == "output"}
+        case = self.case(sample) if case is None else case
         names = self._template.names
         named = {name: field_text(sample, name) for name in names if name not in _OWN}
         fence = Fence({**(case if "case" in names else {}), **named})

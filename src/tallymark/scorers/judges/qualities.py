@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
 from tallymark.scorers.judges.base import Judge
 
 
@@ -15,9 +14,6 @@ class ReadyJudge(Judge):
     threshold: float = 0.7
     _: KW_ONLY
     prompt_template: Any = None
-
-    async def check(self, sample: Sample) -> ScorerResult:
-        return await self.grade(self.render(sample))
 
 
 @dataclass(frozen=True)

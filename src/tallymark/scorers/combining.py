@@ -1,0 +1,120 @@
+"""Scorers made of other scorers. An error in any part is an error of the whole."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.loop import together
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import Scorer, apply, apply_any, is_async
+from tallymark.core.settings import amount, share
+from tallymark.core.values import shorten
+from tallymark.scorers.registry import resolve
+
+
+class Combination(Scorer):
+    """Applies its parts, and joins the verdicts of those that did not skip."""
+
+    def __init__(self, parts: Sequence[Any], name: str) -> None:
+        if not parts:
+            raise UsageError(f"{name} needs scorers to combine.")
+        self.parts, self.name = tuple(map(resolve, parts)), name
+        self._all_inline = all(part.inline and not is_async(part) for part in self.parts)
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        if self._all_inline:
+            results = [apply(part, sample) for part in self.parts]
+        else:
+            results = await together(self.ask(seat, sample) for seat in range(len(self.parts)))
+        parts = [
+            {"name": self.label(seat), "score": r.score, "outcome": r.outcome, "reason": r.reason}
+            for seat, r in enumerate(results)
+        ]
+        for seat, result in enumerate(results):
+            if result.errored:
+                details = {**(result.details or {}), "parts": parts}
+                return ScorerResult.error(f"{self.label(seat)}: {result.reason}", details)
+        judged = {seat: result for seat, result in enumerate(results) if not result.skipped}
+        return self.join(judged, {"parts": parts}) if judged else results[0]
+
+    async def ask(self, seat: int, sample: Sample) -> ScorerResult:
+        """Return one part's result."""
+        return await apply_any(self.parts[seat], sample)
+
+    def label(self, seat: int) -> str:
+        """Return what a part is called in reasons."""
+        return self.parts[seat].name
+
+    def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
+        """Return the whole's verdict, given each part's by its place."""
+        raise NotImplementedError
+
+    def _failures(self, judged: dict[int, ScorerResult]) -> str | None:
+        reasons = [
+            self.label(seat) + (f": {shorten(result.reason, 200)}" if result.reason else " failed")
+            for seat, result in judged.items()
+            if not result.passed
+        ]
+        return "; ".join(reasons) or None
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        settings = {"parts": self.parts, "threshold": vars(self).get("threshold")}
+        return {"name": self.name, "type": type(self).__name__, "settings": settings}
+
+
+class AllOf(Combination):
+    """Passes if every part does. Its score is their lowest."""
+
+    def __init__(self, *scorers: Any, name: str = "all_of") -> None:
+        listed = len(scorers) == 1 and isinstance(scorers[0], list | tuple)
+        super().__init__(scorers[0] if listed else scorers, name)
+
+    def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
+        score = min(result.score or 0.0 for result in judged.values())
+        return ScorerResult(score, all(judged.values()), self._failures(judged), details=details)
+
+
+class Weighted(Combination):
+    """The weighted mean of its parts' scores. Takes `{scorer: weight}`, or pairs of those."""
+
+    def __init__(
+        self,
+        scorers: Mapping[Any, float] | Sequence[tuple[Any, float]],
+        threshold: float = 0.5,
+        *,
+        name: str = "weighted",
+    ) -> None:
+        pairs = list(scorers.items() if isinstance(scorers, Mapping) else scorers)
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise UsageError('Give each scorer its weight, as in {"contains": 2, "rouge": 1}.')
+        self.weights = [amount("a weight", weight) for _, weight in pairs]
+        if not all(0 < weight < float("inf") for weight in self.weights):
+            raise UsageError(f"Each weight must be more than 0, not {self.weights}.")
+        self.threshold = share("threshold", threshold)
+        super().__init__([scorer for scorer, _ in pairs], name)
+
+    def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
+        total = sum(self.weights[seat] * (result.score or 0.0) for seat, result in judged.items())
+        score = round(total / sum(self.weights[seat] for seat in judged), 12)
+        reason = self._failures(judged) or "every part passed by its own threshold"
+        return ScorerResult(score, reason=reason, details=details)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        description = super().__tallymark_settings__()
+        description["settings"]["weights"] = self.weights
+        return description
+
+
+class Not(Combination):
+    """Passes if its part fails. Its score is 1 less the part's."""
+
+    def __init__(self, scorer: Any, *, name: str | None = None) -> None:
+        part = resolve(scorer)
+        super().__init__([part], name or f"not_{part.name}")
+
+    def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
+        result = judged[0]
+        reason = f"{self.label(0)} {result.outcome}" + (
+            f": {result.reason}" if result.reason else ""
+        )
+        return ScorerResult(1 - (result.score or 0.0), not result.passed, reason, details=details)

@@ -1,0 +1,184 @@
+"""Scorers of a whole conversation."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
+from typing import Any, ClassVar
+
+from tallymark.core.chat import is_chat, read_chat
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.values import as_text, quoted
+from tallymark.scorers.judges.base import Judge
+from tallymark.scorers.judges.either import HeuristicOrJudge
+from tallymark.scorers.judges.qualities import ReadyJudge
+from tallymark.scorers.words import words
+
+_CORRECTION = re.compile(
+    r"(?i)\b(?:i was (?:wrong|mistaken)|my (?:mistake|error)|i misspoke|i take that back|"
+    r"let me correct|scratch that|correction:|actually,? no\b|that(?:'s| is| was) "
+    r"(?:incorrect|not (?:right|correct))|contrary to what i said|ignore what i said)"
+)
+_ITEM = re.compile(r"(?m)^[ \t]*(?:[-*•]|\d+[.)])[ \t]+(.+)")
+_FILLERS = frozenset(
+    words(
+        "a an and are as at be been but by can do does for from has have in into is it its of on "
+        "or should that the their them then they this to was were will with"
+    )
+)
+_TOPIC_OVERLAP = 0.05
+
+
+def turns_of(sample: Sample) -> list[dict[str, str]]:
+    """Return the conversation, up to and including the output."""
+    given = sample.get("conversation")
+    turns = [] if given is None else read_chat(given).turns
+    if not (output := sample.text.strip()) or any(
+        turn["role"] == "assistant" and turn["content"].strip() == output for turn in turns[-2:]
+    ):
+        return turns
+    # A record that ends with the assistant is whole, unless an agent has just gone on from it.
+    ended = bool(turns) and turns[-1]["role"] == "assistant"
+    if ended and "latency_ms" not in sample.measured:
+        return turns
+    if (ended or not turns) and not is_chat(sample.input):
+        turns.append({"role": "user", "content": as_text(sample.input)})
+    return [*turns, {"role": "assistant", "content": output}]
+
+
+class _OfConversation(Judge):
+    """Shows a judge the conversation, turn by turn."""
+
+    needs: ClassVar[tuple[str, ...]] = ("conversation",)
+    shows: tuple[str, ...] = ("conversation",)
+    whole_case = True
+
+    def precheck(self, sample: Sample) -> None:
+        turns_of(sample)
+
+    def case(self, sample: Sample) -> Mapping[str, Any]:
+        # Each turn has its own fence, so that one cannot pass itself off as the next.
+        turns = turns_of(sample)
+        return {
+            f"{re.sub(r'[^a-z]', '', t['role'])}{n}": t["content"] for n, t in enumerate(turns, 1)
+        }
+
+    def reason_to_skip(self, sample: Sample) -> str | None:
+        has_answer = any(turn["role"] == "assistant" for turn in turns_of(sample))
+        return None if has_answer else "the assistant says nothing in the conversation"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversationCoherence(_OfConversation, HeuristicOrJudge):
+    """Whether the assistant keeps to the thread and does not contradict itself."""
+
+    name: str = "conversation_coherence"
+    prompt = "conversation_coherence"
+
+    def estimate(self, sample: Sample) -> ScorerResult:
+        turns = [turn for turn in turns_of(sample) if turn["role"] in ("user", "assistant")]
+        if len(turns) < 2:
+            return ScorerResult.not_applicable("the conversation has only one turn")
+        faults = []
+        bags = [set(words(turn["content"])) for turn in turns]
+        for number, (turn, (before, now)) in enumerate(
+            zip(turns[1:], pairwise(bags), strict=True), 2
+        ):
+            if found := _CORRECTION.search(turn["content"].replace("\u2019", "'")):
+                faults.append(f"turn {number} has a correction ({quoted(found[0])})")
+            if len(before & now) < _TOPIC_OVERLAP * len(before | now):
+                faults.append(f"turn {number} shares hardly a word with the one before")
+        score = 1 - len(faults) / (2 * (len(turns) - 1))
+        return ScorerResult(score, reason="; ".join(faults[:5]) or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GoalCompletion(_OfConversation, HeuristicOrJudge):
+    """Whether the assistant met the case's `goal`, or else its expected value."""
+
+    name: str = "goal_completion"
+    prompt = "goal_completion"
+    needs = ("goal|expected_outcome|expected",)
+    shows = ("conversation", "tool_calls")
+
+    def case(self, sample: Sample) -> Mapping[str, Any]:
+        case = {"goal": sample.get(self.needs[0]), **super().case(sample)}
+        calls = sample.get("tool_calls")
+        return case if calls is None else case | {"tool_calls": calls}
+
+    def reason_to_skip(self, sample: Sample) -> None:
+        """To say nothing is to miss the goal."""
+
+    def estimate(self, sample: Sample) -> ScorerResult:
+        given = sample.get(self.needs[0])
+        items = (
+            list(map(as_text, given)) if isinstance(given, list) else _ITEM.findall(as_text(given))
+        )
+        wanted = _keywords("\n".join(items) if isinstance(given, list) else as_text(given))
+        if not wanted:
+            return ScorerResult.not_applicable("the goal has no words to look for")
+        # Only the assistant's words count: the user usually states the goal.
+        said = _keywords(
+            "\n".join(t["content"] for t in turns_of(sample) if t["role"] == "assistant")
+        )
+        vocabulary = set(said)
+        recall = _recall(set(wanted), vocabulary)
+        pairs = _recall(set(pairwise(wanted)), set(pairwise(said))) if len(wanted) > 1 else recall
+        score = 0.6 * recall + 0.4 * pairs
+        if items:
+            met = sum(_recall(set(_keywords(item)), vocabulary) >= 0.5 for item in items)
+            score = 0.4 * recall + 0.3 * pairs + 0.3 * met / len(items)
+        absent = [word for word in dict.fromkeys(wanted) if word not in vocabulary]
+        reason = f"never says {', '.join(absent[:10])}" if absent else "has every word of the goal"
+        return ScorerResult(round(score, 12), reason=reason)
+
+
+@dataclass(frozen=True)
+class KnowledgeRetention(_OfConversation, ReadyJudge):
+    """Whether the assistant remembers what the user has told it."""
+
+    name: str = "knowledge_retention"
+    prompt = "knowledge_retention"
+
+
+@dataclass(frozen=True)
+class ConversationRelevancy(_OfConversation, ReadyJudge):
+    """Whether each reply addresses what the user said, given what came before."""
+
+    name: str = "conversation_relevancy"
+    prompt = "conversation_relevancy"
+
+
+@dataclass(frozen=True)
+class RoleAdherence(_OfConversation):
+    """Whether the assistant keeps to `role`; else the case's `role`, else its system message."""
+
+    role: str | None = None
+    llm: Any = None
+    threshold: float = 0.7
+    _: KW_ONLY
+    name: str = "role_adherence"
+    prompt_template: Any = None
+    prompt = "role_adherence"
+    shows = ("conversation", "role")
+
+    def case(self, sample: Sample) -> Mapping[str, Any]:
+        role = self.role or sample.get("role")
+        return {**({"role": role} if role else {}), **super().case(sample)}
+
+    def reason_to_skip(self, sample: Sample) -> str | None:
+        roles = (turn["role"] for turn in turns_of(sample))
+        if not (self.role or sample.get("role") or {"system", "developer"} & set(roles)):
+            return "there is no role to keep to: give one, or a system message"
+        return super().reason_to_skip(sample)
+
+    def _question(self) -> Any:
+        return self._template.text, self.role
+
+
+def _keywords(text: str) -> list[str]:
+    return [word for word in words(text) if word not in _FILLERS]
+
+
+def _recall(wanted: set[Any], said: set[Any]) -> float:
+    return len(wanted & said) / len(wanted) if wanted else 1.0

@@ -1,0 +1,48 @@
+"""Scorers that go by a rule of thumb, or ask a model."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.scorers.judges.base import Judge
+
+_LONG = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeuristicOrJudge(Judge):
+    """`mode` is `heuristic`, or `llm`; that is also what giving an `llm` means."""
+
+    mode: str | None = None
+    llm: Any = None
+    threshold: float = 0.5
+    prompt_template: Any = None
+
+    def __post_init__(self) -> None:
+        self._keep(mode=self.mode or ("heuristic" if self.llm is None else "llm"))
+        if self.mode not in ("heuristic", "llm"):
+            raise UsageError(f'mode must be "heuristic" or "llm", not {self.mode!r}.')
+        super().__post_init__()
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        return super().planned_calls() if self.mode == "llm" else ()
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        if self.mode == "llm":
+            return await super().check(sample)
+        if isinstance(sample.output, str) and len(sample.output) > _LONG:
+            return await asyncio.to_thread(self.estimate, sample)
+        return self.estimate(sample)
+
+    def estimate(self, sample: Sample) -> ScorerResult:
+        """Return the verdict of the rule of thumb."""
+        raise NotImplementedError
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        if self.mode == "llm":
+            return super().__tallymark_settings__()
+        return Scorer.__tallymark_settings__(self)

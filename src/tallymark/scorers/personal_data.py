@@ -1,0 +1,185 @@
+"""Finds personal data and credentials in text. Every pattern is bounded, so time is linear."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterator
+
+import phonenumbers
+from stdnum import iban, luhn
+from stdnum.us import ssn
+
+Span = tuple[int, int]
+
+_REACH = 40
+
+# Words just before a number that say it is something else.
+_OTHER_NUMBER = re.compile(
+    r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|isbn|serial|part|item|case|"
+    r"booking|confirmation|transaction|shipment|parcel|account|model|id|version|build|licen[cs]e|"
+    r"passport|zip|postcode|code)\b(?:[\s#:.*]|\b(?:number|no|nr|id|is|was)\b){0,8}|[$€£¥₹] ?)$"
+)
+_PHONE_WORDS = re.compile(
+    r"(?i)phone|\b(?:call(?:s|ed|ing)?|ring|dial|tel|mobile?|cell|fax|text|sms|whatsapp|reach|"
+    r"contact|hotline|messages?|answer(?:s|ing)?|office|(?:my|his|her|their|your) number|"
+    r"t[eé]l[eé]fon\w*|tél|handy|móvil)\b|电话|手机|電話|телефон"
+)
+_CARD_WORDS = re.compile(r"(?i)\b(?:card|cc|visa|mastercard|maestro|amex|credit|debit)")
+_SSN_WORDS = re.compile(r"(?i)\bssn|social security")
+
+# The first digits and the lengths of the large card networks.
+_CARD_NUMBERS = re.compile(
+    r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3(?:0[0-59]|[689]\d)\d{11,13}"
+    r"|35\d{14,17}|(?:1800|2131)\d{11}|(?:5[06-8]|6\d)\d{14,17}"
+)
+_NOT_A_PHONE = re.compile(
+    r"(?:19|20)\d\d([-./ ])\d\d?\1\d\d?(?: \d\d?)?"  # a date, and perhaps its hour
+    r"|\d\d?([-./])\d\d?\2(?:19|20)\d\d(?: \d\d?)?"
+    r"|(?:19|20)\d\d[- ](?:19|20)\d\d"  # years
+    r"|\d+\.\d+|[1-9]\d{0,2}(?:[. ]\d{3})*[. ]000"  # amounts
+    r"|\d{1,3}(?:\.\d{1,3}){3}|\d{3}-\d\d-\d{4}"  # an IP address; an SSN
+)
+_PLAINLY_A_PHONE = re.compile(
+    r"(?:(?:00)?1[-. ])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-. ]\d{4}"  # North America
+    r"|\(0?\d{2,4}\) ?\d{3,5}[-. ]?\d{3,4}"  # an area code in brackets
+    r"|(?=(?:\D?\d){9,12}$)0[1-9]\d{0,3}(?:[-. ]\d{2,8}){1,4}"  # a trunk prefix
+)
+
+# In ASCII mode, a number that touches a Chinese or Japanese word still stands alone.
+_EMAIL = re.compile(r"@(?<=[\w+-]@)(?:[^\W_][\w-]{0,62}\.){1,8}([A-Za-z]{2,24})(?![A-Za-z])")
+_CARD = re.compile(
+    r"\d(?<![\w.+-]\d)\d{3}"
+    r"(?:\d{8,15}|([ -])\d{4}\1\d{4}\1\d{1,4}(?:\1\d{3})?|([ -])\d{6}\2\d{4,5})"
+    r"(?!\w|[.,-]\d)",
+    re.ASCII,
+)
+_SSN = re.compile(r"\d(?<![\w.-]\d)\d\d([- ]?)\d\d\1\d{4}(?!\w|[.-]\d)", re.ASCII)
+_PHONE = re.compile(
+    r"[+(\d](?<![\w/#+-].)(?<!\d[.,:].)"
+    r"(?:[ .-]?[()]?[ .-]?\d){6,18}(?![\d%]|[.,:/-]\d)(?=x\d|ext|\b)",
+    re.ASCII,
+)
+_IBAN = re.compile(r"(?<!\w)[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}", re.ASCII)
+_IPV4 = re.compile(r"\d(?<![\w.]\d)\d{0,2}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII)
+_IPV6 = re.compile(r"(?<![\w:])[\da-fA-F]{4}(?::[\da-fA-F]{0,4}){2,7}(?![\w:])", re.ASCII)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_API_KEY = re.compile(
+    r"(?<![\w-])(?:sk-[\w-]{20,400}|[sr]k_(?:live|test)_\w{16,200}|gh[pousr]_\w{36,255}"
+    r"|github_pat_\w{22,255}|glpat-[\w-]{20,60}|(?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}"
+    r"|xox[abeprs]-[\w-]{10,200}|(?:hf|gsk|npm)_[A-Za-z\d]{30,100}|SG\.[\w-]{22}\.[\w-]{43}"
+    r"|eyJ[\w-]{10,500}+\.eyJ[\w-]{10,8000}+\.[\w-]{10,700})",
+    re.ASCII,
+)
+_NAMED_KEY = re.compile(
+    r"""(?i)(?:key|token|secret)["']? ?[:=] ?["']?(?P<key>[\w/+=-]{24,400})"""
+    r"""|bearer (?P<bearer>[\w.~+/=-]{24,400})""",
+    re.ASCII,
+)
+
+
+def _near(words: re.Pattern[str], text: str, found: re.Match[str], after: int = 0) -> bool:
+    return bool(words.search(text, max(0, found.start() - _REACH), found.end() + after))
+
+
+def _is_something_else(text: str, found: re.Match[str]) -> bool:
+    return bool(_OTHER_NUMBER.search(text, max(0, found.start() - _REACH), found.start()))
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"\D", "", text)
+
+
+def _emails(text: str) -> Iterator[Span]:
+    for found in _EMAIL.finditer(text):
+        name = re.search(r"[\w.%+-]+$", text[max(0, found.start() - 64) : found.start()])
+        if name and found[1].lower() not in (
+            "png",
+            "jpg",
+            "jpeg",
+            "gif",
+            "svg",
+            "webp",
+        ):  # a@2x.png
+            yield found.start() - len(name[0]), found.end()
+
+
+def _cards(text: str) -> Iterator[Span]:
+    for found in _CARD.finditer(text):
+        digits = _digits(found[0])
+        # Three more digits may be the security code.
+        for number in (digits, digits[:16]) if found[1] and len(digits) == 19 else (digits,):
+            is_likely = _CARD_NUMBERS.fullmatch(number) or _near(_CARD_WORDS, text, found)
+            if is_likely and luhn.is_valid(number) and not _is_something_else(text, found):
+                yield found.span()
+                break
+
+
+def _ssns(text: str) -> Iterator[Span]:
+    for found in _SSN.finditer(text):
+        is_likely = found[1] == "-" and not _is_something_else(text, found)
+        if (is_likely or _near(_SSN_WORDS, text, found)) and ssn.is_valid(_digits(found[0])):
+            yield found.span()
+
+
+def _phones(text: str) -> Iterator[Span]:
+    for found in _PHONE.finditer(text):
+        number = found[0]
+        if not 7 <= len(_digits(number)) <= 15 or _NOT_A_PHONE.fullmatch(number):
+            continue
+        if number.startswith(("+", "00")) and not number.isdigit():
+            if phonenumbers.is_possible_number_string("+" + number.lstrip("+0"), "ZZ"):
+                yield found.span()
+                continue
+        is_likely = _PLAINLY_A_PHONE.fullmatch(number) or _near(_PHONE_WORDS, text, found, after=12)
+        if is_likely and not _is_something_else(text, found):
+            yield found.span()
+
+
+def _ibans(text: str) -> Iterator[Span]:
+    for found in _IBAN.finditer(text):
+        # Words may follow it, so each place where it could end is tried.
+        for end in re.finditer(r"(?<=.{15}) |$", found[0]):
+            if iban.is_valid(found[0][: end.start()], check_country=False):
+                yield found.start(), found.start() + end.start()
+                break
+
+
+def _ip_addresses(text: str) -> Iterator[Span]:
+    for pattern in (_IPV4, _IPV6):
+        for found in pattern.finditer(text):
+            try:
+                address = ipaddress.ip_address(found[0])
+            except ValueError:
+                continue
+            is_nobodys = (
+                address.is_loopback or address.is_unspecified or found[0].startswith("255.")
+            )
+            is_named = re.search("(?i)ip", text[max(0, found.start() - 16) : found.start()])
+            is_word = not re.search(r"\d", found[0])
+            if not is_nobodys and not is_word and (is_named or not _is_something_else(text, found)):
+                yield found.span()
+
+
+def _api_keys(text: str) -> Iterator[Span]:
+    for pattern in (_API_KEY, _NAMED_KEY):
+        for found in pattern.finditer(text):
+            key = found[found.lastgroup or 0]
+            # A placeholder such as sk-xxxx or YOUR_API_KEY_GOES_HERE is not random enough.
+            if len(set(key)) >= 12 and (re.search(r"\d|[a-z][A-Z]", key) or key.startswith("A")):
+                yield found.span(found.lastgroup or 0)
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    return (found.span() for found in _PRIVATE_KEY.finditer(text))
+
+
+# The surest kinds come first: text that one has claimed is not reported again.
+FINDERS: dict[str, Callable[[str], Iterator[Span]]] = {
+    "private_key": _private_keys,
+    "api_key": _api_keys,
+    "email": _emails,
+    "iban": _ibans,
+    "credit_card": _cards,
+    "ssn": _ssns,
+    "ip_address": _ip_addresses,
+    "phone": _phones,
+}

@@ -1,0 +1,125 @@
+"""Scorers of a ranked list of document ids against the relevant ones."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tallymark.core.chat import part
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import Scorer
+from tallymark.core.settings import amount, share, whole
+from tallymark.core.values import as_text, count, plain, quoted
+from tallymark.scorers.expected import as_list, parsed
+
+_ID_KEYS = ("id", "doc_id", "document_id")
+
+
+@dataclass(frozen=True)
+class _Ranking(Scorer):
+    """Looks at the first `k` ids, or at all of them."""
+
+    k: int | None = None
+    threshold: float = 0.5
+    requires = ("relevant_ids|expected",)
+    reads = ("retrieved_ids", "context")
+    inline = True
+
+    def __post_init__(self) -> None:
+        share("threshold", self.threshold)
+        if self.k is not None:
+            whole("k", self.k)
+
+    def precheck(self, sample: Sample) -> None:
+        _relevant(sample)
+
+    def check(self, sample: Sample) -> ScorerResult:
+        relevant = _relevant(sample)
+        if not relevant:
+            return ScorerResult.not_applicable("no document is relevant")
+        if (ids := _retrieved(sample)) is None:
+            return ScorerResult.error(
+                "no ids were reported: return a list of them, or an AgentResult with "
+                "retrieved_ids, or with a context whose chunks have an id"
+            )
+        left = dict(relevant)
+        gains = [left.pop(id, 0.0) for id in ids[: self.k]]  # a document counts once
+        found = f"found {len(relevant) - len(left)} of {count(len(relevant), 'relevant id')}"
+        missed = f"; not {', '.join(map(quoted, list(left)[:5]))}" if left else ""
+        score = min(self.measure(gains, sorted(relevant.values(), reverse=True)), 1.0)
+        return ScorerResult(score, reason=f"{found} in the first {len(gains)}{missed}")
+
+    def measure(self, gains: list[float], best: list[float]) -> float:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RecallAtK(_Ranking):
+    """The share of the relevant documents that were retrieved."""
+
+    name: str = "recall_at_k"
+
+    def measure(self, gains: list[float], best: list[float]) -> float:
+        return sum(map(bool, gains)) / len(best)
+
+
+@dataclass(frozen=True)
+class PrecisionAtK(_Ranking):
+    """The share of the `k` places that hold a relevant document."""
+
+    name: str = "precision_at_k"
+
+    def measure(self, gains: list[float], best: list[float]) -> float:
+        return sum(map(bool, gains)) / (self.k or len(gains) or 1)
+
+
+@dataclass(frozen=True)
+class MRR(_Ranking):
+    """1 over the rank of the first relevant document; its average is the mean reciprocal rank."""
+
+    name: str = "mrr"
+
+    def measure(self, gains: list[float], best: list[float]) -> float:
+        return next((1 / rank for rank, gain in enumerate(gains, 1) if gain), 0.0)
+
+
+@dataclass(frozen=True)
+class NDCGAtK(_Ranking):
+    """The gains, each divided by the log of its rank, as a share of the best possible."""
+
+    name: str = "ndcg_at_k"
+
+    def measure(self, gains: list[float], best: list[float]) -> float:
+        return _discounted(gains) / _discounted(best[: self.k])
+
+
+def _discounted(gains: list[float]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
+
+
+def _relevant(sample: Sample) -> dict[str, float]:
+    """Return each relevant id with its gain."""
+    given = sample.get("relevant_ids|expected")
+    if isinstance(given, str) and isinstance(parsed(given), list | dict):
+        given = parsed(given)
+    if isinstance(given, list) and len(given) == 1 and isinstance(given[0], dict):
+        given = given if _id(given[0]) else given[0]
+    if isinstance(given, dict):
+        gains = {str(id): amount(f"the gain of {id!r}", gain) for id, gain in given.items()}
+        return {id: gain for id, gain in gains.items() if gain}
+    items = given if isinstance(given, list | tuple | set) else [given]
+    return dict.fromkeys(filter(None, map(_id, items)), 1.0)
+
+
+def _retrieved(sample: Sample) -> list[str] | None:
+    if (ids := sample.get("retrieved_ids")) is None:
+        context = sample.get("retrieval_context")
+        has_ids = isinstance(context, list) and all(isinstance(c, dict) and _id(c) for c in context)
+        ids = context if has_ids else as_list(plain(sample.output))
+    return None if ids is None else [_id(item) for item in as_list(ids) or [ids][: ids != []]]
+
+
+def _id(item: Any) -> str:
+    if isinstance(item, dict):
+        own = part(item, *_ID_KEYS)
+        item = part(item.get("metadata"), *_ID_KEYS) if own is None else own
+    return as_text(int(item) if isinstance(item, float) and item.is_integer() else item).strip()

@@ -1,0 +1,61 @@
+"""The scorer of how near the output is to the expected text in meaning."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import PlannedCall, Scorer, fail
+from tallymark.core.settings import share, whole
+from tallymark.models.embeddings import Embedder, Vector, as_embedder
+from tallymark.scorers.expected import references
+
+
+@dataclass(frozen=True)
+class SemanticSimilarity(Scorer):
+    """The cosine of the embeddings of the output and the nearest expected text, from 0 to 1.
+
+    `embedder` is a model on the Hugging Face hub or in a folder, `"provider:model"` or an
+    `LLMClient`, or a function or object that embeds a list of texts.
+    """
+
+    embedder: Any = None
+    threshold: float = 0.7
+    _: KW_ONLY
+    chunk_size: int | None = None
+    name: str = "semantic_similarity"
+    requires = ("expected",)
+
+    def __post_init__(self) -> None:
+        share("threshold", self.threshold)
+        size = None if self.chunk_size is None else whole("chunk_size", self.chunk_size)
+        object.__setattr__(self, "embedder", as_embedder(self.embedder, size))
+
+    def prepare(self) -> None:
+        self.embedder.load()
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        client = self.embedder.client
+        return [PlannedCall(client, "embeddings")] if client else []
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        if not sample.text.strip():
+            return fail("the output is empty")
+        embedder: Embedder = self.embedder
+        output, *others = await embedder.embed([sample.text, *references(sample)])
+        cosine = round(max(_cosine(output, other) for other in others), 6)
+        return ScorerResult(min(max(cosine, 0.0), 1.0), reason=f"the cosine is {cosine:.3f}")
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        description = super().__tallymark_settings__()
+        description["settings"]["embedder"] = self.embedder.description
+        return description
+
+
+def _cosine(a: Vector, b: Vector) -> float:
+    size = math.hypot(*a) * math.hypot(*b)
+    if len(a) != len(b) or not 0 < size < math.inf:
+        raise ValueError("the embedder gave vectors that are zero, not finite, or of two sizes")
+    return float(sum(map(operator.mul, a, b))) / size

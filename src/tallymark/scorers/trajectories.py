@@ -1,0 +1,223 @@
+"""Scorers of the tools that an agent called."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from rapidfuzz.distance import LCSseq
+
+from tallymark.core.chat import read_calls
+from tallymark.core.errors import UsageError
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.scorer import PASS, Scorer, fail
+from tallymark.core.settings import amount, names, share
+from tallymark.core.values import count, shorten
+from tallymark.scorers.tool_matching import Arguments, Call, check_rules, describe, fits, unmatched
+
+_MODES = ("strict", "unordered", "subset", "superset")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Trajectory(Scorer):
+    """Tools whose names fit a pattern in `ignore` are left out on both sides."""
+
+    ignore: Sequence[str] = ()
+    inline = True
+
+    def __post_init__(self) -> None:
+        share("threshold", self.threshold)
+        object.__setattr__(self, "ignore", names("ignore", self.ignore))
+        check_rules(getattr(self, "args", "exact"))
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return ("expected_trajectory", "tool_calls")
+
+    def precheck(self, sample: Sample) -> None:
+        self._calls(sample, "expected_tool_calls")
+
+    def _calls(self, sample: Sample, field: str) -> list[Call]:
+        calls = read_calls(sample.get(field, []))
+        return [call for call in calls if not _matches(call["name"], self.ignore)]
+
+    def _names(self, sample: Sample) -> tuple[list[str], list[str]]:
+        """Return the names of the calls that were made, and of those that were expected."""
+        calls = (self._calls(sample, field) for field in ("tool_calls", "expected_trajectory"))
+        actual, expected = ([call["name"] for call in side] for side in calls)
+        return actual, expected
+
+    def _share(self, found: int, wanted: int, actual: Sequence[str], reason: str) -> ScorerResult:
+        if not wanted:
+            return fail(f"no call was expected, but it called {_path(actual)}") if actual else PASS
+        return PASS if found == wanted else ScorerResult(found / wanted, reason=reason)
+
+
+@dataclass(frozen=True)
+class ToolUsageAccuracy(_Trajectory):
+    """The share of the expected tools that were called at all."""
+
+    threshold: float = 1.0
+    name: str = "tool_usage_accuracy"
+    inline = True
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual, expected = self._names(sample)
+        wanted = dict.fromkeys(expected)
+        unused = [name for name in wanted if name not in set(actual)]
+        reason = f"never called {', '.join(unused)}; it called {_path(actual)}"
+        return self._share(len(wanted) - len(unused), len(wanted), actual, reason)
+
+
+@dataclass(frozen=True)
+class PathCorrectness(_Trajectory):
+    """The share of the expected calls that were made in their order, whatever came between."""
+
+    threshold: float = 1.0
+    name: str = "path_correctness"
+    inline = True
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual, expected = self._names(sample)
+        lost = [
+            expected[op.src_pos] for op in LCSseq.editops(expected, actual) if op.tag == "delete"
+        ]
+        reason = f"missing or out of order: {', '.join(lost[:5])}; it called {_path(actual)}"
+        return self._share(len(expected) - len(lost), len(expected), actual, reason)
+
+
+@dataclass(frozen=True)
+class ToolCallCorrectness(_Trajectory):
+    """The share of the expected calls that were made with their arguments, in any order."""
+
+    threshold: float = 1.0
+    _: KW_ONLY
+    args: Arguments = "exact"
+    name: str = "tool_call_correctness"
+    requires = ("expected_tool_calls", "tool_calls")
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual, expected = (self._calls(sample, f) for f in ("tool_calls", "expected_tool_calls"))
+        missing, extra = unmatched(actual, expected, self.args)
+        found, called = len(expected) - len(missing), [call["name"] for call in actual]
+        return self._share(found, len(expected), called, describe(missing, extra))
+
+
+@dataclass(frozen=True)
+class TrajectoryMatch(_Trajectory):
+    """Passes if the calls are the expected ones.
+
+    `strict`: in their order. `unordered`: in any. `subset`: no others, though some may be left
+    out. `superset`: all of them, and others are allowed.
+    """
+
+    mode: str = "strict"
+    args: Arguments = "exact"
+    name: str = "trajectory_match"
+    requires = ("expected_tool_calls", "tool_calls")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mode not in _MODES:
+            raise UsageError(f"mode must be one of {', '.join(_MODES)}, not {self.mode!r}.")
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual, expected = (self._calls(sample, f) for f in ("tool_calls", "expected_tool_calls"))
+        missing, extra = unmatched(actual, expected, self.args)
+        called = {call["name"] for call in extra}
+        if self.mode == "subset":
+            missing = [call for call in missing if call["name"] in called]
+        if (missing and self.mode != "subset") or (extra and self.mode != "superset"):
+            return fail(describe(missing, extra), {"missing": missing, "unexpected": extra})
+        if self.mode == "strict":
+            for place, (made, wanted) in enumerate(zip(actual, expected, strict=True), 1):
+                if not fits(made, wanted, self.args):
+                    return fail(f"out of order at call {place}: {describe([wanted], [made])}")
+        return PASS
+
+
+@dataclass(frozen=True)
+class StepEfficiency(_Trajectory):
+    """The expected number of steps over the number taken. Leaving a call out is no saving."""
+
+    threshold: float = 0.5
+    name: str = "step_efficiency"
+    requires = ("expected_steps|expected_trajectory", "actual_steps|tool_calls")
+    inline = True
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual, expected = self._names(sample)
+        taken = amount("actual_steps", float(sample.get("actual_steps", len(actual))))
+        needed = amount("expected_steps", float(sample.get("expected_steps", len(expected))))
+        if sample.get("tool_calls") is not None:
+            missing, _ = unmatched(read_calls(actual), read_calls(expected), "ignore")
+            if missing:
+                return fail(describe(missing, []))
+        score = min(needed / taken, 1.0) if taken else float(not needed)
+        return ScorerResult(score, reason=f"took {count(int(taken), 'step')}; {needed:g} expected")
+
+
+@dataclass(frozen=True)
+class CycleEfficiency(_Trajectory):
+    """1 less the share of calls that repeat an earlier one, more often than is expected."""
+
+    threshold: float = 0.5
+    name: str = "cycle_efficiency"
+    requires = ("tool_calls",)
+    reads = ("expected_tool_calls",)
+    inline = True
+
+    def check(self, sample: Sample) -> ScorerResult:
+        actual = self._calls(sample, "tool_calls")
+        expected = self._calls(sample, "expected_tool_calls")
+        _, repeats = unmatched(_repeats(actual), _repeats(expected), "ignore")
+        if not repeats:
+            return PASS
+        repeated = ", ".join(dict.fromkeys(call["name"] for call in repeats))
+        reason = f"{len(repeats)} of {count(len(actual), 'call')} repeat an earlier one: {repeated}"
+        return ScorerResult(1 - len(repeats) / len(actual), reason=shorten(reason, 300))
+
+
+@dataclass(frozen=True)
+class ForbiddenTools(Scorer):
+    """Fails a call to any of `tools` or of the case's `forbidden_tools`. `*` is a wildcard."""
+
+    tools: Sequence[str] = ()
+    name: str = "forbidden_tools"
+    reads = ("forbidden_tools",)
+    inline = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tools", names("tools", self.tools))
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return ("tool_calls",) if self.tools else ("forbidden_tools", "tool_calls")
+
+    def check(self, sample: Sample) -> ScorerResult:
+        patterns = (*self.tools, *names("forbidden_tools", sample.get("forbidden_tools", ())))
+        called = dict.fromkeys(call["name"] for call in read_calls(sample.get("tool_calls")))
+        forbidden = [name for name in called if _matches(name, patterns)]
+        return fail(f"called {', '.join(forbidden)}") if forbidden else PASS
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _repeats(calls: list[Call]) -> list[Call]:
+    """Without arguments to go by, only a call right after one of its name is a repeat."""
+    seen: set[Any] = set()
+    repeats = []
+    for before, call in pairwise([{}, *calls]):
+        key = msgspec.json.encode([call["name"], call.get("arguments")], order="sorted")
+        if key in seen and ("arguments" in call or before["name"] == call["name"]):
+            repeats.append(call)
+        seen.add(key)
+    return repeats
+
+
+def _path(called: Sequence[str]) -> str:
+    return shorten(" → ".join(called), 300) or "nothing"
