@@ -141,6 +141,8 @@ class _UsersEmbedder(Embedder):
 
 
 class _Local(Embedder):
+    batches_at_once = 2  # so that the model has work while the last batch's cases are scored
+
     def __init__(self, model: str, chunk_size: int | None) -> None:
         super().__init__(model, chunk_size)
 

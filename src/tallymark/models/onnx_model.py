@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -12,7 +13,8 @@ from tallymark.core.errors import UsageError, optional_module
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _USUAL_WINDOW = 256
-_BATCH_TOKENS = 512
+_BATCH_TOKENS = 256
+_MOST_CORES = 16
 
 _need = partial(optional_module, extra="embeddings", purpose="A local embedding model")
 _lock = threading.Lock()
@@ -25,7 +27,11 @@ class OnnxModel:
 
     def __init__(self, find: Find, weights: str, tokenizer: str) -> None:
         runtime, self._numpy = _need("onnxruntime"), _need("numpy")
-        self._session = runtime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+        # A batch on each core is a quarter faster than all cores on each batch.
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._cores = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_CORES))
+        self._session = runtime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = {given.name for given in self._session.get_inputs()}
         editable = _need("tokenizers").Tokenizer.from_file(tokenizer)
         editable.padding = editable.truncation = None
@@ -55,10 +61,10 @@ class OnnxModel:
             for start in range(0, max(len(ids), 1), self._room)
         ]
         sums: list[Any] = [0] * len(texts)
-        for batch in _batches(windows):
-            for (owner, ids), vector in zip(
-                batch, self._run([ids for _, ids in batch]), strict=True
-            ):
+        batches = list(_batches(windows))
+        done = self._cores.map(self._run, ([ids for _, ids in batch] for batch in batches))
+        for batch, vectors in zip(batches, done, strict=True):
+            for (owner, ids), vector in zip(batch, vectors, strict=True):
                 sums[owner] = sums[owner] + vector * len(ids)
         return [vector.tolist() for vector in sums]
 
