@@ -13,7 +13,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 
 from provider import KEY, Reply
 from support import python
-from tallymark import evaluate, rescore, set_rate_overrides
+from tallymark import ExactMatch, ForbiddenTools, evaluate, rescore, set_rate_overrides
 
 CALL = Reply(tool_calls=[("weather", '{"city": "Oslo"}')])
 WEATHER = {"name": "weather", "arguments": {"city": "Oslo"}}
@@ -159,6 +159,7 @@ def test_plain_messages_live_or_recorded():
         [{"role": "admin", "content": "x"}],
         [{"name": "bot", "role": "assistant"}],
         {"messages": ["a", "b"]},
+        [{"type": "sales_call", "email": "x"}],
         {"role": "user", "content": "x"},
         {"type": "message", "object": ["x"]},
     ],
@@ -176,3 +177,40 @@ def test_no_framework_is_imported():
         print({"openai", "anthropic", "pydantic", "langchain_core", "agents"} & set(sys.modules))
     """)
     assert done.stdout == "passed\nset()\n"
+
+
+def test_a_checkpointed_graph_is_judged_by_this_turn_alone():
+    asking = ai("", tool_calls=[{"name": "weather", "args": {"city": "Oslo"}, "id": "1"}])
+    earlier = [HumanMessage("First."), asking, ToolMessage("wet", tool_call_id="1"), ai("rain")]
+    state = {"messages": [*earlier, HumanMessage("Oslo?"), ai("")], "context": ["c"]}
+    [result] = evaluate(lambda _: state, [CASE], SCORERS).cases
+    assert (result.output, result.measured["tool_calls"], result.measured["context"]) == (
+        "",
+        [],
+        ["c"],
+    )
+    assert result.cost == pytest.approx(0.01)
+    paused = {"messages": [HumanMessage("Oslo?"), asking]}
+    assert "paused" in evaluate(lambda _: paused, [CASE], SCORERS).cases[0].error
+
+
+def test_a_pydantic_ai_run_that_waits_for_approval_is_an_error(provider):
+    provider.says(CALL)
+    tool = pydantic_ai.Tool(weather, requires_approval=True)
+    kinds = [str, pydantic_ai.DeferredToolRequests]
+    agent = pydantic_ai.Agent(OpenAIChatModel("house"), tools=[tool], output_type=kinds)
+    assert "paused" in evaluate(agent, [CASE], SCORERS).cases[0].error
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "mcp_tool_use", "id": "1", "name": "drop", "input": {}},
+        {"type": "tool-call", "toolName": "drop"},
+        {"toolUse": {"name": "drop", "input": {}}},
+    ],
+)
+def test_other_spellings_of_a_call_also_by_hand(block):
+    messages = [{"role": "assistant", "content": [block, {"text": "Done."}]}]
+    assert ForbiddenTools("drop").score(output=messages).reason == "called drop"
+    assert ExactMatch().score(output=messages, expected="Done.")

@@ -33,6 +33,8 @@ def test_graded_relevance():
     ("reply", "outcome"),
     [
         ([7, 8], "passed"),
+        ([(7, 0.9), (8, 0.5)], "passed"),
+        ([["7", "8"]], "errored"),
         (AgentResult("text", retrieved_ids=[7, 8]), "passed"),
         (AgentResult("text", context=[{"id": 7}, {"metadata": {"doc_id": "8"}}]), "passed"),
         (AgentResult("text", context=[]), "failed"),
@@ -42,3 +44,12 @@ def test_graded_relevance():
 def test_where_the_ids_come_from(reply, outcome):
     path = write("cases.csv", "input,relevant_ids\nq,7;8\n")
     assert outcomes(evaluate(lambda _: reply, path, [RecallAtK(threshold=1), "mrr"])) == [outcome]
+
+
+def test_the_cases_ideal_context_is_not_the_agents_retrieval():
+    row = {
+        "input": "q",
+        "context": [{"id": "a"}],
+        "relevant_ids": [{"id": "a"}, {"id": "z", "gain": 0}],
+    }
+    assert evaluate(lambda _: ["z"], [row], ["recall_at_k"]).metrics["recall_at_k"].avg_score == 0

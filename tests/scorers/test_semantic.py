@@ -107,3 +107,10 @@ def test_an_endpoint_is_batched_and_charged(provider):
     provider.says(error(401))
     with pytest.raises(ModelAccessError):
         evaluate(None, recorded(10), [scorer])
+
+
+def test_text_that_the_model_cannot_read_is_an_error_of_its_case_alone(embedding_model):
+    rows = [{"input": n, "output": "a cat", "expected": "a cat"} for n in range(20)]
+    rows[3] |= {"output": "👍", "expected": "👎"}
+    results = evaluate(None, rows, ["semantic_similarity"], concurrency=10)
+    assert outcomes(results) == ["passed"] * 3 + ["errored"] + ["passed"] * 16

@@ -73,6 +73,7 @@ def test_words_are_not_broken_at_their_marks():
 
 def test_token_f1_and_levenshtein():
     assert score(TokenF1(), "The Eiffel Tower, in Paris.", "eiffel tower") == pytest.approx(2 / 3)
+    assert [score(TokenF1(), a, "35") for a in ("3.5", "-35", "35.")] == [0, 0, 1]
     assert (score(TokenF1(), "A.", "a"), score(TokenF1(), "The", "A")) == (1, 0)
     assert score(LevenshteinDistance(), "Kitten", "sitting") == pytest.approx(4 / 7)
 

@@ -62,6 +62,7 @@ def test_the_formulas():
     assert StepEfficiency().score(actual_steps=6, expected_steps=2).score == pytest.approx(1 / 3)
     assert StepEfficiency().score(actual_steps=0, expected_steps=2).score == 0
     assert judge(CycleEfficiency(), list("aaba"), None).score == 0.75
+    assert not judge(CycleEfficiency(), list("ab") * 50, None)
 
 
 def test_a_cycle_is_the_same_call_again_not_the_same_tool():
@@ -74,6 +75,7 @@ def test_a_cycle_is_the_same_call_again_not_the_same_tool():
     "spelling",
     [
         {"name": "pay", "args": {"sum": 5}},
+        {"tool": "pay", "parameters": {"sum": 5}},
         {"name": "pay", "kwargs": {"sum": 5.0}},
         {"tool_name": "pay", "arguments": {"sum": 5}, "output": "done"},
         {"name": "pay", "inputParameters": {"sum": 5}},
@@ -139,7 +141,7 @@ def test_the_pairing_is_the_best_there_is(actual, expected):
 
 def test_ignored_and_forbidden_tools():
     assert judge(TrajectoryMatch(ignore=["get_*"]), ["get_a", "pay"], ["pay", "get_b"])
-    result = ForbiddenTools(["delete_*"]).score(
+    result = ForbiddenTools("other, delete_*").score(
         tool_calls=["delete_user", "pay"], forbidden_tools="pay"
     )
     assert result.reason == "called delete_user, pay"
@@ -163,5 +165,7 @@ def test_expected_calls_that_cannot_be_read_are_refused_up_front():
         evaluate(
             never_called, [{"input": "q", "expected_tools": [{"nme": "a"}]}], ["trajectory_match"]
         )
+    assert judge(TrajectoryMatch(), [call("pay", sum=9)], [{"name": "pay", "sum": 5}]).errored
+    assert not judge(TrajectoryMatch(args="subset"), ["pay"], [call("pay", sum=5)])
     with pytest.raises(UsageError, match="mode must be"):
         TrajectoryMatch("exact")

@@ -8,9 +8,34 @@ from tallymark.core.values import as_text, decode, plain, quoted
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "AIMessageChunk")
-_CALL_TYPES = ("tool_use", "function_call", "custom_tool_call", "mcp_call", "server_tool_use")
+_CALL_ITEMS = ("function_call", "custom_tool_call", "mcp_call")
+_HOSTED = ("web_search", "file_search", "code_interpreter", "computer", "image_generation", "shell")
+_HOSTED_ITEMS = tuple(f"{tool}_call" for tool in (*_HOSTED, "local_shell", "apply_patch"))
 _RESULT_TYPES = ("tool_result", "function_call_output", "custom_tool_call_output")
-_ARGUMENTS = ("arguments", "args", "kwargs", "input", "input_parameters", "inputParameters")
+_TEXT_TYPES = ("text", "output_text", "input_text", "refusal", None)
+_NAMES = ("name", "tool_name", "toolName", "tool", "function")
+_ARGUMENTS = (
+    "arguments",
+    "args",
+    "kwargs",
+    "input",
+    "parameters",
+    "params",
+    "tool_input",
+    "tool_args",
+    "input_parameters",
+    "inputParameters",
+)
+_BOOKKEEPING = (
+    "id",
+    "type",
+    "call_id",
+    "tool_call_id",
+    "output",
+    "error",
+    "description",
+    "reasoning",
+)
 
 
 class Chat(Struct):
@@ -18,11 +43,8 @@ class Chat(Struct):
 
     turns: list[dict[str, str]] = []
     calls: list[dict[str, Any]] = []
-
-    @property
-    def answer(self) -> str:
-        """The last thing that the assistant said."""
-        return next((t["content"] for t in reversed(self.turns) if t["role"] == "assistant"), "")
+    answer: str = ""
+    """The text of the assistant's last message."""
 
 
 def part(value: Any, *names: str) -> Any:
@@ -41,7 +63,7 @@ def role_of(message: Any) -> str | None:
         role = "ai" if kind == "AIMessageChunk" else kind
     elif role is None and kind in _RESULT_TYPES:
         role = "tool"
-    elif role is None and isinstance(kind, str) and (kind == "reasoning" or kind.endswith("_call")):
+    elif role is None and kind in ("reasoning", *_CALL_ITEMS, *_HOSTED_ITEMS):
         role = "assistant"  # the items of OpenAI's Responses API
     return _ROLES.get(role, role) if isinstance(role, str) else None
 
@@ -59,13 +81,9 @@ def text_of(content: Any) -> str | None:
     """Return the text of a message's content, which may be a list of parts."""
     if not isinstance(content, list):
         return None if content is None else as_text(content)
-    texts = [
-        item if isinstance(item, str) else part(item, "text", "refusal") or ""
-        for item in content
-        if isinstance(item, str)
-        or part(item, "type") in ("text", "output_text", "input_text", "refusal")
-    ]
-    return "".join(texts) if texts else None
+    parts = [item for item in content if part(item, "type") in _TEXT_TYPES]
+    texts = [item if isinstance(item, str) else part(item, "text", "refusal") for item in parts]
+    return "".join(filter(None, texts)) or None
 
 
 def arguments_of(arguments: Any) -> Any:
@@ -76,16 +94,22 @@ def arguments_of(arguments: Any) -> Any:
         return arguments
 
 
-def read_call(call: Any) -> dict[str, Any]:
+def read_call(call: Any, expected: bool = False) -> dict[str, Any]:
     """Return a call as its `name` and, if they are given, its `arguments`."""
     if isinstance(call, str):
         return {"name": call}
     tool = part(call, "function", "custom")
     tool = call if tool is None or isinstance(tool, str) else tool
-    name = part(tool, "name", "tool_name", "tool", "function")
+    name = part(tool, *_NAMES)
     if not isinstance(name, str):
         raise ValueError(f'{quoted(call)} is not a tool call. Write a name, or {{"name": ...}}.')
     arguments = part(tool, *_ARGUMENTS)
+    if arguments is None and expected and isinstance(tool, dict):
+        # Taking it for a name alone would accept any arguments.
+        for key in tool.keys() - {*_NAMES, *_ARGUMENTS, *_BOOKKEEPING}:
+            raise ValueError(
+                f'the call to {name} has the key {key!r}. Put arguments under "arguments".'
+            )
     return (
         {"name": name}
         if arguments is None
@@ -93,11 +117,16 @@ def read_call(call: Any) -> dict[str, Any]:
     )
 
 
-def read_calls(calls: Any) -> list[dict[str, Any]]:
+def read_calls(calls: Any, expected: bool = False) -> list[dict[str, Any]]:
     """Read a list of calls, a single one, or those in a list of chat messages."""
+    if isinstance(calls, str) and calls.lstrip().startswith(("[", "{")):
+        calls = decode(calls)
     if is_chat(calls):
         return read_chat(calls).calls
-    return [read_call(call) for call in (calls if isinstance(calls, list | tuple) else [calls])]
+    return [
+        read_call(call, expected)
+        for call in (calls if isinstance(calls, list | tuple) else [calls])
+    ]
 
 
 def read_chat(messages: Any) -> Chat:
@@ -118,21 +147,27 @@ def read_chat(messages: Any) -> Chat:
                 entry = waiting.pop(part(piece, "tool_call_id", "tool_use_id", "call_id"), {})
                 result = part(piece, "output", "content")
                 entry["output"] = text_of(result) or plain([result])[0]
-        if role != "tool" and (text := text_of(content) or part(message, "refusal")):
+        text = text_of(content) or part(message, "refusal")
+        if role != "tool" and text:
             chat.turns.append({"role": role, "content": text})
+        # An item with no role of its own is a part of one reply, and does not replace its text.
+        if role == "assistant" and (text or part(message, "role") or content is not None):
+            chat.answer = text or ""
     return chat
 
 
 def _calls(message: Any, pieces: list[Any]) -> list[Any]:
-    # LangChain has the calls of Anthropic's models both as blocks and in a list.
-    listed = [*(part(message, "tool_calls") or ()), *(part(message, "invalid_tool_calls") or ())]
-    if not listed and (single := part(message, "function_call")):
-        listed = [single]
-    kinds = [(piece, str(part(piece, "type"))) for piece in pieces]
-    return listed or [
-        piece
-        if kind in _CALL_TYPES or part(piece, "name")
-        else {"name": kind.removesuffix("_call")}
-        for piece, kind in kinds
-        if kind in _CALL_TYPES or kind.endswith("_call")  # such as OpenAI's own web_search_call
-    ]
+    calls = [*(part(message, "tool_calls") or ()), *(part(message, "invalid_tool_calls") or ())]
+    if not calls and (single := part(message, "function_call")):
+        calls = [single]
+    # LangChain has some calls both in that list and as blocks.
+    listed = {part(call, "call_id", "id") for call in calls}
+    for piece in pieces:
+        kind = str(part(piece, "type"))
+        if kind in _HOSTED_ITEMS:
+            calls.append({"name": kind.removesuffix("_call")})
+        elif kind in _CALL_ITEMS or kind.endswith(("tool_use", "tool_call", "tool-call")):
+            calls += [] if part(piece, "call_id", "id") in listed else [piece]
+        elif use := part(piece, "toolUse"):  # Bedrock
+            calls.append(use)
+    return calls

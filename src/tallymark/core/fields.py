@@ -47,7 +47,9 @@ PARAMETER_FIELD = {name: f for name, f in OWN_FIELD.items() if name not in ("ans
 
 TOOL_CALLS = _SYNONYMS["tool_calls"]
 # What a dataset may say about a recorded output, which is not true of a live agent's.
-RECORDED = frozenset({"latency_ms", "cost", "cost_known", "tokens_used", *TOOL_CALLS})
+RECORDED = frozenset(
+    {"latency_ms", "cost", "cost_known", "tokens_used", "retrieved_ids", *TOOL_CALLS}
+)
 # What a live agent's result can add to a case.
 MEASURED = RECORDED | {
     "trace_id",

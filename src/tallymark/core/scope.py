@@ -80,8 +80,6 @@ class Ledger(Struct):
 
     run: RunScope
     repeat: int = 0
-    live: bool = False
-    """Whether an agent is called, and so whether what it returns was paid for in this run."""
     scoring: bool = False
     calls: list[ModelCall] = []
     shared: dict[Any, Any] = {}

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self, overload
 
 from msgspec import Struct
 
-from tallymark.core.chat import is_chat, read_chat
 from tallymark.core.errors import ModelError
 from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name, spelt_out
 from tallymark.core.loop import raise_if_it_ends_the_run, run_sync
 from tallymark.core.records import Case, Sample, ScorerResult
+from tallymark.core.reply import read_reply
 from tallymark.core.secrets import describe_error, describe_value
 from tallymark.core.settings import share
 from tallymark.core.source import fingerprint
@@ -273,11 +273,8 @@ def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> S
         expected = fields.pop("expected_output", None)
     expected = None if is_empty(expected) else plain(expected)
     case = Case("", input, expected, tuple(fields.pop("tags", ())), fields)
-    if is_chat(output):
-        chat = read_chat(output)
-        measured = {"tool_calls": chat.calls, "messages": chat.turns}
-        return Sample(input, chat.answer, expected, case, {}, measured)
-    return Sample(input, output, expected, case)
+    output, measured = read_reply(output, input, None, [])
+    return Sample(input, output, expected, case, {}, measured)
 
 
 def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:

@@ -3,6 +3,17 @@
 from msgspec import Struct
 
 
+class Tokens(Struct, frozen=True):
+    """What a call used. The cached tokens are among the input tokens."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    billed: float | None = None
+    """The cost, if the provider gives it."""
+
+
 class ModelCall(Struct, frozen=True, omit_defaults=True):
     """One call to a model. `cost` is in US dollars, and `None` if it is not known."""
 

@@ -1,20 +1,18 @@
 """What counts as an agent, and how to read what it returns."""
 
 import inspect
-import math
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tallymark.core.chat import is_chat, read_chat
+from tallymark.core.chat import is_chat
 from tallymark.core.errors import DatasetError, UsageError
-from tallymark.core.records import AgentResult, Case
+from tallymark.core.records import Case
+from tallymark.core.reply import read_reply
+from tallymark.core.scope import record
 from tallymark.core.scorer import is_coroutine_callable
-from tallymark.core.values import decode, plain
-
-_REPORTED = AgentResult.__struct_fields__[1:]
-_AMOUNTS = frozenset({"cost", "latency_ms", "tokens_used"})
-_BARE = frozenset({str, int, float, bool, type(None)})
+from tallymark.core.usage import ModelCall, Tokens
+from tallymark.core.values import decode
 
 
 class Agent:
@@ -56,42 +54,17 @@ def read_recorded(case: Case) -> tuple[Any, dict[str, Any]]:
         with suppress(ValueError, RecursionError):
             output = data if is_chat(data := decode(output)) else output
     try:
-        return read_reply(output, case.input, None)
+        return read_reply(output, case.input, None, [])
     except (ValueError, LookupError, TypeError, RuntimeError) as error:
         raise DatasetError(f"The output of the case {case.id} cannot be read: {error}") from None
 
 
-def read_reply(reply: Any, input: Any, latency_ms: float | None) -> tuple[Any, dict[str, Any]]:
-    """Split what an agent returned into its output and what was measured."""
-    measured: dict[str, Any] = {} if latency_ms is None else {"latency_ms": latency_ms}
-    if type(reply) in _BARE:
-        return reply, measured
-    if isinstance(reply, bytes):
-        return reply.decode(errors="replace"), measured
-    if isinstance(reply, Iterator | AsyncIterator):
-        raise TypeError("the agent returned a stream; join its pieces and return the whole output")
-    if not isinstance(reply, AgentResult):
-        from tallymark.engine.frameworks import recognise
+def charge(spent: list[Any]) -> None:
+    """Charge the calls that a framework made to the current trial."""
+    from tallymark.models.pricing import price_of_another_library
 
-        reply = recognise(reply, input) or reply
-        if not hasattr(reply, "output"):
-            return reply, measured
-    for name in _REPORTED:
-        value = getattr(reply, name, None)
-        if value is None or callable(value):
-            continue
-        if name not in _AMOUNTS:
-            measured[name] = plain([value])[0]
-        elif hasattr(value, "__float__") and math.isfinite(value) and value >= 0:
-            measured[name] = int(value) if name == "tokens_used" else float(value)
-    # Other frameworks report a latency that they did not measure as 0.
-    if latency_ms is not None:
-        measured["latency_ms"] = measured["latency_ms"] or latency_ms
-    if "tool_calls" not in measured and is_chat(measured.get("messages")):
-        # Messages with no call in them may have been saved without their calls.
-        measured |= (
-            {"tool_calls": calls} if (calls := read_chat(measured["messages"]).calls) else {}
-        )
-    if "cost" in measured or "cost_known" in measured:
-        measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
-    return reply.output, measured
+    for provider, model, tokens, cost in spent:
+        name = f"{provider or 'unknown'}:{model or 'unknown'}"
+        known = price_of_another_library(name, tokens, None if cost is None else float(cost))
+        used = tokens or Tokens(0, 0)
+        record(ModelCall(name, used.input, used.output, known))

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
+from tallymark.core.reply import read_reply
 from tallymark.core.scope import Ledger, RunScope, current_ledger, settle_agent_cost
 from tallymark.core.scorer import Scorer, aapply, apply, is_async
 from tallymark.core.secrets import describe_error
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import fresh, is_opaque, is_plain, plain
-from tallymark.engine.agent import Agent, read_recorded, read_reply
+from tallymark.engine.agent import Agent, charge, read_recorded
 from tallymark.engine.threads import Threads
 
 SCORING_TIMEOUT = 600.0
@@ -87,7 +88,7 @@ class Pipeline:
 
     async def run(self, trial: Trial, watch: Watch, threads: Threads) -> CaseResult:
         """Return the trial's result, whatever users' code does."""
-        ledger = watch.ledger = Ledger(self._scope, trial.repeat, self._agent is not None)
+        ledger = watch.ledger = Ledger(self._scope, trial.repeat)
         current_ledger.set(ledger)
         if self._agent is None or trial.earlier is not None:
             result = self._recorded(trial)
@@ -155,7 +156,10 @@ class Pipeline:
             seconds = perf_counter() - started
         if seconds > self._timeout:
             return None, self._late(trial)
-        output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3))
+        spent: list[Any] = []
+        output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
+        if spent:
+            charge(spent)
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         return output, self._unscored(trial, output, measured)

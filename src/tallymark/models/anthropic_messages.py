@@ -3,12 +3,12 @@
 from typing import Any
 
 from tallymark.core.chat import arguments_of, text_of
+from tallymark.core.usage import Tokens
 from tallymark.core.values import as_text, decode
 from tallymark.models.exchange import (
     LLMResponse,
     Message,
     Request,
-    Tokens,
     ToolCall,
     with_schema_in_words,
 )

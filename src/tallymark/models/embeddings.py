@@ -9,7 +9,7 @@ from contextvars import Context, copy_context
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tallymark.core.errors import ModelError, UsageError
+from tallymark.core.errors import ModelAccessError, ModelError, UsageError
 from tallymark.core.source import fingerprint
 from tallymark.core.values import decode, encodable, quoted
 from tallymark.models.client import LLMClient
@@ -83,18 +83,32 @@ class Embedder:
                 task.add_done_callback(lambda _: self._start(queue))
 
     async def _run(self, batch: dict[str, list[asyncio.Future[Vector]]]) -> None:
+        waiting = [future for futures in batch.values() for future in futures]
+        work = asyncio.ensure_future(self._answer(batch))
+        # A call that hangs gives up its place once all of its cases have timed out.
+        await asyncio.wait(waiting)
+        work.cancel()
+
+    async def _answer(self, batch: dict[str, list[asyncio.Future[Vector]]]) -> None:
         try:
             vectors = await self.embed_batch(list(batch))
-            if len(vectors) != len(batch):
-                raise ModelError(
-                    f"The embedder gave {len(vectors)} vectors for {len(batch)} texts."
-                )
-            for futures, vector in zip(batch.values(), vectors, strict=True):
-                for future in (future for future in futures if not future.done()):
-                    future.set_result(vector)
-        except BaseException as error:
+            if len(vectors) != len(batch) or not all(hasattr(v, "__len__") for v in vectors):
+                raise ModelError("The embedder must return one vector for each text in its list.")
+        except (Exception, SystemExit) as error:
+            if len(batch) > 1 and self._may_be_one_texts_fault(error):
+                items = list(batch.items())
+                for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+                    await self._answer(dict(half))
+                return
             for future in (f for futures in batch.values() for f in futures if not f.done()):
                 future.set_exception(error)
+            return
+        for futures, vector in zip(batch.values(), vectors, strict=True):
+            for future in (future for future in futures if not future.done()):
+                future.set_result(vector)
+
+    def _may_be_one_texts_fault(self, error: BaseException) -> bool:
+        return not isinstance(error, ModelAccessError)
 
 
 class _Endpoint(Embedder):
@@ -107,6 +121,11 @@ class _Endpoint(Embedder):
         super().__init__(client.name, chunk_size or 6000)
         self.client, self._backend, self._model = client, client.backend, client.model
         self._extra = client.extra_body
+
+    def _may_be_one_texts_fault(self, error: BaseException) -> bool:
+        from tallymark.models.transport import Rejected
+
+        return isinstance(error, Rejected)
 
     async def embed_batch(self, texts: list[str]) -> Sequence[Vector]:
         body = {"model": self._model, "input": texts, "encoding_format": "float"} | self._extra

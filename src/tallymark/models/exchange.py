@@ -34,17 +34,6 @@ class ToolCall(Struct, frozen=True):
     arguments: Any
 
 
-class Tokens(Struct, frozen=True):
-    """What a call used. The cached tokens are among the input tokens."""
-
-    input: int
-    output: int
-    cache_read: int = 0
-    cache_write: int = 0
-    billed: float | None = None
-    """The cost, if the provider gives it."""
-
-
 class LLMResponse(Struct):
     """A model's reply."""
 

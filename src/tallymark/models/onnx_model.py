@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from tallymark.core.errors import UsageError, optional_module
+from tallymark.core.errors import ModelError, UsageError, optional_module
+from tallymark.core.values import quoted
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _USUAL_WINDOW = 256
@@ -36,6 +37,7 @@ class OnnxModel:
         editable = _need("tokenizers").Tokenizer.from_file(tokenizer)
         editable.padding = editable.truncation = None
         self._tokenizer = editable.compile()
+        self._unknown = {self._tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
         framed = self._tokenizer.encode("a").ids
         inner = self._tokenizer.encode("a", add_special_tokens=False).ids
         start = framed.index(inner[0])
@@ -57,7 +59,7 @@ class OnnxModel:
         windows = [
             (owner, [*self._before, *ids[start : start + self._room], *self._after])
             for owner, text in enumerate(texts)
-            for ids in [self._tokenizer.encode(text, add_special_tokens=False).ids]
+            for ids in [self._tokens(text)]
             for start in range(0, max(len(ids), 1), self._room)
         ]
         sums: list[Any] = [0] * len(texts)
@@ -67,6 +69,15 @@ class OnnxModel:
             for (owner, ids), vector in zip(batch, vectors, strict=True):
                 sums[owner] = sums[owner] + vector * len(ids)
         return [vector.tolist() for vector in sums]
+
+    def _tokens(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        # All such texts look alike to the model, and so would match each other.
+        if 2 * sum(id in self._unknown for id in ids) > len(ids):
+            raise ModelError(
+                f"The embedding model cannot read {quoted(text)}; use a multilingual one."
+            )
+        return ids
 
     def _run(self, batch: list[list[int]]) -> list[Any]:
         ids = self._numpy.zeros((len(batch), len(batch[-1])), "int64")

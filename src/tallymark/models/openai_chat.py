@@ -3,11 +3,11 @@
 from typing import Any
 
 from tallymark.core.chat import arguments_of, text_of
+from tallymark.core.usage import Tokens
 from tallymark.core.values import decode
 from tallymark.models.exchange import (
     LLMResponse,
     Request,
-    Tokens,
     ToolCall,
     with_schema_in_words,
 )

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import current_ledger
 from tallymark.core.settings import amount
-from tallymark.models.exchange import Tokens
+from tallymark.core.usage import Tokens
 from tallymark.models.providers import PROVIDERS
 from tallymark.store.database import DEFAULT_PATH, Location, locate
 

@@ -15,10 +15,10 @@ from tallymark.core.errors import EvalError, ModelError
 from tallymark.core.loop import network_loop, on_loop
 from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
-from tallymark.core.usage import ModelCall
+from tallymark.core.usage import ModelCall, Tokens
 from tallymark.core.values import decode, quoted
 from tallymark.models import anthropic_messages, openai_chat
-from tallymark.models.exchange import LLMResponse, Request, Tokens
+from tallymark.models.exchange import LLMResponse, Request
 from tallymark.models.pricing import current_rates, price
 from tallymark.models.providers import address, find_provider
 

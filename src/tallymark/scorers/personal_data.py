@@ -16,15 +16,17 @@ _REACH = 40
 _OTHER_NUMBER = re.compile(
     r"(?i)(?:\b(?:order|invoice|tracking|ticket|ref(?:erence)?|sku|isbn|serial|part|item|case|"
     r"booking|confirmation|transaction|shipment|parcel|account|model|id|version|build|licen[cs]e|"
-    r"passport|zip|postcode|code)\b(?:[\s#:.*]|\b(?:number|no|nr|id|is|was)\b){0,8}|[$€£¥₹] ?)$"
+    r"passport|zip|postcode|code|section|chrome|firefox)\b"
+    r"(?:[\s#:.*]|\b(?:number|no|nr|id|is|was)\b){0,8}|[$€£¥₹] ?|==)$"
 )
+_NUMBERED = re.compile(r"(?i)\b(?:order|invoice|tracking|ticket|ref\w*)(?: n\w*\.?| id)? $")
 _PHONE_WORDS = re.compile(
-    r"(?i)phone|\b(?:call(?:s|ed|ing)?|ring|dial|tel|mobile?|cell|fax|text|sms|whatsapp|reach|"
+    r"(?i)(?<![a-z])(?:tele|cell)?phone|\b(?:call(?:s|ed|ing)?|ring|dial|tel|mobile?|cell|fax|text|sms|whatsapp|reach|"
     r"contact|hotline|messages?|answer(?:s|ing)?|office|(?:my|his|her|their|your) number|"
     r"t[eé]l[eé]fon\w*|tél|handy|móvil)\b|电话|手机|電話|телефон"
 )
 _CARD_WORDS = re.compile(r"(?i)\b(?:card|cc|visa|mastercard|maestro|amex|credit|debit)")
-_SSN_WORDS = re.compile(r"(?i)\bssn|social security")
+_SSN_WORDS = re.compile(r"(?i)(?<![a-z])ssn|social security|tax id")
 
 # The first digits and the lengths of the large card networks.
 _CARD_NUMBERS = re.compile(
@@ -34,7 +36,7 @@ _CARD_NUMBERS = re.compile(
 _NOT_A_PHONE = re.compile(
     r"(?:19|20)\d\d([-./ ])\d\d?\1\d\d?(?: \d\d?)?"  # a date, and perhaps its hour
     r"|\d\d?([-./])\d\d?\2(?:19|20)\d\d(?: \d\d?)?"
-    r"|(?:19|20)\d\d[- ](?:19|20)\d\d"  # years
+    r"|(?:19|20)\d\d[- ](?:19|20)\d\d|[012]\d[03]0-[012]\d[03]0"  # years; opening hours
     r"|\d+\.\d+|[1-9]\d{0,2}(?:[. ]\d{3})*[. ]000"  # amounts
     r"|\d{1,3}(?:\.\d{1,3}){3}|\d{3}-\d\d-\d{4}"  # an IP address; an SSN
 )
@@ -45,17 +47,19 @@ _PLAINLY_A_PHONE = re.compile(
 )
 
 # In ASCII mode, a number that touches a Chinese or Japanese word still stands alone.
-_EMAIL = re.compile(r"@(?<=[\w+-]@)(?:[^\W_][\w-]{0,62}\.){1,8}([A-Za-z]{2,24})(?![A-Za-z])")
+_EMAIL = re.compile(
+    r"@(?<=[\w+-]@)(?:[^\W_][\w-]{0,62}\.){1,8}([A-Za-z]{2,24}|[а-я]{2,8})(?![A-Za-z]|:\w+/)"
+)
 _CARD = re.compile(
     r"\d(?<![\w.+-]\d)\d{3}"
     r"(?:\d{8,15}|([ -])\d{4}\1\d{4}\1\d{1,4}(?:\1\d{3})?|([ -])\d{6}\2\d{4,5})"
-    r"(?!\w|[.,-]\d)",
+    r"(?!\w|[.-]\d)",
     re.ASCII,
 )
-_SSN = re.compile(r"\d(?<![\w.-]\d)\d\d([- ]?)\d\d\1\d{4}(?!\w|[.-]\d)", re.ASCII)
+_SSN = re.compile(r"\d(?<![\w.]\d)(?<!\d-\d)\d\d([- ]?)\d\d\1\d{4}(?!\w|[.-]\d)", re.ASCII)
 _PHONE = re.compile(
-    r"[+(\d](?<![\w/#+-].)(?<!\d[.,:].)"
-    r"(?:[ .-]?[()]?[ .-]?\d){6,18}(?![\d%]|[.,:/-]\d)(?=x\d|ext|\b)",
+    r"[+(\d](?<![\w#+-].)(?<!\d[.:].)"
+    r"(?:[ .-]?[()]?[ .-]?\d){6,18}(?![\d%]|[.:-]\d)(?=x\d|ext|\b)",
     re.ASCII,
 )
 _IBAN = re.compile(r"(?<!\w)[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}", re.ASCII)
@@ -70,8 +74,11 @@ _API_KEY = re.compile(
     re.ASCII,
 )
 _NAMED_KEY = re.compile(
-    r"""(?i)(?:key|token|secret)["']? ?[:=] ?["']?(?P<key>[\w/+=-]{24,400})"""
-    r"""|bearer (?P<bearer>[\w.~+/=-]{24,400})""",
+    r"""(?i)(?:key|token|secret)["'*]{0,3}(?: is|[ *]{0,3}[:=])[ *"'`]{0,4}"""
+    r"""(?P<key>[\w/+=-]{24,400})"""
+    r"|(?:bearer|basic) (?P<header>[\w.~+/=-]{24,400})"
+    r"""|password["']?[:=] ?["']?(?P<password>[^\s"']{12,200})"""
+    r"|://[\w.-]{1,64}:(?P<url>[^\s/@]{8,200})@",
     re.ASCII,
 )
 
@@ -86,6 +93,14 @@ def _is_something_else(text: str, found: re.Match[str]) -> bool:
 
 def _digits(text: str) -> str:
     return re.sub(r"\D", "", text)
+
+
+def _overlapping(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """Yield matches that may overlap: one that is rejected must not use up a real one."""
+    position = 0
+    while found := pattern.search(text, position):
+        yield found
+        position = found.start() + 4
 
 
 def _emails(text: str) -> Iterator[Span]:
@@ -103,12 +118,13 @@ def _emails(text: str) -> Iterator[Span]:
 
 
 def _cards(text: str) -> Iterator[Span]:
-    for found in _CARD.finditer(text):
+    for found in _overlapping(_CARD, text):
         digits = _digits(found[0])
         # Three more digits may be the security code.
         for number in (digits, digits[:16]) if found[1] and len(digits) == 19 else (digits,):
-            is_likely = _CARD_NUMBERS.fullmatch(number) or _near(_CARD_WORDS, text, found)
-            if is_likely and luhn.is_valid(number) and not _is_something_else(text, found):
+            is_named, is_issued = _near(_CARD_WORDS, text, found), _CARD_NUMBERS.fullmatch(number)
+            is_likely = (is_named or is_issued) and not _is_something_else(text, found)
+            if (is_likely or (is_named and is_issued)) and luhn.is_valid(number):
                 yield found.span()
                 break
 
@@ -129,13 +145,28 @@ def _phones(text: str) -> Iterator[Span]:
             if phonenumbers.is_possible_number_string("+" + number.lstrip("+0"), "ZZ"):
                 yield found.span()
                 continue
-        is_likely = _PLAINLY_A_PHONE.fullmatch(number) or _near(_PHONE_WORDS, text, found, after=12)
-        if is_likely and not _is_something_else(text, found):
+        is_plain = _PLAINLY_A_PHONE.fullmatch(number)
+        is_named = _near(_PHONE_WORDS, text, found, after=12)
+        if number.isdigit():  # a bare number is most often an amount or an id
+            is_named = is_named and _is_bare_phone(text, found)
+        if is_plain and is_named and "#" not in text[max(0, found.start() - 2) : found.start()]:
+            if not _NUMBERED.search(text, max(0, found.start() - _REACH), found.start()):
+                yield found.span()
+        elif (is_plain or is_named) and not _is_something_else(text, found):
             yield found.span()
 
 
+def _is_bare_phone(text: str, found: re.Match[str]) -> bool:
+    before = text[max(0, found.start() - _REACH) : found.start()]
+    cues = list(_PHONE_WORDS.finditer(before))
+    between = before[cues[-1].end() :] if cues else ""
+    return len(found[0]) >= 9 or not re.search(
+        r"(?i)\b(?!me|us|at|on|is|number|no\b)[a-z]{2}", between
+    )
+
+
 def _ibans(text: str) -> Iterator[Span]:
-    for found in _IBAN.finditer(text):
+    for found in _overlapping(_IBAN, text):
         # Words may follow it, so each place where it could end is tried.
         for end in re.finditer(r"(?<=.{15}) |$", found[0]):
             if iban.is_valid(found[0][: end.start()], check_country=False):
@@ -153,7 +184,7 @@ def _ip_addresses(text: str) -> Iterator[Span]:
             is_nobodys = (
                 address.is_loopback or address.is_unspecified or found[0].startswith("255.")
             )
-            is_named = re.search("(?i)ip", text[max(0, found.start() - 16) : found.start()])
+            is_named = re.search(r"(?i)\bip", text[max(0, found.start() - 16) : found.start()])
             is_word = not re.search(r"\d", found[0])
             if not is_nobodys and not is_word and (is_named or not _is_something_else(text, found)):
                 yield found.span()
@@ -164,7 +195,9 @@ def _api_keys(text: str) -> Iterator[Span]:
         for found in pattern.finditer(text):
             key = found[found.lastgroup or 0]
             # A placeholder such as sk-xxxx or YOUR_API_KEY_GOES_HERE is not random enough.
-            if len(set(key)) >= 12 and (re.search(r"\d|[a-z][A-Z]", key) or key.startswith("A")):
+            is_random = len(set(key)) >= min(12, len(key) // 2 + 2)
+            is_mixed = re.search(r"\d|[a-z][A-Z]", key) or key.startswith("AKIA")
+            if is_random and is_mixed and not re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", key):
                 yield found.span(found.lastgroup or 0)
 
 

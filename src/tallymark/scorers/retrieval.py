@@ -101,25 +101,41 @@ def _relevant(sample: Sample) -> dict[str, float]:
     given = sample.get("relevant_ids|expected")
     if isinstance(given, str) and isinstance(parsed(given), list | dict):
         given = parsed(given)
-    if isinstance(given, list) and len(given) == 1 and isinstance(given[0], dict):
-        given = given if _id(given[0]) else given[0]
-    if isinstance(given, dict):
-        gains = {str(id): amount(f"the gain of {id!r}", gain) for id, gain in given.items()}
-        return {id: gain for id, gain in gains.items() if gain}
     items = given if isinstance(given, list | tuple | set) else [given]
-    return dict.fromkeys(filter(None, map(_id, items)), 1.0)
+    gains: dict[str, Any] = {}
+    for item in items:
+        if isinstance(item, dict) and part(item, *_ID_KEYS, "metadata") is None:
+            gains |= {str(id): gain for id, gain in item.items()}
+        else:
+            gain = part(item, "relevance", "gain", "grade")
+            gains[_id(item)] = 1 if gain is None else gain
+    checked = {id: amount(f"the gain of {id!r}", gain) for id, gain in gains.items()}
+    return {id: gain for id, gain in checked.items() if gain}
 
 
 def _retrieved(sample: Sample) -> list[str] | None:
-    if (ids := sample.get("retrieved_ids")) is None:
-        context = sample.get("retrieval_context")
-        has_ids = isinstance(context, list) and all(isinstance(c, dict) and _id(c) for c in context)
+    ids = sample.get("retrieved_ids")
+    if ids is None:
+        # With a live agent, the case's own context is the ideal one and says nothing of the agent.
+        live = "latency_ms" in sample.measured
+        context = sample.measured.get("context") if live else sample.get("retrieval_context")
+        has_ids = isinstance(context, list) and all(_own_id(chunk) is not None for chunk in context)
         ids = context if has_ids else as_list(plain(sample.output))
-    return None if ids is None else [_id(item) for item in as_list(ids) or [ids][: ids != []]]
+    if ids is None:
+        return None
+    listed = as_list(ids)
+    return [_id(item) for item in ([ids] if listed is None else listed)]
+
+
+def _own_id(document: Any) -> Any:
+    own = part(document, *_ID_KEYS)
+    return part(part(document, "metadata"), *_ID_KEYS) if own is None else own
 
 
 def _id(item: Any) -> str:
-    if isinstance(item, dict):
-        own = part(item, *_ID_KEYS)
-        item = part(item.get("metadata"), *_ID_KEYS) if own is None else own
-    return as_text(int(item) if isinstance(item, float) and item.is_integer() else item).strip()
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[1], float):
+        item = item[0]  # a document with its score
+    id = _own_id(item) if isinstance(item, dict) else item
+    if id is None or isinstance(id, list | tuple | dict):
+        raise ValueError(f"{quoted(item)} is not an id, or a document with one")
+    return as_text(int(id) if isinstance(id, float) and id.is_integer() else id).strip()

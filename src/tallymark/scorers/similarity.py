@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 import string
 from collections import Counter
 from dataclasses import dataclass
@@ -126,7 +127,7 @@ class TokenF1(_Similarity):
     name: str = "token_f1"
 
     def against(self, output: str, reference: str) -> float:
-        given, wanted = (words(text.translate(_NO_PUNCTUATION)) for text in (output, reference))
+        given, wanted = _answer_words(output), _answer_words(reference)
         # The answer "A" to a multiple choice is not an article.
         dropped = _ARTICLES if set(wanted) - _ARTICLES else frozenset()
         a, b = (Counter(word for word in found if word not in dropped) for found in (given, wanted))
@@ -144,6 +145,12 @@ class LevenshteinDistance(_Similarity):
         _check_size(len(output), len(reference), "characters")
         a, b = composed(output).strip().lower(), composed(reference).strip().lower()
         return Levenshtein.normalized_similarity(a, b)
+
+
+def _answer_words(text: str) -> list[str]:
+    """Return the words without punctuation, but for a number's sign and point."""
+    pieces = re.split(r"((?<![\w.-])-\d+(?:\.\d+)?|(?<![\w.,])\d+\.\d+)", text)
+    return [*pieces[1::2], *words(" ".join(pieces[::2]).translate(_NO_PUNCTUATION))]
 
 
 def _check_size(a: int, b: int, unit: str) -> None:

@@ -46,6 +46,8 @@ def fits(actual: Call, expected: Call, args: Arguments) -> bool:
     rule = args.get(actual["name"], "exact") if isinstance(args, Mapping) else args
     if "arguments" not in expected:
         return True
+    if "arguments" not in actual and expected["arguments"]:
+        return rule == "ignore"
     given, wanted = actual.get("arguments", {}), expected["arguments"]
     return (
         _RULES[rule](given, wanted)
@@ -62,12 +64,12 @@ def unmatched(
     for place, call in enumerate(actual):
         by_name.setdefault(call["name"], []).append(place)
     owners: dict[int, int] = {}
+    seen: set[int] = set()  # a call that led nowhere still does, until the pairs change
 
     def claim(wanted: int) -> bool:
         # Taking the first that fits could use up the only call that fits another, so this looks
         # for a chain of expected calls that can each move over.
         queue: deque[tuple[int, tuple[tuple[int, int], ...]]] = deque([(wanted, ())])
-        seen = set()
         while queue:
             seeker, moves = queue.popleft()
             places = by_name.get(expected[seeker]["name"], [])
@@ -76,6 +78,7 @@ def unmatched(
                     seen.add(place)
                     if place not in owners:
                         owners.update((*moves, (place, seeker)))
+                        seen.clear()
                         return True
                     queue.append((owners[place], (*moves, (place, seeker))))
         return False

@@ -1,5 +1,6 @@
 """Scorers of the tools that an agent called."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
@@ -25,11 +26,10 @@ class _Trajectory(Scorer):
     """Tools whose names fit a pattern in `ignore` are left out on both sides."""
 
     ignore: Sequence[str] = ()
-    inline = True
 
     def __post_init__(self) -> None:
         share("threshold", self.threshold)
-        object.__setattr__(self, "ignore", names("ignore", self.ignore))
+        object.__setattr__(self, "ignore", _tool_names("ignore", self.ignore))
         check_rules(getattr(self, "args", "exact"))
 
     @property
@@ -40,7 +40,7 @@ class _Trajectory(Scorer):
         self._calls(sample, "expected_tool_calls")
 
     def _calls(self, sample: Sample, field: str) -> list[Call]:
-        calls = read_calls(sample.get(field, []))
+        calls = read_calls(sample.get(field, []), expected=field.startswith("expected"))
         return [call for call in calls if not _matches(call["name"], self.ignore)]
 
     def _names(self, sample: Sample) -> tuple[list[str], list[str]]:
@@ -65,8 +65,8 @@ class ToolUsageAccuracy(_Trajectory):
 
     def check(self, sample: Sample) -> ScorerResult:
         actual, expected = self._names(sample)
-        wanted = dict.fromkeys(expected)
-        unused = [name for name in wanted if name not in set(actual)]
+        wanted, called = dict.fromkeys(expected), set(actual)
+        unused = [name for name in wanted if name not in called]
         reason = f"never called {', '.join(unused)}; it called {_path(actual)}"
         return self._share(len(wanted) - len(unused), len(wanted), actual, reason)
 
@@ -152,9 +152,8 @@ class StepEfficiency(_Trajectory):
         taken = amount("actual_steps", float(sample.get("actual_steps", len(actual))))
         needed = amount("expected_steps", float(sample.get("expected_steps", len(expected))))
         if sample.get("tool_calls") is not None:
-            missing, _ = unmatched(read_calls(actual), read_calls(expected), "ignore")
-            if missing:
-                return fail(describe(missing, []))
+            if missing := list((Counter(expected) - Counter(actual)).elements()):
+                return fail(describe(read_calls(missing), []))
         score = min(needed / taken, 1.0) if taken else float(not needed)
         return ScorerResult(score, reason=f"took {count(int(taken), 'step')}; {needed:g} expected")
 
@@ -172,12 +171,12 @@ class CycleEfficiency(_Trajectory):
     def check(self, sample: Sample) -> ScorerResult:
         actual = self._calls(sample, "tool_calls")
         expected = self._calls(sample, "expected_tool_calls")
-        _, repeats = unmatched(_repeats(actual), _repeats(expected), "ignore")
+        repeats = _repeats(actual) - _repeats(expected)
         if not repeats:
             return PASS
-        repeated = ", ".join(dict.fromkeys(call["name"] for call in repeats))
-        reason = f"{len(repeats)} of {count(len(actual), 'call')} repeat an earlier one: {repeated}"
-        return ScorerResult(1 - len(repeats) / len(actual), reason=shorten(reason, 300))
+        repeated, n = ", ".join(repeats), repeats.total()
+        reason = f"{n} of {count(len(actual), 'call')} repeat an earlier one: {repeated}"
+        return ScorerResult(1 - n / len(actual), reason=shorten(reason, 300))
 
 
 @dataclass(frozen=True)
@@ -185,36 +184,48 @@ class ForbiddenTools(Scorer):
     """Fails a call to any of `tools` or of the case's `forbidden_tools`. `*` is a wildcard."""
 
     tools: Sequence[str] = ()
+    _: KW_ONLY
     name: str = "forbidden_tools"
     reads = ("forbidden_tools",)
     inline = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "tools", names("tools", self.tools))
+        object.__setattr__(self, "tools", _tool_names("tools", self.tools))
 
     @property
     def requires(self) -> tuple[str, ...]:
         return ("tool_calls",) if self.tools else ("forbidden_tools", "tool_calls")
 
     def check(self, sample: Sample) -> ScorerResult:
-        patterns = (*self.tools, *names("forbidden_tools", sample.get("forbidden_tools", ())))
+        patterns = (*self.tools, *_tool_names("forbidden_tools", sample.get("forbidden_tools", ())))
         called = dict.fromkeys(call["name"] for call in read_calls(sample.get("tool_calls")))
         forbidden = [name for name in called if _matches(name, patterns)]
         return fail(f"called {', '.join(forbidden)}") if forbidden else PASS
+
+
+def _tool_names(setting: str, value: Any) -> tuple[str, ...]:
+    """No tool has a comma in its name, so "a, b" is two."""
+    return tuple(name for text in names(setting, value) for name in text.replace(",", " ").split())
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _repeats(calls: list[Call]) -> list[Call]:
-    """Without arguments to go by, only a call right after one of its name is a repeat."""
+def _repeats(calls: list[Call]) -> Counter[str]:
+    """Count the repeated calls by name.
+
+    Without arguments to go by, a repeat is a name twice in a row, or a step from one tool to
+    another that was taken before.
+    """
     seen: set[Any] = set()
-    repeats = []
-    for before, call in pairwise([{}, *calls]):
-        key = msgspec.json.encode([call["name"], call.get("arguments")], order="sorted")
-        if key in seen and ("arguments" in call or before["name"] == call["name"]):
-            repeats.append(call)
+    repeats: Counter[str] = Counter()
+    for before, call in pairwise([{"name": None}, *calls]):
+        name, key = call["name"], (before["name"], call["name"])
+        if "arguments" in call:
+            key = (name, msgspec.json.encode(call["arguments"], order="sorted"))
+        if key in seen or key == (name, name):
+            repeats[name] += 1
         seen.add(key)
     return repeats
 

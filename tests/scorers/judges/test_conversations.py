@@ -54,6 +54,7 @@ def test_the_threshold_holds_when_judged(provider, kind):
         ({"input": chat("a", "b", "c")}, "new", "a b c new"),
         ({"input": "c", "conversation": chat("a", "b", "c")}, "new", "a b c new"),
         ({"input": "c", "turns": chat("a", "b")}, "new", "a b c new"),
+        ({"input": chat("a", "b", "c")}, "b", "a b c b"),
         ({"input": "a"}, chat("a", "b", "c", "new"), "a b c new"),
         ({"input": chat("a", "b", "c")}, chat("a", "b", "c", "new"), "a b c new"),
         ({"input": chat("a", "b", "c")}, chat("a", "new")[1:], "a b c new"),
@@ -77,3 +78,12 @@ def test_the_role_comes_from_the_judge_the_case_or_the_system_message(provider):
 def test_a_broken_conversation_is_refused_up_front(provider):
     with pytest.raises(UsageError, match="is not like"):
         evaluate(never_called, [{"input": "q", "conversation": ["Hi", "Hello"]}], JUDGED)
+
+
+def test_a_live_agent_gets_no_credit_for_its_history():
+    row = {"input": chat("Hi", "Shall I get a table booked?", "Yes"), "goal": "table booked"}
+    for reply in ("I refuse.", ""):
+        assert (
+            evaluate(lambda _, r=reply: r, [row], ["goal_completion"]).cases[0].outcome == "failed"
+        )
+    assert GoalCompletion().score(output="Paris", expected=["Paris", "the capital"]).score == 1

@@ -6,9 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from tallymark.core.chat import is_chat, read_chat
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.values import as_text, quoted
+from tallymark.scorers.expected import references
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.either import HeuristicOrJudge
 from tallymark.scorers.judges.qualities import ReadyJudge
@@ -33,17 +36,28 @@ def turns_of(sample: Sample) -> list[dict[str, str]]:
     """Return the conversation, up to and including the output."""
     given = sample.get("conversation")
     turns = [] if given is None else read_chat(given).turns
-    if not (output := sample.text.strip()) or any(
-        turn["role"] == "assistant" and turn["content"].strip() == output for turn in turns[-2:]
-    ):
+    output = sample.text.strip()
+    said = [turn["content"].strip() for turn in turns if turn["role"] == "assistant"]
+    # An agent's own messages hold its answer, and so does a record with no agent run on it.
+    is_whole = "messages" in sample.measured and given is not sample.case.fields.get("conversation")
+    if "latency_ms" not in sample.measured:
+        is_whole = not output or said[-1:] == [output]
+    if is_whole and (not output or said[-1:] == [output]):
         return turns
-    # A record that ends with the assistant is whole, unless an agent has just gone on from it.
-    ended = bool(turns) and turns[-1]["role"] == "assistant"
-    if ended and "latency_ms" not in sample.measured:
-        return turns
-    if (ended or not turns) and not is_chat(sample.input):
-        turns.append({"role": "user", "content": as_text(sample.input)})
+    if (not turns or turns[-1]["role"] == "assistant") and not is_chat(sample.input):
+        if asked := as_text(sample.input):
+            turns.append({"role": "user", "content": asked})
     return [*turns, {"role": "assistant", "content": output}]
+
+
+def _own_words(sample: Sample) -> str:
+    """Return what the assistant said; of a live agent, only what it said in this trial."""
+    turns = turns_of(sample)
+    if "latency_ms" in sample.measured:
+        history = replace(sample, measured={}).get("conversation")
+        known = [] if history is None else read_chat(history).turns
+        turns = turns[len(known) :] if turns[: len(known)] == known else turns
+    return "\n".join(turn["content"] for turn in turns if turn["role"] == "assistant")
 
 
 class _OfConversation(Judge):
@@ -86,7 +100,7 @@ class ConversationCoherence(_OfConversation, HeuristicOrJudge):
         ):
             if found := _CORRECTION.search(turn["content"].replace("\u2019", "'")):
                 faults.append(f"turn {number} has a correction ({quoted(found[0])})")
-            if len(before & now) < _TOPIC_OVERLAP * len(before | now):
+            if not now or len(before & now) < _TOPIC_OVERLAP * len(before | now):
                 faults.append(f"turn {number} shares hardly a word with the one before")
         score = 1 - len(faults) / (2 * (len(turns) - 1))
         return ScorerResult(score, reason="; ".join(faults[:5]) or None)
@@ -110,17 +124,18 @@ class GoalCompletion(_OfConversation, HeuristicOrJudge):
         """To say nothing is to miss the goal."""
 
     def estimate(self, sample: Sample) -> ScorerResult:
-        given = sample.get(self.needs[0])
+        # Only the assistant's words count: the user usually states the goal.
+        said, goal = _keywords(_own_words(sample)), sample.get("goal|expected_outcome")
+        goals = references(sample) if goal is None else [goal]
+        return max((self._measure(one, said) for one in goals), key=lambda r: r.score or 0.0)
+
+    def _measure(self, given: Any, said: list[str]) -> ScorerResult:
         items = (
             list(map(as_text, given)) if isinstance(given, list) else _ITEM.findall(as_text(given))
         )
         wanted = _keywords("\n".join(items) if isinstance(given, list) else as_text(given))
         if not wanted:
             return ScorerResult.not_applicable("the goal has no words to look for")
-        # Only the assistant's words count: the user usually states the goal.
-        said = _keywords(
-            "\n".join(t["content"] for t in turns_of(sample) if t["role"] == "assistant")
-        )
         vocabulary = set(said)
         recall = _recall(set(wanted), vocabulary)
         pairs = _recall(set(pairwise(wanted)), set(pairwise(said))) if len(wanted) > 1 else recall

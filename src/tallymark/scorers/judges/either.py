@@ -8,6 +8,7 @@ from typing import Any
 from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.values import as_text
 from tallymark.scorers.judges.base import Judge
 
 _LONG = 20_000
@@ -34,7 +35,7 @@ class HeuristicOrJudge(Judge):
     async def check(self, sample: Sample) -> ScorerResult:
         if self.mode == "llm":
             return await super().check(sample)
-        if isinstance(sample.output, str) and len(sample.output) > _LONG:
+        if sum(len(as_text(sample.get(name))) for name in (*self.shows, "output")) > _LONG:
             return await asyncio.to_thread(self.estimate, sample)
         return self.estimate(sample)
 

@@ -1,0 +1,54 @@
+"""Reads what an agent returns."""
+
+import math
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from tallymark.core.chat import is_chat, read_chat
+from tallymark.core.records import AgentResult
+from tallymark.core.values import plain
+
+_REPORTED = AgentResult.__struct_fields__[1:]
+_AMOUNTS = frozenset({"cost", "latency_ms", "tokens_used"})
+_BARE = frozenset({str, int, float, bool, type(None)})
+
+
+def read_reply(
+    reply: Any, input: Any, latency_ms: float | None, spent: list[Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Split what an agent returned into its output and what was measured.
+
+    The model calls that a framework's result tells of are added to `spent`.
+    """
+    measured: dict[str, Any] = {} if latency_ms is None else {"latency_ms": latency_ms}
+    if type(reply) in _BARE:
+        return reply, measured
+    if isinstance(reply, bytes):
+        return reply.decode(errors="replace"), measured
+    if isinstance(reply, Iterator | AsyncIterator):
+        raise TypeError("the agent returned a stream; join its pieces and return the whole output")
+    if not isinstance(reply, AgentResult):
+        from tallymark.core.frameworks import recognise
+
+        reply = recognise(reply, input, spent) or reply
+        if not hasattr(reply, "output"):
+            return reply, measured
+    for name in _REPORTED:
+        value = getattr(reply, name, None)
+        if value is None or callable(value):
+            continue
+        if name not in _AMOUNTS:
+            measured[name] = plain([value])[0]
+        elif hasattr(value, "__float__") and math.isfinite(value) and value >= 0:
+            measured[name] = int(value) if name == "tokens_used" else float(value)
+    # Other frameworks report a latency that they did not measure as 0.
+    if latency_ms is not None:
+        measured["latency_ms"] = measured["latency_ms"] or latency_ms
+    if "tool_calls" not in measured and is_chat(measured.get("messages")):
+        # Messages with no call in them may have been saved without their calls.
+        measured |= (
+            {"tool_calls": calls} if (calls := read_chat(measured["messages"]).calls) else {}
+        )
+    if "cost" in measured or "cost_known" in measured:
+        measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
+    return reply.output, measured
