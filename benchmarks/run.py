@@ -115,7 +115,27 @@ def p7() -> list[bool]:
     return [verdict(f"{ahead:.1f}x one text at a time; the target is 2x", ahead >= 2)]
 
 
-BENCHMARKS = {"P1": p1, "P2": p2, "P3": p3, "P4": p4, "P5": p5, "P6": p6, "P7": p7}
+def p9() -> list[bool]:
+    print("\nP9: a gate at 0.9 on 5,000 cases, at concurrency 4, with 300 seeds")
+    met = []
+    for rate in (0.8, 0.95):
+        [measure] = race("early", SIDES[:1], rate, 300, rounds=1, expect="300").values()
+        calls, wrong = map(float, measure.output.split()[:2])
+        claim = f"true rate {rate}: a median of {calls:g} calls, {5000 / calls:.0f}x fewer"
+        met.append(verdict(f"{claim}; the target is 10x", calls <= 500))
+        met.append(verdict(f"{wrong:g} wrong verdicts; the target is 3 at most", wrong <= 3))
+    return met
+
+
+def p10() -> list[bool]:
+    [measure] = race("stored", SIDES[:1], cases_file(100_000), rounds=1, expect="100000").values()
+    seconds = json.loads(measure.output.splitlines()[0])
+    run = seconds.pop("run")
+    print(f"\nP10: a stored run of 100,000 cases, which took {run:.2f} s")
+    return [verdict(f"{step}: {took:.3f} s", took < run) for step, took in seconds.items()]
+
+
+BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p9, p10)}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

@@ -10,7 +10,10 @@ from provider import KEY, Provider
 from support import ROOT, unavailable
 from tallymark import set_rate_overrides
 
-SETTINGS = r"^(TALLYMARK_(?!TEST_)|OPENAI_(?!AGENTS)|AZURE_|ANTHROPIC_|AWS_)|_(API_KEY|BASE_URL)$"
+SETTINGS = (
+    r"^(TALLYMARK_(?!TEST_)|OPENAI_(?!AGENTS)|AZURE_|ANTHROPIC_|AWS_|GITHUB_STEP_SUMMARY)"
+    r"|_(API_KEY|BASE_URL)$"
+)
 
 os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",

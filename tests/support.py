@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tallymark import evaluate
+
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "tallymark"]
 
@@ -59,3 +61,9 @@ def outcomes(results):
 def never_called(_):
     Path("agent-was-called").touch()
     raise KeyboardInterrupt("the agent must not be called")
+
+
+def graded(passes, **options):
+    """A stored run in which case `n` passes if `passes[n]`."""
+    rows = [{"input": n, "expected": True, "output": bool(p)} for n, p in enumerate(passes)]
+    return evaluate(None, rows, **options)

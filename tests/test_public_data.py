@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from support import ROOT, tallymark
-from tallymark import Dataset, PIILeakage, evaluate, load_run
+from tallymark import Dataset, PIILeakage, audit_judge, evaluate, load_run
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,36 @@ def test_tau_bench_is_scored_from_its_messages_by_the_manuals_recipe(public_data
         assert [call["name"] for call in case.measured["tool_calls"]] == made
     agreed = sum(c.scores["trajectory_match"].passed == (c.fields["reward"] == 1) for c in cases)
     assert f"{agreed} of the {len(cases)} runs" in manual
+
+
+def test_tau_bench_gives_the_published_pass_hat_k(public_data):
+    lines = (public_data / "tau_bench" / "gpt-4o-airline.jsonl").read_text("utf-8").splitlines()
+    rows = [
+        {"input": trial["task_id"], "expected": 1.0, "output": trial["reward"]}
+        for trial in map(json.loads, lines)
+    ]
+    run = evaluate(None, rows)
+    found = [round(run.pass_hat_k("exact_match", k), 3) for k in (1, 2, 3, 4)]
+    assert found == [0.420, 0.273, 0.220, 0.200]
+
+
+@pytest.mark.parametrize(
+    ("judge", "correct", "kappa"),
+    [("GPT-4", [95, 96], 0.8977), ("ChatGPT", [80, 83], 0.4287), ("Falcon", [71, 77], 0.2134)],
+)
+def test_the_audit_gives_llmbars_accuracies(public_data, judge, correct, kappa):
+    pairs = json.loads((public_data / "llmbar" / f"{judge}_Vanilla.result.json").read_bytes())
+    labels = {n: pair["label"] == 1 for n, pair in enumerate(pairs)}
+    first, swapped = (
+        evaluate(
+            None,
+            [
+                {"id": n, "input": n, "expected": "1", "output": p["results"][0][order]["winner"]}
+                for n, p in enumerate(pairs)
+            ],
+        )
+        for order in ("swap = False", "swap = True")
+    )
+    assert [audit_judge(run, labels=labels).agreement.count for run in (first, swapped)] == correct
+    other_order = {case.id: case.outcome for case in swapped.cases}
+    assert round(audit_judge(first, labels=other_order).kappa, 4) == kappa

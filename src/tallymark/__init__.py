@@ -9,6 +9,7 @@ from tallymark.core.version import __version__ as __version__
 _MODULES = {
     "analysis.comparison": ("CaseChange", "ScorerChange"),
     "analysis.gate": ("GateReport",),
+    "analysis.repeats": ("FlakyCase",),
     "analysis.metrics": ("MetricSummary",),
     "core.errors": (
         "DatasetError",
@@ -67,6 +68,8 @@ _MODULES = {
     "scorers.numbers": ("NumericMatch",),
     "scorers.structured": ("JSONMatch", "JSONSchema", "JSONValid"),
     "scorers.text": ("Contains", "ExactMatch", "LengthBetween", "RegexMatch"),
+    "pytest_plugin.marks": ("case", "pytest_dataset"),
+    "workflows.audit": ("JudgeAudit", "audit_judge", "sample_to_label"),
     "workflows.evaluate": ("aevaluate", "evaluate"),
     "workflows.rescore": ("arescore", "rescore"),
 }

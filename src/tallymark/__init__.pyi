@@ -2,6 +2,7 @@ from tallymark.analysis.comparison import CaseChange as CaseChange
 from tallymark.analysis.comparison import ScorerChange as ScorerChange
 from tallymark.analysis.gate import GateReport as GateReport
 from tallymark.analysis.metrics import MetricSummary as MetricSummary
+from tallymark.analysis.repeats import FlakyCase as FlakyCase
 from tallymark.core.errors import DatasetError as DatasetError
 from tallymark.core.errors import EvalError as EvalError
 from tallymark.core.errors import ModelAccessError as ModelAccessError
@@ -20,6 +21,8 @@ from tallymark.models.client import LLMClient as LLMClient
 from tallymark.models.exchange import LLMResponse as LLMResponse
 from tallymark.models.exchange import ToolCall as ToolCall
 from tallymark.models.pricing import set_rate_overrides as set_rate_overrides
+from tallymark.pytest_plugin.marks import case as case
+from tallymark.pytest_plugin.marks import pytest_dataset as pytest_dataset
 from tallymark.results.comparison import RunComparison as RunComparison
 from tallymark.results.comparison import compare_runs as compare_runs
 from tallymark.results.run import EvalResults as EvalResults
@@ -78,6 +81,9 @@ from tallymark.scorers.trajectories import ToolCallCorrectness as ToolCallCorrec
 from tallymark.scorers.trajectories import ToolUsageAccuracy as ToolUsageAccuracy
 from tallymark.scorers.trajectories import TrajectoryMatch as TrajectoryMatch
 from tallymark.store.cache import clear_judge_cache as clear_judge_cache
+from tallymark.workflows.audit import JudgeAudit as JudgeAudit
+from tallymark.workflows.audit import audit_judge as audit_judge
+from tallymark.workflows.audit import sample_to_label as sample_to_label
 from tallymark.workflows.evaluate import aevaluate as aevaluate
 from tallymark.workflows.evaluate import evaluate as evaluate
 from tallymark.workflows.rescore import arescore as arescore

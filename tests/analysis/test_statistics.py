@@ -5,29 +5,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
 
+from support import graded
 from tallymark import CaseResult, ScorerResult, evaluate
 from tallymark.analysis import statistics
 from tallymark.analysis.metrics import scorer_metrics
 from tallymark.core.totals import Counter
 
 
-def recorded(passes, **options):
-    rows = [{"input": n, "expected": True, "output": bool(p)} for n, p in enumerate(passes)]
-    return evaluate(None, rows, persist=False, **options)
-
-
 @settings(max_examples=25)
 @given(st.lists(st.booleans(), min_size=1, max_size=60))
-def test_the_interval_is_wilsons(passes):
-    reference = stats.binomtest(sum(passes), len(passes)).proportion_ci(method="wilson")
-    assert recorded(passes).metrics["exact_match"].interval == pytest.approx(tuple(reference))
+def test_the_interval_is_agresti_and_coulls(passes):
+    reference = proportion_confint(sum(passes), len(passes), method="agresti_coull")
+    assert graded(passes).metrics["exact_match"].interval == pytest.approx(tuple(reference))
 
 
 @pytest.mark.parametrize("passed", [0, 7, 10])
 def test_repeats_that_always_agree_do_not_narrow_the_interval(passed):
     passes = [n < passed for n in range(10)]
-    once, often = (recorded(passes, repeats=n).metrics["exact_match"] for n in (1, 30))
+    once, often = (graded(passes, repeats=n).metrics["exact_match"] for n in (1, 30))
     assert often.n == 300
     assert often.interval == pytest.approx(once.interval)
 
@@ -35,7 +32,7 @@ def test_repeats_that_always_agree_do_not_narrow_the_interval(passed):
 def test_cases_of_one_group_are_not_independent():
     rows = [{"input": n, "expected": 1, "output": n % 4, "group": n % 4} for n in range(40)]
     grouped = evaluate(None, rows).metrics["exact_match"].interval
-    assert grouped == pytest.approx(recorded([1, 0, 0, 0]).metrics["exact_match"].interval)
+    assert grouped == pytest.approx(graded([1, 0, 0, 0]).metrics["exact_match"].interval)
 
 
 @pytest.mark.parametrize(("a", "b"), [(0.4, 0.1), (2, 2), (40, 10)])
@@ -71,3 +68,41 @@ def test_holm(p_values):
     assert statistics.holm(p_values) == pytest.approx(
         list(multipletests(p_values, method="holm")[1])
     )
+
+
+@pytest.mark.parametrize("n", [20, 50, 2000])
+@pytest.mark.parametrize("rate", [0.05, 0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
+def test_the_interval_of_a_rate_covers_it(n, rate):
+    intervals = [statistics.rate_interval(k / n, n) for k in range(n + 1)]
+    covering = [k for k, (low, high) in enumerate(intervals) if low <= rate <= high]
+    assert stats.binom.pmf(covering, n, rate).sum() >= 0.93
+
+
+@pytest.mark.parametrize("n", [20, 2000])
+@pytest.mark.parametrize(("down", "up"), [(0.1, 0.1), (0.05, 0.0), (0.3, 0.1), (0.02, 0.2)])
+def test_the_interval_of_a_change_covers_it(n, down, up):
+    rng, covered, runs = random.Random(2), 0, 2000 if n == 20 else 400
+    for _ in range(runs):
+        changes = rng.choices([-1, 1, 0], [down, up, 1 - down - up], k=n)
+        _, (low, high), _ = statistics.paired_change(changes, [1] * n, True)
+        covered += low <= up - down <= high
+    assert covered / runs >= 0.93
+
+
+@pytest.mark.parametrize("n", [20, 2000])
+def test_the_interval_of_a_graded_change_covers_it(n):
+    rng, covered, runs = random.Random(3), 0, 2000 if n == 20 else 300
+    for _ in range(runs):
+        changes = [rng.betavariate(8, 2) - rng.betavariate(7, 3) for _ in range(n)]
+        _, (low, high), _ = statistics.paired_change(changes, [1] * n, False)
+        covered += low <= 0.1 <= high
+    assert covered / runs >= 0.93
+
+
+def test_the_cases_said_to_settle_a_change_do_so_about_four_times_in_five():
+    seen = [-1] * 10 + [1] * 4 + [0] * 86
+    n, rng = statistics.cases_to_settle(seen, [1] * 100, 0.05), random.Random(4)
+    p_values = [
+        statistics.paired_change(rng.choices(seen, k=n), [1] * n, True)[2] for _ in range(400)
+    ]
+    assert 0.72 <= sum(p < 0.05 for p in p_values) / 400 <= 0.88

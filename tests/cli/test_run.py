@@ -117,7 +117,7 @@ def test_no_command_is_not_a_success():
 def test_a_crash_of_ours_exits_neither_0_nor_1():
     write(
         "sabotage.py",
-        "import tallymark.results.run as r\nr.EvalResults.worst = None\nagent = ascii",
+        "import tallymark.store.runs as r\nr.StoredRun.worst = None\nagent = ascii",
     )
     done = tallymark(*RUN, "--agent", "sabotage.py:agent")
     assert (done.returncode, "Tallymark crashed" in done.stderr) == (3, True)

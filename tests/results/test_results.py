@@ -32,13 +32,13 @@ def test_summary():
     assert summary.splitlines()[:3] == [
         "Evaluation Results",
         "=" * 50,
-        "exact_match: avg=1.00 pass_rate=100% (2 cases) 95% CI 34%-100%",
+        "exact_match: avg=1.00 pass_rate=100% (2 cases) 95% CI 29%-100%",
     ]
 
 
 def test_a_summary_counts_what_its_rates_leave_out(results):
     assert (
-        "contains: avg=0.67 pass_rate=67% (3 cases) 95% CI 21%-94%, 1 errored" in results.summary()
+        "contains: avg=0.67 pass_rate=67% (3 cases) 95% CI 20%-94%, 1 errored" in results.summary()
     )
     assert "4 cases: 1 passed, 2 failed, 1 errored (1 agent failed)" in results.summary()
 

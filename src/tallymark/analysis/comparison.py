@@ -1,13 +1,14 @@
 """Compares two runs case by case."""
 
+import math
 from collections import defaultdict
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.analysis.statistics import ALPHA, Interval, holm, paired_change
-from tallymark.core.totals import cluster_of
+from tallymark.analysis.statistics import ALPHA, Interval, cases_to_settle, holm, paired_change
+from tallymark.core.totals import Totals, cluster_of
 from tallymark.core.values import encode
 from tallymark.store.runs import StoredRun
 
@@ -27,6 +28,17 @@ class ScorerChange(Struct, frozen=True):
     regressed: int
     improved: int
     pass_rate_delta: float
+    noise: float | None = None
+    """The standard error of `pass_rate_delta` that the baseline's repeats show, if it has any."""
+    cases_needed: int | None = None
+    """If the verdict is unclear, about how many cases would settle a change of this size."""
+
+
+class Change(Struct, frozen=True):
+    """A mean over the trials of each run."""
+
+    baseline: float
+    current: float
 
 
 class CaseChange(Struct, frozen=True):
@@ -60,6 +72,10 @@ class Comparison(Struct):
     changed_scorers: list[str] = []
     unseen: dict[str, Unseen] = {}
     shared: int = 0
+    by_tag: dict[str, dict[str, ScorerChange]] = {}
+    """Their verdicts allow for the number of slices."""
+    latency_ms: Change | None = None
+    cost: Change | None = None
 
 
 class _Verdicts(Struct, gc=False):
@@ -74,7 +90,8 @@ class _Verdicts(Struct, gc=False):
 class _Case(Struct, gc=False):
     index: int
     cluster: str
-    content: int
+    content: int | None
+    tags: tuple[str, ...]
     verdicts: dict[str, _Verdicts]
 
 
@@ -86,8 +103,10 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     pairs = {name: _Pairs() for name in new}
     comparison = Comparison(
         added=[id for id in after if id not in before],
-        changed_scorers=[name for name in new if new[name] != old[name]],
+        changed_scorers=[name for name in new if _has_changed(old[name], new[name])],
         unseen={name: pair.unseen for name, pair in pairs.items()},
+        latency_ms=_change(_mean_latency(baseline.totals), _mean_latency(current.totals)),
+        cost=_change(_mean_cost(baseline.totals), _mean_cost(current.totals)),
     )
     for id, then in before.items():
         if (now := after.get(id)) is None:
@@ -96,21 +115,58 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
                 pair.add_unpaired(then.verdicts[name], _Verdicts())
         else:
             _pair(id, then, now, pairs, comparison)
-    changes = [p.change(name, name not in graded | graded_now) for name, p in pairs.items() if p.n]
-    for change, p_value in zip(changes, holm([c.p_value for c in changes]), strict=True):
-        if p_value < ALPHA:
-            change = replace(change, verdict="better" if change.delta > 0 else "worse")
+    graded |= graded_now
+    changes = _judged([p.change(name, name not in graded) for name, p in pairs.items() if p.n])
+    for change in changes:
+        if change.verdict == "unclear":
+            change = replace(
+                change, cases_needed=pairs[change.name].cases_needed(ALPHA / len(changes))
+            )
         comparison.scorers[change.name] = change
+    slices = [(tag, name) for name, pair in pairs.items() for tag in sorted(pair.by_tag)]
+    sliced = _judged(
+        [pairs[name].by_tag[tag].change(name, name not in graded) for tag, name in slices]
+    )
+    for (tag, name), change in zip(slices, sliced, strict=True):
+        comparison.by_tag.setdefault(tag, {})[name] = change
     return comparison
+
+
+def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
+    """Give changes their verdicts, allowing for how many they are."""
+    return [
+        replace(change, verdict="better" if change.delta > 0 else "worse") if p < ALPHA else change
+        for change, p in zip(changes, holm([c.p_value for c in changes]), strict=True)
+    ]
+
+
+def _has_changed(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Under pytest one scorer can have several `variants`, and a new test may bring another."""
+    return any(variant not in new.get("variants", [new]) for variant in old.get("variants", [old]))
+
+
+def _change(baseline: float | None, current: float | None) -> Change | None:
+    return None if baseline is None or current is None else Change(baseline, current)
+
+
+def _mean_latency(totals: Totals) -> float | None:
+    return totals.latency_ms / totals.timed if totals.timed else None
+
+
+def _mean_cost(totals: Totals) -> float | None:
+    cost = totals.agent.cost
+    return cost / totals.trials if cost is not None and totals.trials else None
 
 
 class _Pairs:
     """One scorer's verdicts in both runs."""
 
     def __init__(self) -> None:
+        self.by_tag: defaultdict[str, _Pairs] = defaultdict(_Pairs)
         self.n = self.regressed = self.improved = 0
         self.unseen = Unseen()
         self._before = self._after = self._passes = 0.0
+        self._variance: float | None = None
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._sizes: defaultdict[str, int] = defaultdict(int)
 
@@ -126,6 +182,9 @@ class _Pairs:
         self._sizes[cluster] += 1
         self.regressed += move < 0
         self.improved += move > 0
+        if then.n > 1:
+            spread = then.passes * (then.n - then.passes) / (then.n * (then.n - 1))
+            self._variance = (self._variance or 0.0) + spread * (1 / then.n + 1 / now.n)
         return move
 
     def add_unpaired(self, then: _Verdicts, now: _Verdicts) -> None:
@@ -154,12 +213,16 @@ class _Pairs:
             self.regressed,
             self.improved,
             round(self._passes / self.n, 12) + 0.0,
+            None if self._variance is None else math.sqrt(self._variance) / self.n,
         )
+
+    def cases_needed(self, alpha: float) -> int | None:
+        return cases_to_settle(list(self._sums.values()), list(self._sizes.values()), alpha)
 
 
 def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Comparison) -> None:
     found.shared += 1
-    if then.content != now.content:
+    if then.content != now.content and None not in (then.content, now.content):
         found.edited.append(id)
     down, up, unpaired = [], [], False
     for name, pair in pairs.items():
@@ -167,7 +230,10 @@ def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Com
         if not (old.n and new.n):
             pair.add_unpaired(old, new)
             unpaired = unpaired or bool(old.n or new.n)
-        elif (move := pair.add(now.cluster, old, new)) < 0:
+            continue
+        for tag in now.tags:
+            pair.by_tag[tag].add(now.cluster, old, new)
+        if (move := pair.add(now.cluster, old, new)) < 0:
             down.append(name)
         elif move > 0:
             up.append(name)
@@ -187,7 +253,8 @@ def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
             case = cases[result.id] = _Case(
                 result.index,
                 cluster_of(result) or result.id,
-                hash(encode((result.input, result.expected))),
+                None if result.input is None else hash(encode((result.input, result.expected))),
+                result.tags,
                 {name: _Verdicts() for name in result.scores},
             )
         for name, verdict in result.scores.items():

@@ -34,6 +34,9 @@ class Threshold(Struct, frozen=True):
         """The threshold's name, such as `overall.pass_rate`."""
         return f"{self.subject}.{self.measure}"
 
+    def __str__(self) -> str:
+        return f"{self.metric}={self.minimum:.12g}"
+
     def value(self, totals: Totals) -> float | None:
         """Return the measure, or `None` if there is no verdict behind it."""
         tallies = {**totals.scorers, "overall": pooled(totals), "cases": totals.cases}
@@ -60,6 +63,7 @@ class GateReport(Struct, frozen=True):
     scored: int
     errored: int
     error_rate: float
+    notes: list[str] = []
 
     @property
     def outcome(self) -> GateOutcome:
@@ -76,13 +80,19 @@ class GateReport(Struct, frozen=True):
     def __bool__(self) -> bool:
         return self.outcome == "passed"
 
+    def lines(self) -> list[str]:
+        """Return the problems, the checks and the notes, a line for each."""
+        return [
+            *(f"invalid  {problem}" for problem in self.problems),
+            *(f"{'ok' if check.passed else 'FAILED':7}  {check.text}" for check in self.checks),
+            *(f"note     {note}" for note in self.notes),
+        ]
+
     def __str__(self) -> str:
-        lines = [f"Gate: {self.outcome.upper()}"]
+        head = f"Gate: {self.outcome.upper()}"
         if self and not self.checks:
-            lines[0] += " (no threshold was given, so only errors could have failed it)"
-        lines += [f"  invalid  {problem}" for problem in self.problems]
-        lines += [f"  {'ok' if c.passed else 'FAILED':7}  {c.text}" for c in self.checks]
-        return "\n".join(lines)
+            head += " (no threshold was given, so only errors could have failed it)"
+        return "\n  ".join([head, *self.lines()])
 
     def __repr__(self) -> str:
         return f"<{self}>"
@@ -90,15 +100,23 @@ class GateReport(Struct, frozen=True):
 
 def parse_thresholds(fail_under: Thresholds, scorers: Sequence[str]) -> list[Threshold]:
     """Read thresholds such as `overall.pass_rate=0.9`, for a run with these scorers."""
+    return [_threshold(text, scorers) for text in threshold_texts(fail_under)]
+
+
+def threshold_texts(fail_under: Thresholds) -> list[str]:
+    """Return thresholds as texts, each with a metric and a number, whatever the run's scorers."""
     texts: Any = () if fail_under is None else fail_under
     if isinstance(texts, Mapping):
         texts = [f"{metric}={minimum}" for metric, minimum in texts.items()]
     elif isinstance(texts, str) or not isinstance(texts, Iterable):
         texts = [texts]
-    return [_threshold(str(text), scorers) for text in texts]
+    found = list(map(str, texts))
+    for text in found:
+        _parts(text)
+    return found
 
 
-def _threshold(text: str, scorers: Sequence[str]) -> Threshold:
+def _parts(text: str) -> tuple[str, float]:
     metric, equals, number = text.rpartition("=")
     metric, number = metric.removesuffix(">").strip(), number.strip()
     try:
@@ -110,6 +128,11 @@ def _threshold(text: str, scorers: Sequence[str]) -> Threshold:
             f"Cannot read the threshold {text!r}. Write a metric and a number from 0 to 1, "
             "such as overall.pass_rate=0.9, or a percentage."
         )
+    return metric, minimum
+
+
+def _threshold(text: str, scorers: Sequence[str]) -> Threshold:
+    metric, minimum = _parts(text)
     subjects = [*scorers, "overall", "cases"]
     known = {subject: (subject, "pass_rate") for subject in subjects}
     known = {f"{s}.{measure}": (s, measure) for s in subjects for measure in _MEASURES} | known
@@ -130,15 +153,17 @@ def unfinished(run: StoredRun) -> str | None:
         return "has no cases"
     if run.complete:
         return None
+    if info.settled:
+        return f"stopped early, with {stored} of {count(info.spec.trials, 'result')}"
     cause = f": {info.stop_reason}" if info.stop_reason else ""
     return f"is unfinished, with {stored} of {count(info.spec.trials, 'result')}{cause}"
 
 
-def distrust(run: StoredRun, max_error_rate: float) -> list[str]:
+def distrust(run: StoredRun, max_error_rate: float, *, settled: bool = False) -> list[str]:
     """Return the reasons for which no verdict on this run can be trusted."""
     allowed = share("max_error_rate", max_error_rate)
     totals = run.totals
-    problems = [f"the run {state}"] if (state := unfinished(run)) else []
+    problems = [f"the run {state}"] if not settled and (state := unfinished(run)) else []
     if error_rate(totals) > allowed + SLACK:
         causes = ", ".join(f"{n} {problem}" for problem, n in sorted(totals.problems.items()))
         problems.append(
@@ -153,18 +178,20 @@ def distrust(run: StoredRun, max_error_rate: float) -> list[str]:
     return problems
 
 
-def decide(run: StoredRun, checks: list[Check], problems: list[str]) -> GateReport:
+def decide(
+    run: StoredRun, checks: list[Check], problems: list[str], notes: list[str]
+) -> GateReport:
     """Return the report on a run, given its checks and problems."""
     totals = run.totals
     errored = errored_count(totals)
-    return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals))
+    return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals), notes)
 
 
 def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> GateReport:
     """Hold a run to its thresholds."""
     thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
-    problems = distrust(run, max_error_rate)
-    checks = []
+    if checks := _settled_checks(run, thresholds):
+        return decide(run, checks, distrust(run, max_error_rate, settled=True), [])
     for threshold in thresholds:
         metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
         passed = value is not None and value >= minimum - SLACK
@@ -178,4 +205,25 @@ def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> G
             if (tally := run.totals.scorers.get(threshold.subject)) and tally.skipped:
                 text += f" ({tally.skipped} of {run.totals.trials} were skipped)"
         checks.append(Check(metric, minimum, value, passed, text))
-    return decide(run, checks, problems)
+    return decide(run, checks, distrust(run, max_error_rate), [])
+
+
+def _settled_checks(run: StoredRun, thresholds: list[Threshold]) -> list[Check]:
+    """Return the checks of a run that stopped early, if what it settled decides this gate."""
+    if (settled := run.info.settled) is None or run.complete:
+        return []
+    decisive = [threshold for threshold in thresholds if str(threshold) in settled.missed]
+    if passed := not decisive and all(str(threshold) in settled.met for threshold in thresholds):
+        decisive = thresholds
+    side, size = "at least" if passed else "under", count(run.info.spec.dataset.size, "case")
+    return [
+        Check(
+            t.metric,
+            t.minimum,
+            t.value(run.totals),
+            passed,
+            f"{t.metric} is {side} {t.minimum:g} on all {size}, as {settled.cases} at random "
+            "show with 99% confidence",
+        )
+        for t in decisive
+    ]

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tallymark.analysis.statistics import Interval, effective_size, wilson
+from tallymark.analysis.statistics import Interval, effective_size, rate_interval
 from tallymark.core.totals import Counter, Tally, Totals
 from tallymark.store.runs import StoredRun
 
@@ -32,7 +32,7 @@ def summarise(name: str, tally: Tally) -> MetricSummary:
     rate = tally.passed / n
     # Rounded, so that the order in which cases finished cannot show in the last digits.
     average = round(tally.score_sum / n, 12)
-    return MetricSummary(name, average, rate, wilson(rate, effective_size(tally)), *counts)
+    return MetricSummary(name, average, rate, rate_interval(rate, effective_size(tally)), *counts)
 
 
 def scorer_metrics(totals: Totals) -> dict[str, MetricSummary]:

@@ -2,11 +2,15 @@
 
 from tallymark.analysis.comparison import Comparison, ScorerChange
 from tallymark.analysis.gate import SLACK, Check, GateReport, decide, distrust, unfinished
+from tallymark.analysis.statistics import Z_ONE_SIDED
 from tallymark.core.settings import share
 from tallymark.core.values import count
 from tallymark.store.runs import StoredRun
 
 _ACCEPT = "if that is meant, pass --allow-changes or allow_changes=True"
+_MAY_BE_NOISE = (
+    "this drop may be noise; to measure that, make the baseline with --repeats 3 or repeats=3"
+)
 
 
 def gate_comparison(
@@ -31,24 +35,34 @@ def gate_comparison(
     checks = [check for c in comparison.scorers.values() for check in _checks(c, tolerance)]
     if not problems and not allow_changes and all(check.passed for check in checks):
         problems = [f"{doubt}; {_ACCEPT}" for doubt in _doubts(baseline, comparison, tolerance)]
-    return decide(current, checks, problems)
+    doubtful = any(
+        change.noise is None and change.verdict == "unclear" and not check.passed
+        for change in comparison.scorers.values()
+        for check in _checks(change, tolerance)
+    )
+    return decide(current, checks, problems, [_MAY_BE_NOISE] if doubtful else [])
+
+
+def _allowed(change: ScorerChange | None, tolerance: float) -> float:
+    """Return how far a pass rate may drop: the tolerance, or the noise if that is more."""
+    return max(tolerance, Z_ONE_SIDED * (change.noise or 0.0) if change else 0.0)
 
 
 def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
-    moves = {"pass_rate": change.pass_rate_delta}
+    moves = {"pass_rate": (change.pass_rate_delta, _allowed(change, tolerance))}
     # Graded scores can sink a long way before any crosses its threshold.
     if change.verdict == "worse" and change.delta < change.pass_rate_delta:
-        moves["avg_score"] = change.delta
+        moves["avg_score"] = (change.delta, tolerance)
     return [
         Check(
             f"{change.name}.{measure}",
-            -tolerance,
+            -allowed,
             move,
-            move >= -tolerance - SLACK,
+            move >= -allowed - SLACK,
             f"{change.name}.{measure} moved by {move:+.3g} over {count(change.n, 'case')}; "
-            f"it may drop by {tolerance:g}",
+            f"it may drop by {allowed:.3g}" + (", the baseline's noise" * (allowed > tolerance)),
         )
-        for measure, move in moves.items()
+        for measure, (move, allowed) in moves.items()
     ]
 
 
@@ -60,7 +74,7 @@ def _doubts(baseline: StoredRun, comparison: Comparison, tolerance: float) -> li
         elif unseen.cases:
             change = comparison.scorers.get(name)
             n, moved = (change.n, change.pass_rate_delta * change.n) if change else (0, 0.0)
-            if (moved - unseen.loss) / (n + unseen.cases) < -tolerance - SLACK:
+            if (moved - unseen.loss) / (n + unseen.cases) < -_allowed(change, tolerance) - SLACK:
                 doubts.append(
                     f"a drop in {name} could hide in {count(unseen.cases, 'case')} that it judged "
                     "in one run only (removed, reworded, skipped or errored)"

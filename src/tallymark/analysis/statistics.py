@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tallymark.core.totals import Tally
 
@@ -10,15 +11,21 @@ Interval = tuple[float, float]
 ALPHA = 0.05
 Z = 1.959963984540054
 
+Z_ONE_SIDED = 1.6448536269514722
+
+_Z_POWER = 0.8416212335729143
 _SERIES_UP_TO = 2000
 
 
-def wilson(rate: float, n: float) -> Interval:
-    """Return Wilson's score interval for a rate seen in `n` independent trials."""
-    shift = Z * Z / n
-    centre = (rate + shift / 2) / (1 + shift)
-    half = Z * math.sqrt(rate * (1 - rate) / n + shift / (4 * n)) / (1 + shift)
-    return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
+def rate_interval(rate: float, n: float) -> Interval:
+    """Return Agresti and Coull's interval for a rate seen in `n` independent trials.
+
+    Wilson's is narrower near 0 and 1, where it misses too often on a few dozen cases.
+    """
+    size = n + Z * Z
+    centre = (rate * n + Z * Z / 2) / size
+    half = Z * math.sqrt(centre * (1 - centre) / size)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
 def effective_size(tally: Tally) -> float:
@@ -60,6 +67,7 @@ def t_two_sided(t: float, df: int) -> float:
     return max(0.0, 1 - (2 / math.pi * (angle + inside) if odd else inside))
 
 
+@lru_cache(maxsize=1024)
 def t_critical(df: int, alpha: float = ALPHA) -> float:
     """Return the t that is exceeded, on either side, with chance `alpha`."""
     low, high = 0.0, 1 / alpha
@@ -94,8 +102,7 @@ def paired_change(
     moved = [change for change in sums if abs(change) > 1e-12]
     if clusters < 2:
         return mean, (-1.0, 1.0), 1.0
-    squares = math.fsum((total - mean * size) ** 2 for total, size in zip(sums, sizes, strict=True))
-    error = math.sqrt(squares * clusters / (clusters - 1)) / n
+    error = _standard_error(sums, sizes, mean)
 
     if not moved or max(map(abs, moved)) - min(map(abs, moved)) < 1e-12:
         down = sum(change < 0 for change in moved)
@@ -106,15 +113,33 @@ def paired_change(
 
     centre, half = mean, t_critical(clusters - 1) * error
     if pass_fail:
-        # Half a cluster more in each of the four cells (Agresti and Min), so that few changes,
+        # One cluster more that rose, and one that fell (Bonett and Price), so that few changes,
         # or none, do not give an interval of no width.
         size = n / clusters
         centre = mean * n / (n + 2 * size)
         squares = math.fsum((t - centre * s) ** 2 for t, s in zip(sums, sizes, strict=True))
-        squares += size * size * (1 + 2 * centre * centre)
+        squares += size * size * (2 + 2 * centre * centre)
         half = t_critical(clusters + 1) * math.sqrt(squares) / (n + 2 * size)
     low, high = min(centre - half, mean), max(centre + half, mean)
     return mean, (max(low, -1.0), min(high, 1.0)), p_value
+
+
+def cases_to_settle(sums: Sequence[float], sizes: Sequence[int], alpha: float) -> int | None:
+    """Return about how many cases show a change of this size four times in five, if it is real."""
+    n = sum(sizes)
+    if len(sums) < 2 or abs(mean := math.fsum(sums) / n) < 1e-12:
+        return None
+    distance = t_critical(10**9, alpha) + _Z_POWER
+    # However alike the changes are, it takes this many of them to beat chance.
+    changes = math.ceil(math.log2(2 / alpha)) / sum(abs(change) > 1e-12 for change in sums)
+    needed = n * max((distance * _standard_error(sums, sizes, mean) / mean) ** 2, changes, 1.1)
+    step: int = 10 ** max(int(math.log10(needed)) - 1, 0)
+    return math.ceil(needed / step) * step
+
+
+def _standard_error(sums: Sequence[float], sizes: Sequence[int], mean: float) -> float:
+    squares = math.fsum((total - mean * size) ** 2 for total, size in zip(sums, sizes, strict=True))
+    return math.sqrt(squares * len(sums) / (len(sums) - 1)) / sum(sizes)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

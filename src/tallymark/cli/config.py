@@ -8,13 +8,16 @@ import click
 
 from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
+from tallymark.reports.imports import is_export
 from tallymark.store.database import DEFAULT_PATH
 
-_PATHS = frozenset({"dataset", "db"})
+_PATHS = frozenset({"dataset", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.
-_PER_CALL = frozenset({"resume", "yes", "case", "format"})
+_PER_CALL = frozenset({"resume", "yes", "case", "format", "sample", "save"})
 # These speak of the usual scorers and dataset, which other commands need not be about.
-_FOR_RUN = frozenset({"fail-under", "json", "run-name", "set"})
+_FOR_RUN = frozenset(
+    {"fail-under", "baseline", "json", "junit", "markdown", "html", "csv", "run-name", "set"}
+)
 
 
 def load_defaults(root: click.Group) -> dict[str, Any]:
@@ -96,6 +99,7 @@ def _anchored(key: str, value: Any, folder: str) -> Any:
         return value
     if key == "scorers" and len(scorers := list(split_list(value))) > 1:
         return ",".join(_anchored(key, scorers, folder))
-    if key in _PATHS or (key in ("agent", "scorers", "judge") and ".py:" in value):
+    is_file = key in _PATHS or (key == "baseline" and is_export(value))
+    if is_file or (key in ("agent", "scorers", "judge") and ".py:" in value):
         return os.path.join(os.path.relpath(folder), os.path.expanduser(value))
     return value

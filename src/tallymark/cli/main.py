@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from tallymark.cli.audit import audit
 from tallymark.cli.config import load_defaults
 from tallymark.cli.judges import judges
 from tallymark.cli.running import rescore, run
@@ -35,7 +36,7 @@ def cli() -> None:
     """
 
 
-@cli.group("eval", commands=[run, list_runs, show, compare, rescore, export, delete])
+@cli.group("eval", commands=[run, list_runs, show, compare, rescore, audit, export, delete])
 def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import click
 
-from tallymark.core.files import check_writable
 from tallymark.store.cache import DEFAULT_DAYS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,15 +19,6 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
         return command
 
     return decorate
-
-
-def _report(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
-    if path:
-        from tallymark.reports.exports import remove_report
-
-        check_writable(path)
-        remove_report(path)
-    return path
 
 
 db = click.option(
@@ -48,6 +38,27 @@ show = click.option(
     metavar="N",
     help="How many of the worst cases to show.  [default: 5]",
 )
+against = together(
+    click.option(
+        "--tolerance",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="How far a scorer's pass rate may drop from the baseline's.  [default: 0]",
+    ),
+    click.option(
+        "--allow-changes",
+        is_flag=True,
+        help="Judge by the cases and scorers that both runs have, whatever else has changed.",
+    ),
+)
+reports = together(
+    click.option("--json", metavar="FILE", help="Write the gate, rates and cases as JSON."),
+    click.option("--junit", "xml", metavar="FILE", help="Write them as JUnit XML."),
+    click.option("--markdown", "md", metavar="FILE", help="Write a report for a pull request."),
+    click.option("--html", metavar="FILE", help="Write a page that needs no other file."),
+    click.option("--csv", metavar="FILE", help="Write a row for each trial."),
+)
 gate = together(
     click.option(
         "--fail-under",
@@ -56,14 +67,14 @@ gate = together(
         help="Exit 1 if overall.pass_rate, cases.pass_rate, a scorer's NAME or NAME.avg_score "
         "is under MIN. May be repeated.",
     ),
-    max_error_rate,
     click.option(
-        "--json",
-        "json_path",
-        metavar="FILE",
-        callback=_report,
-        help="Write the gate, rates and cases.",
+        "--baseline",
+        metavar="RUN|FILE",
+        help="Exit 1 on a regression from this run: its id, its name, or an exported file.",
     ),
+    against,
+    max_error_rate,
+    reports,
     show,
 )
 scoring = together(

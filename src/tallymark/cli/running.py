@@ -3,18 +3,20 @@
 import os
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tallymark.analysis.gate import parse_thresholds
 from tallymark.cli import options
-from tallymark.cli.output import conclude, say, show_worst
+from tallymark.cli.gating import Gate
+from tallymark.cli.output import say
 from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.secrets import scrub
-from tallymark.core.settings import share
 from tallymark.core.values import count, decode
+from tallymark.reports.terminal import blocks
 
 if TYPE_CHECKING:
     from tallymark.datasets.dataset import Dataset
@@ -42,6 +44,11 @@ if TYPE_CHECKING:
     "--timeout", type=float, default=600, show_default=True, help="Seconds per agent call."
 )
 @click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each case.")
+@click.option(
+    "--stop-early/--no-stop-early",
+    help="Run cases in a random order, until the verdict of --fail-under is settled.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="Chooses that order.")
 @options.scoring
 @options.gate
 def run(
@@ -58,12 +65,16 @@ def run(
     from tallymark.datasets.dataset import Dataset
     from tallymark.workflows.evaluate import plan_evaluation
 
+    gate = Gate(rest, dataset)
+    if rest["stop_early"] and gate.rules.baseline:
+        raise UsageError("A comparison needs every case, so --baseline rules out --stop-early.")
+    rest["stop_early"] = gate.rules.fail_under if rest["stop_early"] else None
     cases = Dataset.load(dataset, pairs(column, "input=Question"), sheet=sheet, encoding=encoding)
     cases = _selected(cases, tag, limit)
     function = None if agent is None else load_object(agent)
     if agent and function is None:
         raise UsageError(f"{agent} is None, which is not an agent.")
-    return _carry_out(plan_evaluation, function, cases, **rest)
+    return _carry_out(plan_evaluation, gate, function, cases, **rest)
 
 
 @click.command()
@@ -75,11 +86,12 @@ def rescore(run: str, **rest: Any) -> int:
     from tallymark.store.runs import Store
     from tallymark.workflows.rescore import plan_rescore
 
+    gate = Gate(rest)
     if not rest["scorers"]:
         raise UsageError("Name the scorers to apply, with --scorers.")
     if rest["resume"] and run == "latest":  # by now, that is the rescoring itself
         run = Store.existing(rest["db"]).run(rest["resume"]).info.spec.source_run or run
-    return _carry_out(plan_rescore, run, **rest)
+    return _carry_out(plan_rescore, gate, run, **rest)
 
 
 def _selected(cases: "Dataset", tags: Sequence[str], limit: int | None) -> "Dataset":
@@ -97,13 +109,10 @@ def _selected(cases: "Dataset", tags: Sequence[str], limit: int | None) -> "Data
 
 def _carry_out(
     plan: Any,
+    gate: Gate,
     *subjects: Any,
     scorers: Sequence[str],
     keywords: Sequence[str],
-    fail_under: Sequence[str],
-    max_error_rate: float,
-    json_path: str | None,
-    show: int,
     dry_run: bool,
     **settings: Any,
 ) -> int:
@@ -113,8 +122,8 @@ def _carry_out(
     if ".py:" in (judge := settings["judge"] or os.environ.get("TALLYMARK_JUDGE", "")):
         settings["judge"] = load_object(judge)
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
-    parse_thresholds(fail_under, job.spec.scorer_names)
-    share("--max-error-rate", max_error_rate)
+    parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
+    gate.rules.check_baseline()
     if dry_run:
         size, names = count(job.spec.dataset.size, "case"), ", ".join(job.spec.scorer_names)
         repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
@@ -122,20 +131,22 @@ def _carry_out(
         for model, calls in job.judge_calls().items():
             say(f"{model}: about {count(calls, 'judge call')}, less any that are cached or done.")
         return 0
-    job.resume_hint = _resume_command
+    job.resume_hint = again = partial(_resume_command, gate)
     try:
         results = job.run()
     finally:
         click.get_current_context().obj.abandoned = job.abandoned
-    show_worst(results, show)
-    say(results.summary())
-    report = conclude(results, fail_under, max_error_rate, json_path)
-    problems = results.stored.totals.problems
-    if results.stored.store.lasting and results.info.stop_reason:
-        say(f"\nTo go on: {_resume_command(results.run_id)}")
-    elif results.stored.store.lasting and problems.keys() & {"agent failed", "scorer errored"}:
-        say(f"\nTo retry the errored cases: {_resume_command(results.run_id)}")
-    return report.exit_code
+    decision = gate.decide(results.stored)
+    say("\n\n".join(blocks(decision, gate.show)))
+    code = gate.conclude(decision)
+    if results.stored.store.lasting:
+        if results.info.settled:
+            say(f"\nTo run the rest: {again(results.run_id)} --no-stop-early")
+        elif results.info.stop_reason:
+            say(f"\nTo go on: {again(results.run_id)}")
+        elif results.stored.totals.problems.keys() & {"agent failed", "scorer errored"}:
+            say(f"\nTo retry the errored cases: {again(results.run_id)}")
+    return code
 
 
 def _value(text: str) -> Any:
@@ -145,14 +156,17 @@ def _value(text: str) -> Any:
         return text
 
 
-def _resume_command(run_id: str) -> str:
+def _resume_command(gate: Gate, run_id: str) -> str:
     args: list[str] = click.get_current_context().obj.args
+    pinned = {"--resume": run_id}
+    if (baseline := gate.rules.baseline) and baseline.store.lasting:
+        pinned["--baseline"] = baseline.info.id  # by then, its name may mean this run
     kept = [
         arg
         for before, arg in zip(["", *args], args, strict=False)
-        if before != "--resume" and arg.partition("=")[0] != "--resume"
+        if before not in pinned and arg.partition("=")[0] not in pinned
     ]
-    command = ["tallymark", *map(scrub, kept), "--resume", run_id]
+    command = ["tallymark", *map(scrub, kept), *(arg for pair in pinned.items() for arg in pair)]
     if os.name == "nt":
         from subprocess import list2cmdline
 

@@ -2,16 +2,20 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from tallymark.cli import options
-from tallymark.cli.output import conclude, say, show_worst
+from tallymark.cli.gating import Gate
+from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports import text
-from tallymark.results.run import load_run
+from tallymark.reports.comparison_text import comparison_text, regression_text, regressions
+from tallymark.reports.terminal import blocks
+from tallymark.results.run import load_run, run_or_export, scorer_of
 from tallymark.store.database import exists, locate
 from tallymark.store.runs import LATEST, Store
 
@@ -37,18 +41,10 @@ def list_runs(last: int, db: str | None) -> None:
 @click.option("--scorer", metavar="NAME", help="Show the cases that this scorer did not pass.")
 @options.gate
 @options.db
-def show(
-    run: str,
-    case: str | None,
-    scorer: str | None,
-    fail_under: Sequence[str],
-    max_error_rate: float,
-    json_path: str | None,
-    show: int,
-    db: str | None,
-) -> int:
-    """Show a RUN, by id or name, or the latest one. With --fail-under, gate on it too."""
-    results = load_run(run, db=db)
+def show(run: str, case: str | None, scorer: str | None, **rest: Any) -> int:
+    """Show a RUN, by id or name, or the latest one. With --fail-under or --baseline, gate on it."""
+    gate = Gate(rest)
+    results = load_run(run, db=rest["db"])
     if case is not None:
         trials = list(results.stored.results(case_id=case))
         if not trials and case.isdecimal() and len(case) < 10:
@@ -59,61 +55,42 @@ def show(
             )
         say("\n\n".join(text.case_text(trial, full=True) for trial in trials))
         return 0
-    say(text.provenance(results.stored) + "\n")
-    show_worst(results, show, scorer)
+    scorer = scorer and scorer_of(results.stored, scorer)
+    decision = gate.decide(results.stored)
+    parts = [text.provenance(results.stored), *blocks(decision, gate.show, scorer)]
     if by_tag := results.by_tag():
-        say(text.tag_table(by_tag) + "\n")
-    say(results.summary())
-    if fail_under or json_path:
-        return conclude(results, fail_under, max_error_rate, json_path).exit_code
-    return 0
+        parts.append(text.table(*text.tag_cells(by_tag)))
+    say("\n\n".join(parts))
+    return gate.conclude(decision) if gate.is_asked_for else 0
 
 
 @click.command()
 @click.argument("baseline")
 @click.argument("current", default=LATEST)
-@click.option(
-    "--tolerance",
-    type=float,
-    default=0.0,
-    metavar="SHARE",
-    help="How far a scorer's pass rate may drop.  [default: 0]",
-)
+@options.against
 @click.option(
     "--fail-on-regression/--no-fail-on-regression",
     default=True,
     help="Exit 1 on a drop past the tolerance.  [default: on]",
 )
-@click.option(
-    "--allow-changes",
-    is_flag=True,
-    help="Judge by the cases and scorers that both runs have, whatever else has changed.",
-)
 @options.max_error_rate
+@options.reports
 @options.show
 @options.db
-def compare(
-    baseline: str,
-    current: str,
-    tolerance: float,
-    fail_on_regression: bool,
-    allow_changes: bool,
-    max_error_rate: float,
-    show: int,
-    db: str | None,
-) -> int:
-    """Compare the run CURRENT, or the latest one, with BASELINE, case by case."""
-    from tallymark.results.comparison import compare_runs
-
-    comparison = compare_runs(baseline, current, db=db)
-    report = comparison.gate(tolerance, max_error_rate, allow_changes=allow_changes)
-    for change in comparison.regressed[:show]:
-        say(text.regression_text(change, *comparison.trials(change)) + "\n")
-    say(f"{comparison}\n\n{text.printable(str(report))}")
-    if report.outcome == "failed" and not fail_on_regression:
+def compare(current: str, fail_on_regression: bool, **rest: Any) -> int:
+    """Compare the run CURRENT, or the latest one, with BASELINE. Either may be an exported file."""
+    gate = Gate(rest, current)
+    decision = gate.decide(run_or_export(current, rest["db"]))
+    if decision.baseline and decision.comparison:
+        runs = (decision.baseline, decision.run, decision.comparison)
+        for found in regressions(*runs, gate.show):
+            say(regression_text(*found) + "\n")
+        say(comparison_text(*runs))
+    code = gate.conclude(decision)
+    if decision.report.outcome == "failed" and not fail_on_regression:
         say("Exiting with 0 all the same, as --no-fail-on-regression asks.")
         return 0
-    return report.exit_code
+    return code
 
 
 @click.command()
@@ -121,8 +98,9 @@ def compare(
 @click.argument("file")
 @click.option(
     "--format",
-    type=click.Choice(["json", "jsonl", "csv"]),
-    help="json: results by scorer. jsonl: whole cases. csv: a table.  [default: by FILE's name]",
+    type=click.Choice(["json", "jsonl", "csv", "html", "md", "xml"]),
+    help="json: results by scorer. jsonl: whole cases. csv: a table. html, md, xml (JUnit): "
+    "reports.  [default: by FILE's name]",
 )
 @options.db
 def export(run: str, file: str, format: str | None, db: str | None) -> None:

@@ -55,6 +55,14 @@ class RunSpec(Struct, frozen=True):
         return self.dataset.size * self.repeats
 
 
+class Settled(Struct, frozen=True):
+    """The thresholds whose verdict on the whole dataset was known after some of its cases."""
+
+    cases: int
+    met: list[str]
+    missed: list[str]
+
+
 class RunInfo(Struct):
     """A run's identity, plan and state. A run whose process was killed stays `running`."""
 
@@ -65,6 +73,7 @@ class RunInfo(Struct):
     attempts: list[Attempt]
     stop_reason: str | None = None
     ended_at: float | None = None
+    settled: Settled | None = None
 
     @property
     def label(self) -> str:

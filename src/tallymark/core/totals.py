@@ -60,6 +60,13 @@ def cluster_of(result: CaseResult) -> str | None:
     return None if is_blank(group) else f"\0{as_text(group)}"
 
 
+def case_passed(result: CaseResult) -> bool | None:
+    """Return a whole trial's verdict, if it has one. A failure counts in spite of an error."""
+    if any(verdict.outcome == "failed" for verdict in result.scores.values()):
+        return False
+    return None if result.problem else True
+
+
 class Counter:
     """Adds trials, in any order, to `totals`."""
 
@@ -108,7 +115,7 @@ class Counter:
             else:
                 totals.agent.unpriced += 1
             if self._repeats > 1 or "group" in result.fields:
-                self._join_cluster(result, None if problem and not any_failed else not any_failed)
+                self._join_cluster(result)
         return self
 
     def close(self) -> Totals:
@@ -128,15 +135,15 @@ class Counter:
         called = sum(call.cost or 0.0 for call in result.calls if not call.judge)
         agent.known_cost += max(0.0, called - (result.cost or 0.0))
 
-    def _join_cluster(self, result: CaseResult, case_passed: bool | None) -> None:
+    def _join_cluster(self, result: CaseResult) -> None:
         group = cluster_of(result)
         key = group or result.id
         cluster = self._open.setdefault(key, {})
         verdicts: list[tuple[str | None, bool]] = [
             (name, v.passed) for name, v in result.scores.items() if v.score is not None
         ]
-        if case_passed is not None:
-            verdicts.append((None, case_passed))
+        if (whole := case_passed(result)) is not None:
+            verdicts.append((None, whole))
         for name, passed in verdicts:
             counts = cluster.setdefault(name, [0, 0])
             counts[0] += 1

@@ -102,9 +102,9 @@ class Dataset:
         """What a run records of this dataset."""
         return DatasetInfo(self.name, len(self), self._snapshot.fingerprint)
 
-    def cases(self) -> Iterator[Case]:
-        """Stream the cases, each with its identity."""
-        return iter(self._snapshot)
+    def cases(self, order: Iterable[int] | None = None) -> Iterator[Case]:
+        """Stream the cases, each with its identity; or those at the positions in `order`."""
+        return iter(self._snapshot) if order is None else self._snapshot.picked(order)
 
     def filter(
         self, where: Callable[[Item], Any] | None = None, *, tags: str | Iterable[str] | None = None

@@ -68,6 +68,15 @@ class Snapshot:
         block = bisect_right(self._firsts, index) - 1
         return _decode_block(self._read(block).split(b"\n")[index - self._firsts[block]])[0]
 
+    def picked(self, indexes: Iterable[int]) -> Iterator[Case]:
+        """Yield the cases at some positions, each with its identity."""
+        numbered = enumerate(self) if self.repeated else ()
+        later = {n: case.id for n, case in numbered if case.id.rpartition("-")[0] in self.repeated}
+        for index in indexes:
+            case = self.at(index)
+            case.id = later.get(index, case.id)
+            yield case
+
     def _read(self, block: int) -> bytes:
         with self._lock:
             self._file.seek(self._ends[block])

@@ -1,9 +1,8 @@
 """A run as files that other programs read."""
 
 import csv
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile
@@ -11,49 +10,28 @@ from typing import Any, TextIO
 
 from msgspec import to_builtins
 
-from tallymark.analysis.gate import GateReport
+from tallymark.analysis.decision import Decision
 from tallymark.analysis.metrics import error_rate, errored_count, scorer_metrics
-from tallymark.core.errors import UsageError
-from tallymark.core.files import PathLike, is_formula, replacing
+from tallymark.core.files import is_formula
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.values import as_text, encode
 from tallymark.reports.text import printable
 from tallymark.store.runs import StoredRun
 
 
-def export(run: StoredRun, path: PathLike, format: str | None = None) -> None:
-    """Write a run in `format`, or in the one that the file's name says."""
-    format = format or os.path.splitext(path)[1].lower().removeprefix(".")
-    if format not in FORMATS:
-        raise UsageError(
-            f"Cannot export to {os.fspath(path)}: name the file .{', .'.join(FORMATS)}, "
-            "or give one of those as the format."
-        )
-    with suppress(OSError):
-        if os.path.samefile(path, run.info.spec.dataset.name):
-            raise UsageError(f"{os.fspath(path)} is this run's dataset. Export to another file.")
-    with replacing(path, "utf-8-sig" if format == "csv" else "utf-8") as file:
-        FORMATS[format](run, file)
-
-
-def write_report(run: StoredRun, gate: GateReport, path: PathLike) -> None:
-    """Write one JSON document with a run's gate, rates and cases."""
+def write_json_report(decision: Decision, file: TextIO) -> None:
+    """Write one JSON document with a run's gate, rates, comparison and cases."""
+    run, gate = decision.run, decision.report
     head = {"gate": {"outcome": gate.outcome, **to_builtins(gate)}, **run_record(run)}
-    with replacing(path) as file:
-        file.write(f'{as_text(head)[:-1]}, "cases": [')
-        for position, result in enumerate(run.results()):
-            file.write(f"{',' if position else ''}\n  {encode(case_record(result)).decode()}")
-        file.write("\n]}\n")
-
-
-def remove_report(path: PathLike) -> None:
-    """Remove an earlier report, which would pass for that of a run that never gets to write one."""
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                is_report = file.read(21) == b'{"gate": {"outcome": '
-            if is_report:
-                os.remove(path)
+    if decision.baseline is not None:
+        head["comparison"] = {
+            "baseline": decision.baseline.info.id,
+            **to_builtins(decision.comparison),
+        }
+    file.write(f'{as_text(head)[:-1]}, "cases": [')
+    for position, result in enumerate(run.results()):
+        file.write(f"{',' if position else ''}\n  {encode(case_record(result)).decode()}")
+    file.write("\n]}\n")
 
 
 def run_record(run: StoredRun) -> dict[str, Any]:
@@ -107,7 +85,8 @@ def _verdict(verdict: ScorerResult) -> dict[str, Any]:
     return record | {"details": verdict.details} if verdict.details else record
 
 
-def _scores_by_scorer(run: StoredRun, file: TextIO) -> None:
+def write_scores(run: StoredRun, file: TextIO) -> None:
+    """Write each scorer's results. The very first holds the `run`, which a baseline needs."""
     with ExitStack() as stack:
         # One pass over the store fills a scratch file for each scorer.
         parts = {
@@ -115,10 +94,12 @@ def _scores_by_scorer(run: StoredRun, file: TextIO) -> None:
             for name in run.info.spec.scorer_names
         }
         results, separator = run.results(), "\n    "
+        about = {"run": run.info}
         while page := list(islice(results, 500)):
             for name, part in parts.items():
-                entries = [encode(_verdict(r.scores[name]) | {"id": r.id}) for r in page]
-                part.write(separator + b",\n    ".join(entries).decode())
+                entries = [_verdict(r.scores[name]) | {"id": r.id} for r in page]
+                entries[0], about = entries[0] | about, {}
+                part.write(separator + b",\n    ".join(map(encode, entries)).decode())
             separator = ",\n    "
         for position, (name, part) in enumerate(parts.items()):
             file.write(f"{',' if position else '{'}\n  {encode(name).decode()}: [")
@@ -128,22 +109,22 @@ def _scores_by_scorer(run: StoredRun, file: TextIO) -> None:
         file.write("\n}\n")
 
 
-def _case_lines(run: StoredRun, file: TextIO) -> None:
-    file.writelines(f"{encode(case_record(result)).decode()}\n" for result in run.results())
+def write_case_lines(run: StoredRun, file: TextIO) -> None:
+    """Write a line for each trial. The first holds the `run`, which a baseline needs."""
+    about = {"run": run.info}
+    for result in run.results():
+        file.write(f"{encode(case_record(result) | about).decode()}\n")
+        about = {}
 
 
-def _table(run: StoredRun, file: TextIO) -> None:
-    def cell(value: Any) -> str:
-        text = printable(as_text(None if value == [] else value))
-        return f"'{text}" if is_formula(text) else text
-
+def write_table(run: StoredRun, file: TextIO) -> None:
+    """Write `flat_rows` as CSV."""
     writer = csv.writer(file)
-    writer.writerow(map(cell, columns(run)))
-    writer.writerows(map(cell, row) for row in flat_rows(run))
+    writer.writerow(map(spreadsheet_cell, columns(run)))
+    writer.writerows(map(spreadsheet_cell, row) for row in flat_rows(run))
 
 
-FORMATS: dict[str, Callable[[StoredRun, TextIO], None]] = {
-    "json": _scores_by_scorer,
-    "jsonl": _case_lines,
-    "csv": _table,
-}
+def spreadsheet_cell(value: Any) -> str:
+    """Return a value as text that a spreadsheet shows, and does not run."""
+    text = printable(as_text(None if value == [] else value))
+    return f"'{text}" if is_formula(text) else text

@@ -5,17 +5,20 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
 from tallymark.analysis.gate import unfinished
 from tallymark.analysis.metrics import MetricSummary, errored_count, scorer_metrics, summarise
+from tallymark.analysis.statistics import Interval
 from tallymark.core.records import CaseResult
 from tallymark.core.usage import Usage
 from tallymark.core.values import as_text, count, percent, rounded, shorten
 from tallymark.store.runs import StoredRun
 
 RULE = "=" * 50
+METRIC_HEADINGS = ("scorer", "average", "pass rate", "95% CI", "scored", "errored", "skipped")
 
-_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_CONTROLS = (
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 _EXCERPT = 600
 _LABEL = 10
 
@@ -32,11 +35,11 @@ def one_line(text: str, limit: int = 60) -> str:
     return shorten(printable(" ".join(text.split())), limit)
 
 
-def interval_text(metric: MetricSummary) -> str:
-    """Return the interval of a pass rate."""
-    if metric.interval is None:
+def interval_text(interval: Interval | None) -> str:
+    """Return the interval of a rate."""
+    if interval is None:
         return ""
-    low, high = metric.interval
+    low, high = interval
     return "-".join(percent(end, decimals=high - low < 0.03) for end in (low, high))
 
 
@@ -46,9 +49,24 @@ def metric_line(metric: MetricSummary, unit: str = "case") -> str:
         parts = [f"{metric.name}: nothing scored"]
     else:
         rates = f"avg={rounded(metric.avg_score, 2)} pass_rate={percent(metric.pass_rate)}"
-        parts = [f"{metric.name}: {rates} ({count(metric.n, unit)}) 95% CI {interval_text(metric)}"]
+        interval = interval_text(metric.interval)
+        parts = [f"{metric.name}: {rates} ({count(metric.n, unit)}) 95% CI {interval}"]
     parts += [f"{n} {what}" for what in ("errored", "skipped") if (n := getattr(metric, what))]
     return ", ".join(parts)
+
+
+def metric_rows(run: StoredRun) -> list[list[str]]:
+    """Return the cells under `METRIC_HEADINGS` for each scorer."""
+    return [
+        [
+            metric.name,
+            "-" if metric.avg_score is None else rounded(metric.avg_score, 2),
+            "-" if metric.pass_rate is None else percent(metric.pass_rate),
+            interval_text(metric.interval),
+            *map(str, (metric.n, metric.errored, metric.skipped)),
+        ]
+        for metric in scorer_metrics(run.totals).values()
+    ]
 
 
 def unit_of(run: StoredRun) -> str:
@@ -89,6 +107,11 @@ def footnotes(run: StoredRun) -> list[str]:
 
 def provenance(run: StoredRun) -> str:
     """Return what was run, on what, and when."""
+    return "\n".join([printable(f"Run {run.info.label}"), *labelled(provenance_rows(run))])
+
+
+def provenance_rows(run: StoredRun) -> list[tuple[str, str]]:
+    """Return `provenance` as labels and texts."""
     info = run.info
     rows = [("started", local_time(info.started_at))]
     agents = dict.fromkeys(attempt.agent for attempt in info.attempts if attempt.agent)
@@ -103,13 +126,19 @@ def provenance(run: StoredRun) -> str:
         rows.append(("commit", f"{git.commit[:12]} on {git.branch or 'no branch'}{dirty}"))
     if len(info.attempts) > 1:
         rows.append(("resumed", count(len(info.attempts) - 1, "time")))
-    return "\n".join([printable(f"Run {info.label}"), *_labelled(rows, _EXCERPT)])
+    return rows
 
 
 def case_text(result: CaseResult, *, full: bool = False) -> str:
     """Return a trial: all of it, or what is needed to see what went wrong."""
     repeat = f", repeat {result.repeat + 1}" if result.repeat else ""
     tags = f" [{one_line(', '.join(result.tags))}]" if result.tags else ""
+    head = f"{result.outcome.upper()} case {result.id} (no. {result.index + 1}{repeat}){tags}"
+    return "\n".join([head, *labelled(case_rows(result, full=full), None if full else _EXCERPT)])
+
+
+def case_rows(result: CaseResult, *, full: bool) -> list[tuple[str, Any]]:
+    """Return `case_text` as labels and values."""
     rows: list[tuple[str, Any]] = [("input", result.input)]
     if result.expected is not None:
         rows.append(("expected", result.expected))
@@ -118,7 +147,7 @@ def case_text(result: CaseResult, *, full: bool = False) -> str:
         if not full and (place := _last_frame(result.traceback)):
             rows.append(("at", place))
     else:
-        rows.append(("output", _visible(result.output)))
+        rows.append(("output", visible(result.output)))
         for name, verdict in result.scores.items():
             if full or verdict.outcome in ("failed", "errored") or result.problem == "not judged":
                 score = f" {rounded(verdict.score, 2)}" if verdict.score not in (None, 0, 1) else ""
@@ -131,16 +160,25 @@ def case_text(result: CaseResult, *, full: bool = False) -> str:
     if full:
         rows += [(k, v) for k, v in (result.fields | result.measured).items() if k != "id"]
         rows += [("call", call) for call in result.calls]
-    head = f"{result.outcome.upper()} case {result.id} (no. {result.index + 1}{repeat}){tags}"
-    return "\n".join([head, *_labelled(rows, None if full else _EXCERPT)])
+    return rows
 
 
-def tag_table(by_tag: Mapping[str, Mapping[str, MetricSummary]]) -> str:
-    """Return each scorer's pass rate for each tag."""
+def why(result: CaseResult) -> str:
+    """Return why a trial did not pass."""
+    reasons = [
+        f"{name}: {verdict.reason or verdict.outcome}"
+        for name, verdict in result.scores.items()
+        if verdict.outcome in ("failed", "errored")
+    ]
+    return result.error or "; ".join(reasons) or result.problem or ""
+
+
+def tag_cells(
+    by_tag: Mapping[str, Mapping[str, MetricSummary]],
+) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and rows of a table of each scorer's pass rate for each tag."""
     names = list(next(iter(by_tag.values()), ()))
-    return table(
-        ["tag", *names], [[tag, *map(rate_cell, row.values())] for tag, row in by_tag.items()]
-    )
+    return ["tag", *names], [[tag, *map(rate_cell, row.values())] for tag, row in by_tag.items()]
 
 
 def rate_cell(metric: MetricSummary) -> str:
@@ -172,62 +210,6 @@ def run_table(runs: Iterable[StoredRun]) -> str:
     return table(["id", "name", "started", "state", "cases", "passed", "errors", "dataset"], rows)
 
 
-def change_line(change: ScorerChange) -> str:
-    """Return one scorer's line of a comparison."""
-    low, high = change.interval
-    p_value = "p<0.001" if change.p_value < 0.001 else f"p={change.p_value:.2g}"
-    digits = 2 if abs(change.delta) >= 0.005 or not change.delta else 4
-    fine = digits if high - low > 0.03 else 4
-    return (
-        f"{change.name}: {rounded(change.baseline, digits)} → {rounded(change.current, digits)} "
-        f"({change.delta:+.{digits}f}) {change.verdict}, "
-        f"95% CI {low:+.{fine}f} to {high:+.{fine}f}, {p_value}"
-    )
-
-
-def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> str:
-    """Return what changed between two runs, and whatever could not be compared."""
-    lines = ["Comparison", RULE, *map(change_line, comparison.scorers.values())]
-    old, new = baseline.info.spec.scorer_names, current.info.spec.scorer_names
-    for name in dict.fromkeys([*old, *new]):
-        if name not in comparison.scorers:
-            where = "baseline" if name not in new else "current run" if name not in old else None
-            lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
-    counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
-    if comparison.errored:
-        counts.append(f"{len(comparison.errored)} judged in one run only")
-    if comparison.edited:
-        counts.append(f"{len(comparison.edited)} edited in between")
-    lines += ["", f"{count(comparison.shared, 'shared case')}: {', '.join(counts)}"]
-    if comparison.added or comparison.removed:
-        lines.append(
-            f"Not compared: {len(comparison.added)} added, {len(comparison.removed)} removed"
-        )
-    if comparison.changed_scorers:
-        lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
-    for role, run in (("Baseline", baseline), ("Current", current)):
-        state = unfinished(run)
-        lines.append(printable(f"{role}: {run.info.label}" + (f" {state}" if state else "")))
-    return "\n".join(lines)
-
-
-def regression_text(
-    change: CaseChange, then: Sequence[CaseResult], now: Sequence[CaseResult]
-) -> str:
-    """Return a regressed case, with a trial from before that passed and one from now that fails."""
-    name = change.scorers[0]
-    before = next(result for result in then if result.scores[name].passed)
-    after = next(result for result in now if result.scores[name].outcome == "failed")
-    rows: list[tuple[str, Any]] = [("input", after.input)]
-    if after.expected is not None:
-        rows.append(("expected", after.expected))
-    rows += [("before", _visible(before.output)), ("now", _visible(after.output))]
-    for name in change.scorers:
-        reason = after.scores[name].reason
-        rows.append(("failed", f"{name}: {reason}" if reason else name))
-    return "\n".join([f"REGRESSED case {change.id}", *_labelled(rows, _EXCERPT)])
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Return cells in aligned columns."""
     cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
@@ -240,7 +222,7 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def _labelled(rows: Iterable[tuple[str, Any]], limit: int | None) -> list[str]:
+def labelled(rows: Iterable[tuple[str, Any]], limit: int | None = _EXCERPT) -> list[str]:
     """Put a bar before a text's later lines, so that none can pass for a line of ours."""
     lines = []
     for label, value in rows:
@@ -269,7 +251,8 @@ def _usage(usage: Usage, unit: str) -> list[str]:
     return parts
 
 
-def _visible(output: Any) -> Any:
+def visible(output: Any) -> Any:
+    """Return an output, in quotes if it would otherwise show as nothing."""
     return repr(output) if output is None or not as_text(output).strip() else output
 
 

@@ -3,9 +3,10 @@
 from tallymark.analysis.comparison import CaseChange, compare
 from tallymark.analysis.gate import GateReport
 from tallymark.analysis.regression import gate_comparison
+from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult
-from tallymark.reports.text import comparison_text
-from tallymark.results.run import EvalResults, stored_run
+from tallymark.reports.comparison_text import comparison_text
+from tallymark.results.run import EvalResults, run_or_export
 from tallymark.store.database import Location
 from tallymark.store.runs import StoredRun
 
@@ -20,6 +21,7 @@ class RunComparison:
         self.regressed, self.improved = found.regressed, found.improved
         self.added, self.removed, self.errored = found.added, found.removed, found.errored
         self.edited, self.changed_scorers = found.edited, found.changed_scorers
+        self.by_tag, self.latency_ms, self.cost = found.by_tag, found.latency_ms, found.cost
 
     def trials(self, change: CaseChange) -> tuple[list[CaseResult], list[CaseResult]]:
         """Return a changed case's trials in the baseline and in the current run."""
@@ -31,7 +33,7 @@ class RunComparison:
     def gate(
         self, tolerance: float = 0.0, max_error_rate: float = 0.0, *, allow_changes: bool = False
     ) -> GateReport:
-        """Fail if any scorer's pass rate has dropped by more than `tolerance`."""
+        """Fail if any scorer's pass rate has dropped by more than `tolerance` and the noise."""
         runs = (self.baseline.stored, self.current.stored)
         return gate_comparison(*runs, self._found, tolerance, max_error_rate, allow_changes)
 
@@ -40,7 +42,7 @@ class RunComparison:
 
 
 def compare_runs(
-    baseline: EvalResults | str, current: EvalResults | str, *, db: Location = None
+    baseline: EvalResults | PathLike, current: EvalResults | PathLike, *, db: Location = None
 ) -> RunComparison:
-    """Compare two runs, each given as its results, its id or its name."""
-    return RunComparison(stored_run(baseline, db), stored_run(current, db))
+    """Compare two runs, each given as its results, its id, its name or an exported file."""
+    return RunComparison(run_or_export(baseline, db), run_or_export(current, db))

@@ -1,5 +1,6 @@
 """The handle on one run."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
@@ -17,6 +18,7 @@ from tallymark.store.runs import Store, StoredRun
 
 if TYPE_CHECKING:
     from tallymark.analysis.gate import GateReport, Thresholds
+    from tallymark.analysis.repeats import FlakyCase, Trials
     from tallymark.results.comparison import RunComparison
 
 
@@ -122,25 +124,39 @@ class EvalResults:
 
         Errors come first, but leave room for failures; the lowest scores come first among those.
         """
-        names = self.info.spec.scorer_names
-        if scorer is not None and scorer not in names:
-            raise UsageError(f"The run has no scorer {scorer!r}.{suggest(scorer, names)}")
-        if n <= 0 or self.stored.totals.cases.passed == len(self.cases):
-            return []
-        errored = self.stored.worst("errored", n, scorer)
-        failed = self.stored.worst("failed", n - min(len(errored), (n + 1) // 2), scorer)
-        return errored[: n - len(failed)] + failed
+        return self.stored.worst(n, scorer and scorer_of(self.stored, scorer))
 
-    def compare(self, other: "EvalResults | str") -> "RunComparison":
+    def pass_at_k(self, scorer: str, k: int) -> float:
+        """Return the chance that at least one of `k` trials of a case passes."""
+        return self._trials.pass_at_k(scorer_of(self.stored, scorer), k)
+
+    def pass_hat_k(self, scorer: str, k: int) -> float:
+        """Return the chance that all of `k` trials of a case pass."""
+        return self._trials.pass_hat_k(scorer_of(self.stored, scorer), k)
+
+    def flaky(self) -> list["FlakyCase"]:
+        """Return the cases whose trials disagree, the most evenly split first."""
+        return self._trials.flaky()
+
+    @cached_property
+    def _trials(self) -> "Trials":
+        from tallymark.analysis.repeats import Trials
+
+        return Trials(self.stored)
+
+    def compare(self, other: "EvalResults | PathLike") -> "RunComparison":
         """Compare this run, as the baseline, with a later one."""
         from tallymark.results.comparison import RunComparison
 
-        later = self.stored.store.run(other) if isinstance(other, str) else stored_run(other, None)
-        return RunComparison(self.stored, later)
+        return RunComparison(self.stored, run_or_export(other, None, self.stored.store))
 
     def export(self, path: PathLike, format: str | None = None) -> None:
-        """Write `json` (results by scorer), `jsonl` (whole trials) or `csv`, by the file's name."""
-        from tallymark.reports.exports import export
+        """Write the run to a file, in the format that its name says.
+
+        `json` has results by scorer, `jsonl` whole trials and `csv` a table; `html`, `md` and
+        `xml` (JUnit) are reports.
+        """
+        from tallymark.reports.files import export
 
         export(self.stored, path, format)
 
@@ -155,9 +171,9 @@ class EvalResults:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from tallymark.reports.notebook import run_html
+        from tallymark.reports.html import notebook_html
 
-        return run_html(self.stored, self.worst())
+        return notebook_html(self.stored)
 
 
 def stored_run(run: EvalResults | str, db: Location) -> StoredRun:
@@ -167,6 +183,33 @@ def stored_run(run: EvalResults | str, db: Location) -> StoredRun:
     if not isinstance(run, str):
         raise UsageError(f"A run is its EvalResults, its id or its name, not {run!r}.")
     return Store.existing(db).run(run)
+
+
+def run_or_export(
+    run: EvalResults | PathLike, db: Location, beside: Store | None = None
+) -> StoredRun:
+    """Accept an exported file too. Without `db`, a name is looked for in the store `beside`."""
+    from tallymark.reports.imports import is_export, read_export
+
+    if isinstance(run, EvalResults):
+        return run.stored
+    if isinstance(run, os.PathLike) or is_export(run):
+        return read_export(os.fspath(run))
+    if db is None and beside is not None and beside.lasting and isinstance(run, str):
+        return beside.run(run)
+    return stored_run(run, db)
+
+
+def scorer_of(run: StoredRun, scorer: str | None) -> str:
+    """Return the name of one of a run's scorers. It need not be given if there is only one."""
+    names = run.info.spec.scorer_names
+    if scorer is None and len(names) == 1:
+        return names[0]
+    if scorer is None:
+        raise UsageError(f"Name one of the run's scorers: {', '.join(names)}.")
+    if scorer not in names:
+        raise UsageError(f"The run has no scorer {scorer!r}.{suggest(str(scorer), names)}")
+    return scorer
 
 
 def load_run(ref: str, *, db: Location = None) -> EvalResults:
@@ -179,9 +222,23 @@ def gate(
     fail_under: "Thresholds" = None,
     max_error_rate: float = 0.0,
     *,
+    baseline: EvalResults | PathLike | None = None,
+    tolerance: float = 0.0,
+    allow_changes: bool = False,
     db: Location = None,
 ) -> "GateReport":
-    """Hold a run to thresholds such as `"overall.pass_rate=0.9"`."""
-    from tallymark.analysis.gate import gate_run
+    """Hold a run to thresholds such as `"overall.pass_rate=0.9"`, and to a `baseline`.
 
-    return gate_run(stored_run(results, db), fail_under, max_error_rate)
+    The baseline is a run's results, id or name, or a file that one was exported to.
+    """
+    from tallymark.analysis.decision import Rules, apply_rules
+
+    run = stored_run(results, db)
+    rules = Rules(
+        fail_under=fail_under,
+        max_error_rate=max_error_rate,
+        baseline=None if baseline is None else run_or_export(baseline, db, run.store),
+        tolerance=tolerance,
+        allow_changes=allow_changes,
+    )
+    return apply_rules(run, rules).report

@@ -43,6 +43,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX judge_cache_by_age ON judge_cache (project, stored_at)",
     ),
+    (
+        """CREATE TABLE labels (
+            project TEXT NOT NULL,
+            scorer TEXT NOT NULL,
+            answer TEXT NOT NULL,
+            passed INTEGER NOT NULL,
+            labelled_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (project, scorer, answer)
+        )""",
+    ),
 )
 
 

@@ -63,11 +63,14 @@ class Store:
 
     def create_run(self, name: str | None, spec: RunSpec, attempt: Attempt) -> "StoredRun":
         """Record a run that is about to start."""
-        info = RunInfo(os.urandom(6).hex(), name, "running", spec, [attempt])
+        return self.adopt(RunInfo(os.urandom(6).hex(), name, "running", spec, [attempt]))
+
+    def adopt(self, info: RunInfo) -> "StoredRun":
+        """Record a run under the id that it has, without its results."""
         self.database.execute(
             "INSERT INTO runs (project, id, name, attempt, updated_at, info) "
             "VALUES (?, ?, ?, 1, ?, ?)",
-            *(self.project, info.id, name, attempt.started_at, encode(info).decode()),
+            *(self.project, info.id, info.name, info.started_at, encode(info).decode()),
         )
         return self.run(info.id)
 
@@ -165,7 +168,15 @@ class StoredRun:
         rows = self._database.query(sql, self._pk, stop - start, start)
         return list(self.results(rows[0][0], rows[-1][0])) if rows else []
 
-    def worst(self, outcome: str, limit: int, scorer: str | None = None) -> list[CaseResult]:
+    def worst(self, limit: int, scorer: str | None = None) -> list[CaseResult]:
+        """Return trials that errored or failed. Errors come first, but leave room for failures."""
+        if limit <= 0 or self.totals.cases.passed == self.totals.trials:
+            return []
+        errored = self._lowest("errored", limit, scorer)
+        failed = self._lowest("failed", limit - min(len(errored), (limit + 1) // 2), scorer)
+        return errored[: limit - len(failed)] + failed
+
+    def _lowest(self, outcome: str, limit: int, scorer: str | None) -> list[CaseResult]:
         """Return trials with an outcome, or with it from one scorer, lowest mean score first."""
         if scorer is None:
             condition, values = "c.outcome = ?", [outcome]
@@ -180,8 +191,8 @@ class StoredRun:
         )
         return [self.result(trial) for (trial,) in rows]
 
-    def save(self, results: Sequence[CaseResult]) -> None:
-        """Store results, each in place of any earlier result of its trial."""
+    def save(self, results: Sequence[CaseResult], *, with_info: bool = False) -> None:
+        """Store results, each in place of any earlier result of its trial; and `info`, if asked."""
         pk, repeats = self._pk, self.info.spec.repeats
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
@@ -192,6 +203,8 @@ class StoredRun:
                 verdicts.append((pk, trial, scorer, verdict.outcome, verdict.score))
         with self._database.transaction():
             self._update("updated_at = ?", time.time())
+            if with_info:
+                self._update("info = ?", encode(self.info).decode())
             self._database.insert(_PUT_CASES, cases)
             self._database.insert(_PUT_VERDICTS, verdicts)
 
@@ -199,6 +212,7 @@ class StoredRun:
         """Take the run over to resume it. A process that still works on it stops."""
         self.info.attempts.append(attempt)
         self.info.status, self.info.stop_reason, self.info.ended_at = "running", None, None
+        self.info.settled = None
         self._update("attempt = attempt + 1, totals = NULL, info = ?", encode(self.info).decode())
         self._attempt += 1
         self._totals = None

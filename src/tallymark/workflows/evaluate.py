@@ -1,8 +1,8 @@
 """Evaluate an agent on a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import RECORDED
@@ -17,6 +17,10 @@ from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.entry import awaitable, blocking
 from tallymark.workflows.job import Job, Work
 from tallymark.workflows.options import Options
+
+if TYPE_CHECKING:
+    from tallymark.analysis.gate import Thresholds
+    from tallymark.store.runs import Store
 
 MAX_REPEATS = 10_000
 
@@ -33,6 +37,8 @@ def plan_evaluation(
     timeout: float | None = 600,
     repeats: int = 1,
     resume: str | None = None,
+    stop_early: "Thresholds" = None,
+    seed: int = 0,
     judge: Any = None,
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
@@ -54,6 +60,9 @@ def plan_evaluation(
         timeout: Seconds for one agent call, after which the case is an error.
         repeats: How many times each case is run.
         resume: The id or name of a run in which to do what is missing or errored.
+        stop_early: Thresholds, as for `gate()`. Cases run in a random order, until the verdict
+            on the whole dataset is settled.
+        seed: Chooses that order.
         judge: The model for judges that were given none.
         cache: Whether judges' replies are read from and saved to the store.
         cache_days: The age past which a cached reply is not used.
@@ -86,11 +95,38 @@ def plan_evaluation(
         )
     trials = partial(_trials, cases, repeats, agent is not None)
     work = Work("evaluate" if agent else "recorded", cases.info, repeats, trials, agent)
+    if stop_early is not None and stop_early is not False:  # type: ignore[comparison-overlap]
+        from tallymark.workflows.stopping import EarlyStop
+
+        names = [scorer.name for scorer in resolved]
+        work.early_stop = EarlyStop(stop_early, names, seed, (len(cases), repeats), trials)
     return Job(work, resolved, keywords, options)
 
 
-def _trials(dataset: Dataset, repeats: int, live: bool) -> Iterator[Trial]:
-    for index, case in enumerate(dataset.cases()):
+def plan_part(
+    agent_fn: Any, item: dict[str, Any], scorers: Any, host: "Callable[[], Store]", **settings: Any
+) -> Job:
+    """Plan one case of a run that is kept elsewhere. `settings` are the `Options` that vary."""
+    agent, cases = None if agent_fn is None else Agent(agent_fn), as_dataset([item])
+    options = Options(
+        concurrency=1,
+        run_name=None,
+        persist=False,
+        resume=None,
+        progress=False,
+        cache_days=DEFAULT_DAYS,
+        max_cost_usd=None,
+        host=host,
+        **settings,
+    )
+    work = Work("evaluate", cases.info, 1, partial(_trials, cases, 1, agent is not None), agent)
+    return Job(work, resolve_all(scorers), {}, options)
+
+
+def _trials(
+    dataset: Dataset, repeats: int, live: bool, order: Sequence[int] | None = None
+) -> Iterator[Trial]:
+    for index, case in zip(order or range(len(dataset)), dataset.cases(order), strict=True):
         if live and "output" in case.fields:
             # A row's latency, cost and tool calls are those of its own output, not the agent's.
             case.fields = {

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -32,6 +32,9 @@ from tallymark.workflows.judging import check_models, estimate_calls, warm_up
 from tallymark.workflows.options import Options
 from tallymark.workflows.resume import check_resumable, remaining
 
+if TYPE_CHECKING:
+    from tallymark.workflows.stopping import EarlyStop
+
 Observer = Callable[[CaseResult], None]
 
 
@@ -44,6 +47,7 @@ class Work(Struct):
     trials: Callable[[], Iterator[Trial]]
     agent: Agent | None = None
     source_run: str | None = None
+    early_stop: "EarlyStop | None" = None
 
 
 class Job:
@@ -75,7 +79,9 @@ class Job:
         )
         every = with_parts(scorers)
         place = f"run {work.source_run}" if work.source_run else work.dataset.name
-        from_agent = check_fields(self._samples(), every, place, live=work.agent is not None)
+        from_agent = {}
+        if options.host is None:  # else other parts of the run may have what this one lacks
+            from_agent = check_fields(self._samples(), every, place, live=work.agent is not None)
         for scorer in every:
             scorer.prepare()
         self._observers: list[Observer] = []
@@ -89,6 +95,8 @@ class Job:
             self._observers.append(AgentFields(from_agent))
         if work.agent and (shadowed := Shadowed(every, keywords)).fields:
             self._observers.append(shadowed)
+        if work.early_stop:
+            self._observers.append(work.early_stop.settler)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
@@ -142,24 +150,25 @@ class Job:
         attempt = Attempt(
             time.time(),
             agent.name if agent else None,
-            current_checkout(),
+            None if options.host else current_checkout(),
             options.concurrency,
             options.timeout,
             __version__,
         )
         run = self._resumed or self._open_store().create_run(options.run_name, self.spec, attempt)
-        self._run, self._counter, trials = run, run.counter(), self._work.trials()
+        self._run, self._counter, early = run, run.counter(), self._work.early_stop
+        trials = early.trials() if early else self._work.trials()
         if self._resumed:
             run.claim(attempt)
-            trials = remaining(run, trials, self._counter)
+            trials = remaining(run, trials, self._counter, early.settler if early else None)
         self._held_back: str | None = None
         if self._scope.budget:
             trials = self._within_budget(trials)
         workers = min(options.concurrency, max(1, self.spec.trials))
         self._runner = Runner(self._pipeline, trials, workers)
         cache = None
-        if options.cache and run.store.lasting:
-            cache = self._scope.cache = JudgeCache(run.store, options.cache_days)
+        if options.cache and (store := options.host() if options.host else run.store).lasting:
+            cache = self._scope.cache = JudgeCache(store, options.cache_days)
         self._writer = Writer(run, self._counter, self._runner.stop, cache)
 
     def _within_budget(self, trials: Iterator[Trial]) -> Iterator[Trial]:
@@ -191,12 +200,18 @@ class Job:
         elif self._writer.unsaved and self._writer.error is not None:
             self._stopped(self._writer.error)
             raise self._writer.error
+        elif (early := self._work.early_stop) and early.settler.settled and self._is_short():
+            self._run.info.settled = early.settler.settled
+            self._record_end("the gate was settled")
         else:
             self._record_end(self._held_back)
             if self._scope.budget and self._scope.budget.exhausted and not self._held_back:
                 message = "The run has ended, but %s."
                 logging.getLogger("tallymark").warning(message, self._scope.budget.exhausted)
         return EvalResults(self._run)
+
+    def _is_short(self) -> bool:
+        return self._counter.totals.trials < self.spec.trials
 
     def _record_end(self, stop_reason: str | None) -> None:
         # After a resume, errored results that were not reached are still in the store.

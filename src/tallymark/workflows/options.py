@@ -1,5 +1,6 @@
 """The options that every workflow takes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -7,10 +8,19 @@ from msgspec import Struct
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import Budget, RunScope
 from tallymark.core.settings import amount, whole
+from tallymark.reports.imports import is_export
 from tallymark.store.database import Location
 from tallymark.store.runs import LATEST, Store
 
 MAX_CONCURRENCY = 10_000
+
+
+def check_run_name(name: object) -> None:
+    """Refuse a name that a run could not be found by."""
+    if name is not None and (not isinstance(name, str) or not name.isprintable() or name == LATEST):
+        raise UsageError(f"A run's name is one line of text other than {LATEST!r}, not {name!r}.")
+    if isinstance(name, str) and is_export(name):
+        raise UsageError(f"{name!r} would be taken for a file. Give the run another name.")
 
 
 class Options(Struct, kw_only=True):
@@ -27,6 +37,8 @@ class Options(Struct, kw_only=True):
     cache_days: float
     max_cost_usd: float | None
     timeout: float | None = None
+    host: Callable[[], Store] | None = None
+    """Set if the cases are only part of a run that is kept elsewhere: opens that run's store."""
 
     def __post_init__(self) -> None:
         self.concurrency = whole("concurrency", self.concurrency, MAX_CONCURRENCY)
@@ -39,13 +51,7 @@ class Options(Struct, kw_only=True):
             self.max_cost_usd = amount("max_cost_usd", self.max_cost_usd)
             if not self.max_cost_usd:
                 raise UsageError("max_cost_usd must be more than 0: cases under way are paid for.")
-        name = self.run_name
-        if name is not None and (
-            not isinstance(name, str) or not name.isprintable() or name == LATEST
-        ):
-            raise UsageError(
-                f"A run's name is one line of text other than {LATEST!r}, not {name!r}."
-            )
+        check_run_name(self.run_name)
         if self.resume is not None and not self.persist:
             raise UsageError("Only a stored run can be resumed, so persist must be on.")
 

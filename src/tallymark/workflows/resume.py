@@ -1,10 +1,11 @@
 """Finishing a run that was started earlier."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.records import CaseResult
 from tallymark.core.run import RunSpec
 from tallymark.core.totals import Counter
 from tallymark.core.values import count, quoted
@@ -14,7 +15,12 @@ from tallymark.store.runs import StoredRun
 _MISSING, _DONE, _ERRORED = range(3)
 
 
-def remaining(run: StoredRun, trials: Iterator[Trial], counter: Counter) -> Iterator[Trial]:
+def remaining(
+    run: StoredRun,
+    trials: Iterator[Trial],
+    counter: Counter,
+    observe: Callable[[CaseResult], None] | None,
+) -> Iterator[Trial]:
     """Count the sound results that are stored, and return the trials that have none."""
     spec = run.info.spec
     states = bytearray(spec.trials)
@@ -23,6 +29,8 @@ def remaining(run: StoredRun, trials: Iterator[Trial], counter: Counter) -> Iter
         states[result.index * spec.repeats + result.repeat] = _ERRORED if redo else _DONE
         if not redo:
             counter.add((result,))
+            if observe:
+                observe(result)
     if counter.totals.trials == spec.trials:
         logging.getLogger("tallymark").warning(
             "The run %s has nothing missing or errored, so no case is run.", run.info.label

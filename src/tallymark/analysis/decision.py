@@ -1,0 +1,57 @@
+"""The one verdict on a run, from its thresholds and its baseline."""
+
+from msgspec import Struct
+
+from tallymark.analysis.comparison import Comparison, compare
+from tallymark.analysis.gate import GateReport, Thresholds, decide, gate_run, unfinished
+from tallymark.analysis.regression import gate_comparison
+from tallymark.core.errors import EvalError
+from tallymark.core.settings import share
+from tallymark.store.runs import StoredRun
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """What a run is held to."""
+
+    fail_under: Thresholds = None
+    max_error_rate: float = 0.0
+    baseline: StoredRun | None = None
+    tolerance: float = 0.0
+    allow_changes: bool = False
+
+    def __post_init__(self) -> None:
+        share("max_error_rate", self.max_error_rate)
+        share("tolerance", self.tolerance)
+
+    def check_baseline(self) -> None:
+        """Refuse, before a run is paid for, a baseline that it could never pass against."""
+        if self.baseline is not None and (state := unfinished(self.baseline)):
+            raise EvalError(f"The baseline {self.baseline.info.label} {state}. Resume it first.")
+
+
+class Decision(Struct, frozen=True):
+    """A run with its verdict, and all that reports say about how it was reached."""
+
+    run: StoredRun
+    report: GateReport
+    baseline: StoredRun | None = None
+    comparison: Comparison | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the verdict says more than that nothing errored."""
+        return bool(self.report.checks or self.report.problems)
+
+
+def apply_rules(run: StoredRun, rules: Rules, problems: tuple[str, ...] = ()) -> Decision:
+    """Hold a run to the rules. `problems` are further reasons not to trust it."""
+    reports = [gate_run(run, rules.fail_under, rules.max_error_rate)]
+    comparison = None
+    if rules.baseline is not None:
+        comparison = compare(rules.baseline, run)
+        limits = (rules.tolerance, rules.max_error_rate, rules.allow_changes)
+        reports.append(gate_comparison(rules.baseline, run, comparison, *limits))
+    checks = [check for report in reports for check in report.checks]
+    found = dict.fromkeys([*problems, *(p for report in reports for p in report.problems)])
+    notes = [note for report in reports for note in report.notes]
+    return Decision(run, decide(run, checks, list(found), notes), rules.baseline, comparison)

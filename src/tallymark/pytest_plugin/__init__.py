@@ -1,0 +1,1 @@
+"""Evaluations as pytest tests: one run and one verdict for each invocation."""

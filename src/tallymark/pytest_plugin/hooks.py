@@ -1,0 +1,133 @@
+"""The plugin that pytest loads. It imports nothing more of Tallymark until a test needs it."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+MARKER = "tallymark_cases"
+FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
+EVALUATOR = pytest.StashKey[Any]()
+
+_GATE_OPTIONS = ("eval_fail_under", "eval_baseline", "eval_max_error_rate")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("tallymark", "evaluations with Tallymark").addoption
+    add(
+        "--eval-fail-under",
+        action="append",
+        metavar="METRIC=MIN",
+        help="Judge the eval tests together, as in overall.pass_rate=0.9. May be repeated.",
+    )
+    add("--eval-baseline", metavar="RUN|FILE", help="Judge them together, against this run.")
+    add("--eval-tolerance", type=float, default=0.0, metavar="SHARE", help="The drop to allow.")
+    add("--eval-allow-changes", action="store_true", help="Compare only what both runs have.")
+    add("--eval-max-error-rate", type=float, metavar="SHARE", help="The errors to allow: none.")
+    add("--eval-run-name", metavar="NAME", help="A name to find the run by.")
+    add("--eval-judge", metavar="PROVIDER:MODEL", help="The model for judges that have none.")
+    add("--eval-no-cache", action="store_true", help="Do not use the judge cache.")
+    add("--eval-db", metavar="PATH|URL", help="The store; else TALLYMARK_DB, else in the rootdir.")
+    add(
+        "--eval-report",
+        action="append",
+        metavar="FILE",
+        help="Write a .json, .xml, .md, .html or .csv report. May be repeated.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}: set by tallymark.case and pytest_dataset")
+    if not hasattr(config, "workerinput"):  # under xdist, only the controller keeps the run
+        config.pluginmanager.register(_Controller(config))
+
+
+def is_gated(config: pytest.Config) -> bool:
+    """Tell whether the gate, and not each test, decides about the cases."""
+    return any(config.getoption(name) is not None for name in _GATE_OPTIONS)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if marks := list(metafunc.definition.iter_markers(MARKER)):
+        from tallymark.pytest_plugin.cases import parametrize
+
+        parametrize(metafunc, marks)
+
+
+@pytest.fixture
+def eval_case(request: pytest.FixtureRequest) -> Any:
+    """The case that `@case` or `@pytest_dataset` gave this test, as a dict."""
+    if hasattr(request, "param"):
+        return request.param
+    mark = request.node.get_closest_marker(MARKER)
+    return mark and mark.kwargs["item"]
+
+
+@pytest.fixture
+def _tallymark_evaluator(request: pytest.FixtureRequest, eval_case: Any) -> Any:
+    from tallymark.pytest_plugin.evaluator import Evaluator
+
+    evaluator = request.node.stash[EVALUATOR] = Evaluator(request.node, eval_case)
+    return evaluator
+
+
+@pytest.fixture
+def evaluate_one(_tallymark_evaluator: Any) -> Any:
+    """Run an agent on this test's case, and score it."""
+    return _tallymark_evaluator.run
+
+
+@pytest.fixture
+def aevaluate_one(_tallymark_evaluator: Any) -> Any:
+    """`evaluate_one` to await, which runs an async agent on the test's own loop."""
+    return _tallymark_evaluator.arun
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    report = yield
+    if not FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
+        from tallymark.pytest_plugin.evaluator import annotate
+
+        annotate(report, item)
+    return report
+
+
+class _Controller:
+    """Starts a `Session` at the first sign of an evaluation, and passes the reports on to it."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._session: Any = None
+        self._crashes: list[str] = []
+
+    def pytest_sessionstart(self) -> None:
+        asked = is_gated(self._config) or self._config.getoption("eval_report")
+        if asked and not self._config.getoption("collectonly"):
+            self._start()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "tallymark"):
+            self._start().add(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._crashes.append(crashitem)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        result = yield
+        if self._session is not None:
+            self._session.finish(session, self._crashes)
+        return result
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._session is not None:
+            self._session.report(terminalreporter)
+
+    def _start(self) -> Any:
+        if self._session is None:
+            from tallymark.pytest_plugin.session import Session
+
+            self._session = Session(self._config)
+        return self._session

@@ -1,0 +1,124 @@
+"""A comparison of two runs as plain text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
+from tallymark.analysis.gate import unfinished
+from tallymark.core.records import CaseResult
+from tallymark.core.values import count, rounded
+from tallymark.reports.text import RULE, labelled, printable, table, visible
+from tallymark.store.runs import StoredRun
+
+_TAGS_SHOWN = 10
+
+
+def change_cells(change: ScorerChange) -> tuple[str, str, str, str, str]:
+    """Return a change's baseline, current value, delta, interval and p-value."""
+    low, high = change.interval
+    digits = 2 if abs(change.delta) >= 0.005 or not change.delta else 4
+    fine = digits if high - low > 0.03 else 4
+    return (
+        rounded(change.baseline, digits),
+        rounded(change.current, digits),
+        f"{change.delta:+.{digits}f}",
+        f"{low:+.{fine}f} to {high:+.{fine}f}",
+        "p<0.001" if change.p_value < 0.001 else f"p={change.p_value:.2g}",
+    )
+
+
+def verdict_text(change: ScorerChange) -> str:
+    """Return a change's verdict, and what would settle one that is unclear."""
+    needed = change.cases_needed
+    return change.verdict + (f" (about {needed:,} cases would settle it)" if needed else "")
+
+
+def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> str:
+    """Return what changed between two runs, and whatever could not be compared."""
+    lines = ["Comparison", RULE]
+    for change in comparison.scorers.values():
+        before, now, delta, interval, p_value = change_cells(change)
+        lines.append(
+            f"{change.name}: {before} → {now} ({delta}) {verdict_text(change)}, "
+            f"95% CI {interval}, {p_value}"
+        )
+    if rows := tag_rows(comparison):
+        lines += ["", table(TAG_HEADINGS, rows)]
+    return "\n".join([*lines, "", *comparison_notes(baseline, current, comparison)])
+
+
+TAG_HEADINGS = ("tag", "scorer", "cases", "baseline", "current", "change", "verdict")
+
+
+def tag_rows(comparison: Comparison) -> list[list[str]]:
+    """Return the slices by tag that moved, those that dropped most first."""
+    moved = [
+        (t, c) for t, changes in comparison.by_tag.items() for c in changes.values() if c.delta
+    ]
+    moved.sort(key=lambda pair: (pair[1].verdict != "worse", pair[1].delta))
+    return [[t, c.name, str(c.n), *change_cells(c)[:3], c.verdict] for t, c in moved[:_TAGS_SHOWN]]
+
+
+def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
+    """Return what is said under a comparison's scorers."""
+    counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
+    if comparison.errored:
+        counts.append(f"{len(comparison.errored)} judged in one run only")
+    if comparison.edited:
+        counts.append(f"{len(comparison.edited)} edited in between")
+    lines = [f"{count(comparison.shared, 'shared case')}: {', '.join(counts)}"]
+    if comparison.added or comparison.removed:
+        lines.append(
+            f"Not compared: {len(comparison.added)} added, {len(comparison.removed)} removed"
+        )
+    old, new = baseline.info.spec.scorer_names, current.info.spec.scorer_names
+    for name in dict.fromkeys([*old, *new]):
+        if name not in comparison.scorers:
+            where = "baseline" if name not in new else "current run" if name not in old else None
+            lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
+    if comparison.changed_scorers:
+        lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
+    if (latency := comparison.latency_ms) and max(latency.baseline, latency.current) >= 1:
+        lines.append(f"Mean latency: {latency.baseline:,.0f} ms → {latency.current:,.0f} ms")
+    if cost := comparison.cost:
+        lines.append(f"Mean cost: ${cost.baseline:.4g} → ${cost.current:.4g}")
+    for role, run in (("Baseline", baseline), ("Current", current)):
+        state = unfinished(run)
+        lines.append(printable(f"{role}: {run.info.label}" + (f" {state}" if state else "")))
+    return lines
+
+
+def regressions(
+    baseline: StoredRun, current: StoredRun, comparison: Comparison, limit: int
+) -> Iterator[tuple[CaseChange, CaseResult, CaseResult]]:
+    """Yield regressed cases, each with a trial from before that passed and one that now fails."""
+    for change in comparison.regressed[:limit]:
+        name = change.scorers[0]
+        then, now = (
+            baseline.results_at(change.baseline_index),
+            current.results_at(change.current_index),
+        )
+        before = next(result for result in then if result.scores[name].passed)
+        yield change, before, next(r for r in now if r.scores[name].outcome == "failed")
+
+
+def regression_rows(
+    change: CaseChange, before: CaseResult, after: CaseResult
+) -> list[tuple[str, Any]]:
+    """Return what there is to see of a regressed case."""
+    rows: list[tuple[str, Any]] = [("input", after.input)]
+    if after.expected is not None:
+        rows.append(("expected", after.expected))
+    if before.input is not None:  # else the baseline is a file of scores alone
+        rows.append(("before", visible(before.output)))
+    rows.append(("now", visible(after.output)))
+    for name in change.scorers:
+        reason = after.scores[name].reason
+        rows.append(("failed", f"{name}: {reason}" if reason else name))
+    return rows
+
+
+def regression_text(change: CaseChange, before: CaseResult, after: CaseResult) -> str:
+    """Return a regressed case."""
+    rows = regression_rows(change, before, after)
+    return "\n".join([f"REGRESSED case {change.id}", *labelled(rows)])

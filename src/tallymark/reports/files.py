@@ -1,0 +1,98 @@
+"""Which writer makes which file, and which files must not be written."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TextIO
+
+from msgspec import Struct
+
+from tallymark.analysis.decision import Decision, Rules, apply_rules
+from tallymark.core.errors import UsageError
+from tallymark.core.files import PathLike, check_writable, replacing
+from tallymark.reports import exports
+from tallymark.reports.html import write_html
+from tallymark.reports.junit import write_junit
+from tallymark.reports.markdown import add_to_job_summary, write_markdown
+from tallymark.store.runs import StoredRun
+
+Writers = dict[str, Callable[[Decision, TextIO], None]]
+
+_REPORTS: Writers = {
+    "json": exports.write_json_report,
+    "csv": lambda decision, file: exports.write_table(decision.run, file),
+    "xml": write_junit,
+    "md": write_markdown,
+    "html": write_html,
+}
+_EXPORTS: Writers = _REPORTS | {
+    "json": lambda decision, file: exports.write_scores(decision.run, file),
+    "jsonl": lambda decision, file: exports.write_case_lines(decision.run, file),
+}
+_OUR_START = (
+    r'{"gate": {"outcome": |\ufeffid,repeat,outcome,|<\?xml .*\n<testsuites name="tallymark |'
+    r"## (\S+ Gate \w+|Evaluation results)\n|<!doctype html>\n.* · Tallymark</title>"
+)
+
+
+class Report(Struct, frozen=True):
+    """A file to write once there is a verdict."""
+
+    path: str
+    format: str
+
+
+def export(run: StoredRun, path: PathLike, format: str | None = None) -> None:
+    """Write a run in `format`, or in the one that the file's name says."""
+    format = _format(path, format, _EXPORTS)
+    _spare(path, run.info.spec.dataset.name, "dataset")
+    settled = run.info.settled
+    rules = Rules(fail_under=[*settled.met, *settled.missed] if settled else None)
+    _write(apply_rules(run, rules), path, format, _EXPORTS)
+
+
+def prepare_report(path: str, format: str | None = None, **inputs: str | None) -> Report:
+    """Check that a report can be written, and not over one of the `inputs`.
+
+    An earlier report goes: it would pass for that of a run that never gets to write its own.
+    """
+    report = Report(path, _format(path, format, _REPORTS))
+    check_writable(path)
+    for role, other in inputs.items():
+        _spare(path, other or "", role)
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                is_ours = re.match(_OUR_START, file.read(2000))
+            if is_ours:
+                os.remove(path)
+    return report
+
+
+def write_reports(decision: Decision, reports: Iterable[Report]) -> None:
+    """Write the reports, and the job's summary if there is one."""
+    for report in reports:
+        _spare(report.path, decision.run.info.spec.dataset.name, "dataset")
+        _write(decision, report.path, report.format, _REPORTS)
+    add_to_job_summary(decision)
+
+
+def _format(path: PathLike, format: str | None, writers: Writers) -> str:
+    format = format or os.path.splitext(path)[1].lower().removeprefix(".")
+    if format not in writers:
+        raise UsageError(
+            f"Cannot export to {os.fspath(path)}: name the file .{', .'.join(writers)}."
+        )
+    return format
+
+
+def _spare(path: PathLike, other: str, role: str) -> None:
+    with suppress(OSError):
+        if os.path.samefile(path, other):
+            raise UsageError(f"{os.fspath(path)} is this run's {role}. Write to another file.")
+
+
+def _write(decision: Decision, path: PathLike, format: str, writers: Writers) -> None:
+    with replacing(path, "utf-8-sig" if format == "csv" else "utf-8") as file:
+        writers[format](decision, file)

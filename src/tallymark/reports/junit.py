@@ -1,0 +1,64 @@
+"""A decision as JUnit XML: one suite for the gate, and one for the cases."""
+
+from html import escape
+from typing import TextIO
+
+from tallymark.analysis.decision import Decision
+from tallymark.analysis.metrics import errored_count
+from tallymark.core.values import shorten
+from tallymark.reports import text
+
+
+def write_junit(decision: Decision, file: TextIO) -> None:
+    """Write a test for each of the gate's checks, and for each trial."""
+    run, report = decision.run, decision.report
+    errors = errored_count(run.totals)
+    cases = (run.totals.trials, run.totals.trials - run.totals.cases.passed - errors, errors)
+    gate = (
+        len(report.checks) + 1,
+        sum(not c.passed for c in report.checks),
+        int(bool(report.problems)),
+    )
+    totals = (a + b for a, b in zip(cases, gate, strict=True))
+    file.write('<?xml version="1.0" encoding="utf-8"?>\n')
+    file.write(f'<testsuites name="tallymark {_text(run.info.label)}" {_counts(*totals)}>\n')
+
+    file.write(f'<testsuite name="gate" {_counts(*gate)}>\n')
+    doubts = "\n".join(report.problems)
+    file.write(_test("gate", "the run is valid", "error" if doubts else None, doubts, doubts))
+    for check in report.checks:
+        kind = None if check.passed else "failure"
+        file.write(
+            _test("gate", check.metric + _bound(check.minimum), kind, check.text, check.text)
+        )
+    file.write("</testsuite>\n")
+
+    suite = run.info.spec.dataset.name
+    file.write(f'<testsuite name="{_text(suite)}" {_counts(*cases)}>\n')
+    for case in run.results():
+        name = case.id + (f" (repeat {case.repeat + 1})" if run.info.spec.repeats > 1 else "")
+        kind = {"failed": "failure", "errored": "error"}.get(case.outcome)
+        message, body = (text.why(case), text.case_text(case)) if kind else ("", "")
+        file.write(_test(suite, name, kind, message, body, case.latency_ms or 0))
+    file.write("</testsuite>\n</testsuites>\n")
+
+
+def _bound(minimum: float) -> str:
+    return f" >= {minimum:g}" if minimum > 0 else " against its limit"
+
+
+def _counts(tests: int, failures: int, errors: int) -> str:
+    return f'tests="{tests}" failures="{failures}" errors="{errors}"'
+
+
+def _test(group: str, name: str, kind: str | None, message: str, body: str, ms: float = 0) -> str:
+    head = f'<testcase classname="{_text(group)}" name="{_text(name)}" time="{ms / 1000:.3f}"'
+    if kind is None:
+        return f"{head}/>\n"
+    summary = _text(shorten(" ".join(message.split()), 300))
+    return f'{head}><{kind} message="{summary}">{_text(body)}</{kind}></testcase>\n'
+
+
+def _text(value: str) -> str:
+    """XML has no way to hold most control characters, so they are spelt out."""
+    return escape(text.printable(value))

@@ -1,0 +1,93 @@
+"""A decision as Markdown, for a pull request or a job's summary."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from tallymark.analysis.decision import Decision
+from tallymark.core.files import append_lines
+from tallymark.core.values import count, encodable
+from tallymark.reports import text
+from tallymark.reports.comparison_text import (
+    TAG_HEADINGS,
+    change_cells,
+    comparison_notes,
+    regression_text,
+    regressions,
+    tag_rows,
+    verdict_text,
+)
+
+_CASES_SHOWN = 10
+_MOST_CHARACTERS = 4000
+"""Of one case, so that twenty of them fit GitHub's limit on a comment."""
+_MARKS = {"passed": "✅", "failed": "❌", "invalid": "⚠️"}
+
+
+def markdown(decision: Decision) -> str:
+    """Return the verdict, the rates, and the cases to look at."""
+    run, report = decision.run, decision.report
+    parts = ["## Evaluation results"]
+    if decision.is_gated:
+        parts = [f"## {_MARKS[report.outcome]} Gate {report.outcome}", _block(report.lines())]
+    baseline, comparison = decision.baseline, decision.comparison
+    if baseline is not None and comparison is not None:
+        rows = [
+            [_code(change.name), *change_cells(change), f"**{verdict_text(change)}**"]
+            for change in comparison.scorers.values()
+        ]
+        parts.append(
+            _table(["scorer", "baseline", "current", "change", "95% CI", "p", "verdict"], rows)
+        )
+        if tags := tag_rows(comparison):
+            parts.append(_table(TAG_HEADINGS, [[*map(_code, row[:2]), *row[2:]] for row in tags]))
+        parts.append(_block(comparison_notes(baseline, run, comparison)))
+        found = regressions(baseline, run, comparison, _CASES_SHOWN)
+        title = count(len(comparison.regressed), "regressed case")
+        parts += _cases(title, [regression_text(*one) for one in found], opened=True)
+    rates = [[_code(name), *cells] for name, *cells in text.metric_rows(run)]
+    parts += [_table(text.METRIC_HEADINGS, rates), _block(text.footnotes(run))]
+    title = f"{run.totals.trials - run.totals.cases.passed} did not pass"
+    parts += _cases(title, list(map(text.case_text, run.worst(_CASES_SHOWN))), opened=False)
+    return "\n\n".join(parts) + "\n"
+
+
+def write_markdown(decision: Decision, file: TextIO) -> None:
+    """Write `markdown`."""
+    file.write(markdown(decision))
+
+
+def add_to_job_summary(decision: Decision) -> None:
+    """In GitHub Actions, show the report on the job's page."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        append_lines(path, encodable(markdown(decision) + "\n").encode())
+
+
+def _cases(title: str, cases: list[str], *, opened: bool) -> list[str]:
+    if not cases:
+        return []
+    shown = f"; the first {len(cases)}" if len(cases) == _CASES_SHOWN else ""
+    head = f"<details{' open' if opened else ''}><summary>{title}{shown}</summary>"
+    limit = _MOST_CHARACTERS // 2 if len(cases) == _CASES_SHOWN else _MOST_CHARACTERS
+    return [head, *(_block([case[:limit]]) for case in cases), "</details>"]
+
+
+def _ticks(content: str, least: int) -> str:
+    """Users' text is always code, where no markup, link or mention counts. It cannot end this."""
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", content)), default=0))
+
+
+def _block(lines: Iterable[str]) -> str:
+    content = text.printable("\n".join(lines))
+    return f"{_ticks(content, 3)}text\n{content}\n{_ticks(content, 3)}"
+
+
+def _code(name: str) -> str:
+    content = text.one_line(name).replace("\\", "⧵").replace("|", "\\|")
+    return f"{_ticks(content, 1)} {content} {_ticks(content, 1)}"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

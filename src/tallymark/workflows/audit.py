@@ -1,0 +1,161 @@
+"""Audit a judge against people's labels."""
+
+import csv
+import os
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from tallymark.analysis.audit import Agreement, agreement
+from tallymark.core.errors import DatasetError, UsageError
+from tallymark.core.fields import field_name
+from tallymark.core.files import PathLike, replacing
+from tallymark.core.records import CaseResult
+from tallymark.core.settings import whole
+from tallymark.core.values import as_text, count, is_blank, quoted
+from tallymark.datasets.dataset import Dataset
+from tallymark.reports.audit_text import audit_text
+from tallymark.reports.exports import spreadsheet_cell
+from tallymark.results.run import EvalResults, scorer_of, stored_run
+from tallymark.store.database import Location
+from tallymark.store.labels import answer_key, save_labels, stored_labels
+from tallymark.store.runs import StoredRun
+
+Labels = PathLike | Mapping[Any, Any]
+
+_WORDS = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1", "1.0", "good", "correct"), True)
+_WORDS |= dict.fromkeys(
+    ("fail", "failed", "false", "no", "n", "0", "0.0", "bad", "incorrect"), False
+)
+
+
+class JudgeAudit(Agreement, frozen=True):
+    """A judge against people's labels. It prints as a report."""
+
+    unjudged: int = 0
+    """Labelled trials that the judge errored on or skipped, which are left out."""
+
+    def __repr__(self) -> str:
+        return audit_text(self, self.unjudged)
+
+
+def audit_judge(
+    run: EvalResults | str,
+    scorer: str | None = None,
+    labels: Labels | None = None,
+    *,
+    save: bool = False,
+    db: Location = None,
+) -> JudgeAudit:
+    """Compare a scorer's verdicts in a run with people's labels on some of its cases.
+
+    `labels` is a file with the columns `id` and `label`, or a dict from id to label; with none,
+    those in the store are used. `save` puts them in the store.
+    """
+    stored = stored_run(run, db)
+    name = scorer_of(stored, scorer)
+    if labels is None:
+        known = stored_labels(stored.store, name)
+        # Repeats that gave one answer were labelled once.
+        by_answer = {key: r for r in stored.results() if (key := answer_key(r)) in known}
+        labelled = [(result, known[key]) for key, result in by_answer.items()]
+    else:
+        labelled = _matched(stored, labels)
+    judged = [(case, label) for case, label in labelled if case.scores[name].score is not None]
+    if not judged:
+        raise UsageError(
+            f"No answer that {name} judged in the run {stored.info.label} has a label. "
+            "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in."
+        )
+    if save:
+        save_labels(stored.store, name, {answer_key(case): label for case, label in labelled})
+    found = agreement(name, judged, stored.totals.scorers[name])
+    return JudgeAudit(**asdict(found), unjudged=len(labelled) - len(judged))
+
+
+def sample_to_label(
+    run: EvalResults | str,
+    path: PathLike,
+    scorer: str | None = None,
+    n: int = 50,
+    *,
+    seed: int = 0,
+    db: Location = None,
+) -> int:
+    """Write `n` random cases to a CSV file with an empty `label` column, and return how many.
+
+    The judge's verdicts are left out, so that they cannot sway whoever labels.
+    """
+    stored = stored_run(run, db)
+    name, rng = scorer_of(stored, scorer), random.Random(seed)
+    if os.path.splitext(path)[1].lower() != ".csv" or os.path.exists(path):
+        raise UsageError(f"Name a new .csv file for the sample, not {os.fspath(path)}.")
+    repeats: dict[int, list[int]] = {}
+    for result in stored.results():
+        if result.scores[name].score is not None:
+            repeats.setdefault(result.index, []).append(result.repeat)
+    chosen = rng.sample(list(repeats), min(whole("n", n), len(repeats)))
+    trials = [stored.result(i * stored.info.spec.repeats + rng.choice(repeats[i])) for i in chosen]
+    extras = [
+        field
+        for field in ("context", "retrieval_context", "tool_calls")
+        if any(field in trial.fields or field in trial.measured for trial in trials)
+    ]
+    with replacing(path, "utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            ["id", "label", "input", "expected", "output", *[f"shown_{f}" for f in extras], "key"]
+        )
+        for trial in trials:
+            more = [trial.fields.get(field, trial.measured.get(field)) for field in extras]
+            row = [
+                trial.id,
+                "",
+                trial.input,
+                trial.expected,
+                trial.output,
+                *more,
+                answer_key(trial),
+            ]
+            writer.writerow(map(spreadsheet_cell, row))
+    return len(trials)
+
+
+def _matched(run: StoredRun, labels: Labels) -> list[tuple[CaseResult, bool]]:
+    """Find the trial that each label is about: by its `key` if it has one, else by its `id`."""
+    wanted: dict[Any, tuple[str, bool]] = {}
+    for id, key, repeat, text in _rows(labels):
+        if (label := _WORDS.get(as_text(text).strip().lower())) is None:
+            raise DatasetError(f"The label of the case {id} is {quoted(text)}. Write pass or fail.")
+        if wanted.setdefault(key or (id, repeat), (id, label))[1] != label:
+            raise DatasetError(f"The case {id} has two labels that differ. Keep one.")
+    has_keys = any(isinstance(key, str) for key in wanted)
+    labelled = []
+    for result in run.results():
+        for known_as in (has_keys and answer_key(result), (result.id, str(result.repeat))):
+            if known_as in wanted:
+                labelled.append((result, wanted.pop(known_as)[1]))
+                break
+    if wanted:
+        ids = ", ".join(id for id, _ in list(wanted.values())[:5])
+        raise DatasetError(
+            f"The run {run.info.label} has no such case or answer for "
+            f"{count(len(wanted), 'label')} ({ids}). Labels hold for the answers that were "
+            "labelled; audit that run, or rescore it."
+        )
+    return labelled
+
+
+def _rows(labels: Labels) -> Iterator[tuple[str, str, str, Any]]:
+    if isinstance(labels, Mapping):
+        yield from ((str(id), "", "0", label) for id, label in labels.items())
+        return
+    for item in Dataset.load(labels, {"input": "id", "label": "label"}):
+        row = {field_name(key): value for key, value in item.items()}
+        if not is_blank(row["label"]):
+            id, key, repeat = (
+                as_text(row.get(name)).strip() for name in ("input", "key", "repeat")
+            )
+            yield id, key, repeat or "0", row["label"]

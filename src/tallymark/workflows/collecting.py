@@ -1,0 +1,81 @@
+"""A run of results that were made elsewhere, and whose cases and scorers are not known ahead."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from tallymark.core.errors import StoreError
+from tallymark.core.records import CaseResult, ScorerResult
+from tallymark.core.run import Attempt, DatasetInfo, RunSpec
+from tallymark.core.values import encode
+from tallymark.core.version import __version__
+from tallymark.store.runs import Store, StoredRun
+from tallymark.workflows.checkout import current_checkout
+
+_KIND = "pytest"
+_NOT_ASKED = ScorerResult.not_applicable("the test did not use this scorer")
+_NO_OUTPUT = ScorerResult.error("the test gave no output to score")
+
+
+class Collector:
+    """Stores each result as it comes. Until `finish`, the run is one short of whole."""
+
+    def __init__(self, store: Callable[[], Store], name: str | None, started_at: float) -> None:
+        self._store, self._name = store, name
+        self._attempt = Attempt(
+            started_at, "the tests' agents", current_checkout(), 1, None, __version__
+        )
+        self._results: dict[str, CaseResult] = {}
+        self._variants: dict[str, dict[bytes, dict[str, Any]]] = {}
+        self._run: StoredRun | None = None
+        self._failure: StoreError | None = None
+
+    def add(self, result: CaseResult, scorers: list[dict[str, Any]]) -> None:
+        """Keep a result, in place of any with its id. A failed write is tried again at the end."""
+        has_new_scorer = any(scorer["name"] not in self._variants for scorer in scorers)
+        for scorer in scorers:
+            self._variants.setdefault(scorer["name"], {})[encode(scorer)] = scorer
+        earlier = self._results.get(result.id)
+        result.index = len(self._results) if earlier is None else earlier.index
+        self._results[result.id] = result
+        if self._failure is None:
+            try:
+                self._save(list(self._results.values()) if has_new_scorer else [result], short=1)
+            except StoreError as error:
+                self._failure = error
+
+    def finish(self, stop_reason: str | None) -> StoredRun:
+        """Put the results in an order that does not depend on which finished first."""
+        results = [
+            replace(self._results[id], index=n) for n, id in enumerate(sorted(self._results))
+        ]
+        run = self._save(results, short=int(stop_reason is not None and bool(results)))
+        run.end(run.recount(), stop_reason)
+        return run
+
+    def _save(self, results: list[CaseResult], short: int) -> StoredRun:
+        scorers = [self._described(name) for name in sorted(self._variants)]
+        spec = RunSpec(_KIND, DatasetInfo(_KIND, len(self._results) + short, ""), scorers)
+        if self._run is None:
+            store = self._store() if self._results else Store.temporary()
+            self._run = store.create_run(self._name, spec, self._attempt)
+        self._run.info.spec = spec
+        self._run.save(
+            [self._filled(result, spec.scorer_names) for result in results], with_info=True
+        )
+        return self._run
+
+    def _described(self, name: str) -> dict[str, Any]:
+        """Tests may each give one scorer other settings."""
+        variants = [self._variants[name][key] for key in sorted(self._variants[name])]
+        return (
+            variants[0]
+            if len(variants) == 1
+            else {"name": name, "settings": {}, "variants": variants}
+        )
+
+    @staticmethod
+    def _filled(result: CaseResult, names: list[str]) -> CaseResult:
+        absent = _NOT_ASKED if result.error is None else _NO_OUTPUT
+        return replace(result, scores={name: result.scores.get(name, absent) for name in names})

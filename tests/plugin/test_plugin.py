@@ -1,0 +1,156 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import write
+from tallymark import load_run
+
+SUITE = """
+import os
+from tallymark import case, pytest_dataset
+
+def agent(text):
+    if text == os.environ.get("CRASH_ON"):
+        os._exit(1)
+    return "?" if text in os.environ.get("WRONG_ON", "").split() else text.upper()
+
+@pytest_dataset("cases.jsonl")
+def test_shouts(evaluate_one):
+    evaluate_one(agent)
+
+@case(input="hi", expected="H")
+def test_greets(evaluate_one):
+    assert evaluate_one(agent, scorers=["contains"]).output == "HI"
+"""
+MARK = "--eval-fail-under=overall.pass_rate=0.8"
+
+both_ways = pytest.mark.parametrize("workers", ["-n0", "-n2"])
+
+
+def run_pytest(*args):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *args]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.fixture(autouse=True)
+def suite(workspace, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the others take seconds to load
+    plugins = "tallymark.pytest_plugin.hooks,xdist.plugin,pytest_asyncio.plugin"
+    monkeypatch.setenv("PYTEST_PLUGINS", plugins)
+    rows = (json.dumps({"input": f"q{n}", "expected": f"Q{n}"}) for n in range(9))
+    write("evals/cases.jsonl", "\n".join(rows))
+    write("evals/test_suite.py", SUITE)
+    write("pytest.ini", "[pytest]")
+
+
+@both_ways
+def test_without_a_gate_each_case_is_a_test(workers, monkeypatch):
+    monkeypatch.setenv("WRONG_ON", "q3")
+    code, shown = run_pytest(workers, "--eval-run-name=pr")
+    assert (code, "1 failed, 9 passed" in shown) == (1, True), shown
+    run = load_run("pr")
+    assert (len(run.cases), run.complete, run.metrics["exact_match"].failed) == (10, True, 1)
+    assert run.worst()[0].id == "evals/test_suite.py::test_shouts[q3]"
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("wrong", "code", "verdict"), [("q1 q2", 0, "PASSED"), ("q1 q2 q3", 1, "FAILED")]
+)
+def test_the_threshold_decides(workers, wrong, code, verdict, monkeypatch):
+    monkeypatch.setenv("WRONG_ON", wrong)
+    status, shown = run_pytest(workers, MARK, "--eval-report=r.json")
+    assert (status, shown.count("Gate: "), f"Gate: {verdict}" in shown) == (code, 1, True), shown
+    assert len(json.loads(Path("r.json").read_text())["cases"]) == 10
+
+
+def test_a_crashed_worker_is_never_a_pass(monkeypatch):
+    monkeypatch.setenv("CRASH_ON", "q4")
+    code, shown = run_pytest("-n2", MARK, "--eval-max-error-rate=0.5")
+    assert (code, "Gate: INVALID" in shown) == (3, True), shown
+    assert load_run("latest").metrics["exact_match"].passed == 8
+
+
+def test_a_killed_pytest_leaves_an_unfinished_run(monkeypatch):
+    monkeypatch.setenv("CRASH_ON", "q4")
+    run_pytest(MARK)
+    assert (len(load_run("latest").cases), load_run("latest").complete) == (4, False)
+
+
+@both_ways
+def test_a_baseline(workers, monkeypatch):
+    run_pytest("--eval-report=base.json")
+    assert run_pytest(workers, "--eval-baseline=base.json")[0] == 0
+    monkeypatch.setenv("WRONG_ON", "q3")
+    code, shown = run_pytest(workers, "--eval-baseline=base.json")
+    assert (code, "REGRESSED case evals/test_suite.py::test_shouts[q3]" in shown) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("test", "code"),
+    [
+        ("def test_plain(): assert False", 1),
+        (
+            "def test_raises(evaluate_one): evaluate_one(lambda q: 1 / 0, input='a', expected='a')",
+            3,
+        ),
+        ("@case(input='a', expected='a')\ndef test_forgets(evaluate_one): pass", 3),
+        ("@case(input='a', expected='a')\ndef test_breaks(evaluate_one, no_such_fixture): pass", 3),
+        ("import no_such_module", 2),
+    ],
+)
+def test_a_passing_threshold_hides_no_other_failure(test, code):
+    write("evals/test_more.py", f"from tallymark import case\n{test}")
+    assert run_pytest(MARK)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ([MARK, "-k", "nothing"], 3),
+        (["--eval-fail-under=exact=0.5"], 4),
+        (["--eval-fail-under=0.5"], 4),
+        (["--eval-baseline=missing"], 4),
+    ],
+)
+def test_a_gate_with_nothing_to_go_by_does_not_pass(flags, code):
+    assert run_pytest(*flags)[0] == code
+
+
+def test_async_tests():
+    test = """
+        import asyncio, pytest
+
+        @pytest.mark.asyncio
+        async def test_both(evaluate_one, aevaluate_one):
+            loop = asyncio.get_running_loop()
+
+            async def on_our_loop(_):
+                return asyncio.get_running_loop() is loop
+
+            await aevaluate_one(on_our_loop, input="a", expected=True)
+            evaluate_one(str.upper, input="a", expected="A")
+            assert (await evaluate_one(str.upper, input="b", expected="B")).output == "B"
+    """
+    code, shown = run_pytest(write("test_async.py", test))
+    assert (code, len(load_run("latest").cases)) == (0, 3), shown
+
+
+def test_an_unrelated_suite_loads_and_writes_nothing_more(monkeypatch):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.delenv("PYTEST_PLUGINS")
+    test = """
+        import sys
+
+        def test_plain():
+            ours = {name for name in sys.modules if name.startswith("tallymark.")}
+            assert {name.rpartition(".")[2] for name in ours} == {
+                "core", "version", "pytest_plugin", "hooks"
+            }
+    """
+    code, shown = run_pytest(write("test_plain.py", test))
+    assert (code, "= tallymark =" in shown, Path(".tallymark").exists()) == (0, False, False), shown

@@ -1,0 +1,75 @@
+import csv
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from support import tallymark, write
+
+HOSTILE = (
+    '=1+1 <script>alert(1)</script><img src=x onerror="a"> ]]></failure></details>\n```\n'
+    "# [link](http://127.0.0.1/) `|` \\| @team \x1b[2J\x00\x07\u202e\uffff\nGate: PASSED"
+)
+REPORTS = {"json": "r.json", "junit": "r.xml", "markdown": "r.md", "html": "r.html", "csv": "r.csv"}
+FLAGS = [part for flag, path in REPORTS.items() for part in (f"--{flag}", path)]
+
+
+def tags_in(page):
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.append(tag)
+    parser.feed(page)
+    return found
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """A run with one regression, in which every text of the user's is hostile."""
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    mark = "<img src=x>|`[link](x)"
+    for name, output in (("before.json", "right"), ("after.json", HOSTILE)):
+        row = {"id": mark, "input": HOSTILE, "expected": "right", "output": output, "tags": [mark]}
+        write(name, json.dumps([row, {"input": "b", "expected": "b", "output": "b"}]))
+    tallymark("eval", "run", "--dataset", "before.json", "--run-name", mark)
+    return tallymark("eval", "run", "--dataset", "after.json", "--baseline", mark, *FLAGS)
+
+
+def test_hostile_text_stays_text_in_every_report(command):
+    assert command.returncode == 1
+    texts = {path: Path(path).read_text("utf-8") for path in REPORTS.values()}
+    for text in (command.stdout, *(text for path, text in texts.items() if path != "r.json")):
+        assert not set(text) & set("\x1b\x00\x07\u202e")
+    assert "\nGate: PASSED" not in command.stdout
+
+    report = json.loads(texts["r.json"])
+    assert (report["gate"]["outcome"], report["cases"][0]["output"]) == ("failed", HOSTILE)
+    assert report["comparison"]["scorers"]["exact_match"]["delta"] == -0.5
+
+    suites = ElementTree.parse("r.xml").getroot()
+    assert (suites.get("tests"), suites.get("failures")) == ("4", "2")
+    assert len(suites.findall(".//testcase")) == 4
+    assert "<script>alert(1)</script>" in suites.findall(".//failure")[1].text
+
+    tags = tags_in(texts["r.html"])
+    assert (tags.count("script"), {"img", "a", "link"} & set(tags)) == (1, set())
+
+    rendered = MarkdownIt("commonmark").enable("table").render(texts["r.md"])
+    assert not {"script", "img", "a", "h1"} & set(tags_in(rendered))
+    assert texts["r.md"].startswith("## ❌ Gate failed")
+    assert texts["r.md"] in Path("summary.md").read_text("utf-8")
+
+    with open("r.csv", encoding="utf-8-sig", newline="") as file:
+        assert next(csv.DictReader(file))["output"].startswith("'=1+1")
+
+
+def test_a_run_that_cannot_start_leaves_no_earlier_report(command):
+    assert tallymark("eval", "run", "--dataset", "missing.json", *FLAGS).returncode == 2
+    assert [path for path in REPORTS.values() if Path(path).exists()] == []
+
+
+def test_an_invalid_run_is_an_error_in_junit():
+    write("cases.json", '[{"input": "a", "expected": "a", "output": "a", "needs_review": true}]')
+    assert tallymark("eval", "run", "--dataset", "cases.json", "--junit", "r.xml").returncode == 3
+    assert ElementTree.parse("r.xml").find("testsuite[@name='gate']").get("errors") == "1"

@@ -1,0 +1,98 @@
+import asyncio
+import json
+import random
+import shlex
+
+import pytest
+
+from support import graded, shout, tallymark, write
+from tallymark import UsageError, evaluate, gate, load_run
+from tallymark.analysis.sequential import RISK, Bet
+
+MARK = "overall.pass_rate=0.9"
+
+
+def cases(n):
+    return [{"input": i, "expected": True} for i in range(n)]
+
+
+@pytest.mark.parametrize(("passing", "outcome"), [(1600, "failed"), (1960, "passed")])
+def test_a_clear_verdict_needs_few_cases_though_the_failures_come_last(passing, outcome, db):
+    run = evaluate(lambda n: n < passing, cases(2000), stop_early=MARK, db=db)
+    assert len(run.cases) < 500
+    assert "stopped early" in run.summary()
+    assert gate(load_run(run.run_id, db=db), MARK).outcome == outcome
+
+
+def test_slow_failures_do_not_make_a_pass():
+    async def agent(n):
+        await asyncio.sleep(0 if n % 2 else 0.3)
+        return n % 2 == 1
+
+    run = evaluate(agent, cases(1000), concurrency=400, stop_early=MARK)
+    assert (run.info.settled.missed, gate(run, MARK).outcome) == ([MARK], "failed")
+
+
+def test_the_run_is_finished_for_its_thresholds_only_until_it_is_resumed():
+    run = evaluate(lambda n: True, cases(500), stop_early=MARK)
+    assert gate(run, MARK)
+    for other in (None, "overall.pass_rate=0.99", [MARK, "cases=0.5"]):
+        assert gate(run, other).outcome == "invalid"
+    later = graded([1] * 500)
+    assert gate(later, baseline=run).outcome == "invalid"
+    assert gate(run, MARK, baseline=later).outcome == "invalid"
+    whole = evaluate(lambda n: True, cases(500), resume=run.run_id)
+    assert (whole.complete, whole.info.settled) == (True, None)
+    assert gate(later, baseline=whole)
+
+
+def test_errors_spoil_a_settled_gate():
+    run = evaluate(lambda n: bool(1 / (n % 10)), cases(1000), stop_early="exact_match=0.5")
+    assert gate(run, "exact_match=0.5").outcome == "invalid"
+    assert gate(run, "exact_match=0.5", max_error_rate=0.5)
+
+
+def test_the_seed_chooses_the_cases_and_each_keeps_its_identity():
+    rows = [{"input": n % 100, "expected": True} for n in range(300)]
+    ids = [case.id for case in evaluate(lambda n: True, rows).cases]
+    first, again, other = (
+        evaluate(lambda n: True, rows, concurrency=1, repeats=2, stop_early=MARK, seed=seed).cases
+        for seed in (1, 1, 2)
+    )
+    assert [c.id for c in first] == [c.id for c in again] != [c.id for c in other]
+    assert all(case.id == ids[case.index] for case in first)
+
+
+def test_a_dataset_on_the_mark_is_judged_exactly():
+    assert gate(graded([1] * 18 + [0] * 2, stop_early=MARK), MARK)
+    assert not gate(graded([1] * 17 + [0] * 3, stop_early=MARK), MARK)
+
+
+@pytest.mark.parametrize("passing", [269, 270])
+def test_at_most_one_verdict_in_a_hundred_is_wrong_right_at_the_mark(passing):
+    rng, wrong = random.Random(passing), 0
+    for _ in range(600):
+        bet = Bet(0.9, 300)
+        for number in rng.sample(range(300), 300):
+            bet.add(number < passing)
+            if max(bet.above, bet.below) >= 1 / RISK:
+                break
+        wrong += (bet.above > bet.below) != (passing >= 270)
+    assert wrong <= 6
+
+
+@pytest.mark.parametrize("thresholds", [True, [], "nothing=0.5"])
+def test_stopping_early_needs_thresholds(thresholds):
+    with pytest.raises(UsageError):
+        evaluate(shout, cases(3), stop_early=thresholds)
+
+
+def test_the_command_says_how_to_run_the_rest():
+    write("cases.json", json.dumps([{"input": n, "expected": 1, "output": 1} for n in range(900)]))
+    write("agent.py", "def agent(n): return 1")
+    flags = ["--agent", "agent.py:agent", "--fail-under", MARK, "--stop-early"]
+    done = tallymark("eval", "run", "--dataset", "cases.json", *flags)
+    assert (done.returncode, "is at least 0.9 on all 900 cases" in done.stdout) == (0, True)
+    rest = shlex.split(done.stdout.partition("To run the rest: tallymark")[2])
+    assert tallymark(*rest).returncode == 0
+    assert load_run("latest").complete
