@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,25 @@ def test_the_command_gates_on_a_baseline_and_never_writes_over_it():
     assert tallymark(*run, bad, "--baseline", "base.json", "--json", "base.json").returncode == 2
     assert tallymark(*run, good, "--csv", good).returncode == 2
     assert tallymark(*run, good, "--baseline", "base.json").returncode == 0
+
+
+def test_errors_and_edits_cannot_hide_a_regression():
+    cases = [{"id": n, "input": n, "expected": n} for n in range(1, 11)]
+    before = evaluate(lambda n: n, cases)
+    crashing = evaluate(lambda n: n // (n > 1), cases)
+    edited = evaluate(lambda n: max(n, 2), [cases[0] | {"expected": 2}, *cases[1:]])
+    for after in (crashing, edited):
+        assert gate(after, None, 0.1, baseline=before).outcome == "invalid"
+        assert gate(after, None, 0.1, baseline=before, tolerance=0.1)
+        assert gate(after, None, 0.1, baseline=before, allow_changes=True)
+
+
+def test_a_graded_drop_is_forgiven_only_as_far_as_its_measured_noise():
+    def scored(*scores, **options):
+        answers = cycle(scores)
+        return evaluate(lambda _: next(answers), CASES[:5], [lambda output: output], 1, **options)
+
+    assert gate(scored(0.75), baseline=scored(0.8)).outcome == "failed"
+    assert gate(scored(0.75), baseline=scored(0.8, repeats=2)).outcome == "failed"
+    assert gate(scored(0.75), baseline=scored(0.7, 0.9, repeats=2))
+    assert gate(scored(0.55), baseline=scored(0.7, 0.9, repeats=2)).outcome == "failed"

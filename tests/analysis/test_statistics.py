@@ -106,3 +106,15 @@ def test_the_cases_said_to_settle_a_change_do_so_about_four_times_in_five():
         statistics.paired_change(rng.choices(seen, k=n), [1] * n, True)[2] for _ in range(400)
     ]
     assert 0.72 <= sum(p < 0.05 for p in p_values) / 400 <= 0.88
+
+
+@pytest.mark.parametrize(
+    ("n", "moving"), [(20, 0.05), (20, 0.1), (20, 0.5), (50, 0.05), (200, 0.02)]
+)
+def test_the_interval_covers_a_graded_change_in_few_cases(n, moving):
+    rng, covered = random.Random(5), 0
+    for _ in range(1500):
+        changes = [-rng.uniform(0.2, 0.6) * (rng.random() < moving) for _ in range(n)]
+        _, (low, high), _ = statistics.paired_change(changes, [1] * n, False)
+        covered += low <= -0.4 * moving <= high
+    assert covered / 1500 >= 0.93

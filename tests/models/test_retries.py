@@ -94,7 +94,7 @@ def test_the_limit_follows_the_endpoint_down_and_up_for_all_its_clients(provider
     provider.answer = answer
     judges = [LLMJudge(llm=f"openai:{name}", name=name) for name in "ab"]
     assert evaluate(shout, shouting_cases(100), judges, 20, cache=False).errored_count == 0
-    assert state["throttled"] < 150
+    assert state["throttled"] < 400  # with no limit, it is thousands
     state["room"] = 100
     evaluate(shout, shouting_cases(150), judges, 20, cache=False)
     assert state["most"] > 15

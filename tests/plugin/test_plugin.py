@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import write
-from tallymark import load_run
+from tallymark import gate, load_run
 
 SUITE = """
 import os
@@ -101,11 +101,36 @@ def test_a_baseline(workers, monkeypatch):
         ("@case(input='a', expected='a')\ndef test_forgets(evaluate_one): pass", 3),
         ("@case(input='a', expected='a')\ndef test_breaks(evaluate_one, no_such_fixture): pass", 3),
         ("import no_such_module", 2),
+        ("import pytest\ndef test_quits(): pytest.exit('no key', returncode=0)", 3),
+        (
+            "def test_one_name(evaluate_one):\n"
+            "    for n in (0, 0, 0, 1): evaluate_one(int, input=n, expected=1, case_name='turn')",
+            1,
+        ),
     ],
 )
 def test_a_passing_threshold_hides_no_other_failure(test, code):
     write("evals/test_more.py", f"from tallymark import case\n{test}")
-    assert run_pytest(MARK)[0] == code
+    status, shown = run_pytest(MARK)
+    assert (status, "Gate: PASSED" in shown) == (code, False)
+
+
+@pytest.mark.parametrize("flag", ["--eval-max-error-rate=0", "--eval-fail-under=contains=1"])
+def test_a_failure_that_no_threshold_covers_fails_the_gate(flag, monkeypatch):
+    monkeypatch.setenv("WRONG_ON", "q3")
+    code, shown = run_pytest(flag)
+    assert (code, "Gate: FAILED" in shown) == (1, True)
+
+
+def test_loosening_one_tests_scorer_is_noticed():
+    tests = """
+        from tallymark import LengthBetween
+        def test_a(evaluate_one): evaluate_one(str, input="a", scorers=[LengthBetween(max_len=5)])
+        def test_b(evaluate_one): evaluate_one(str, input="b", scorers=[LengthBetween(max_len={})])
+    """
+    assert run_pytest(write("test_two.py", tests.format(5)), "--eval-run-name=main")[0] == 0
+    code, shown = run_pytest(write("test_two.py", tests.format(500)), "--eval-baseline=main")
+    assert (code, "the scorer length_between has changed" in shown) == (3, True)
 
 
 @pytest.mark.parametrize(
@@ -154,3 +179,18 @@ def test_an_unrelated_suite_loads_and_writes_nothing_more(monkeypatch):
     """
     code, shown = run_pytest(write("test_plain.py", test))
     assert (code, "= tallymark =" in shown, Path(".tallymark").exists()) == (0, False, False), shown
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 1), ([MARK], 3)])
+@pytest.mark.parametrize(
+    "test",
+    [
+        "@case(input='a')\ndef test_forgets(evaluate_one): pass",
+        "def test_no_await(aevaluate_one): aevaluate_one(str, input='a', expected='a')",
+        "def test_slip(evaluate_one): evaluate_one(str, input='a', expected='a', scorer='x')",
+    ],
+)
+def test_a_run_in_which_nothing_reached_a_scorer_has_only_errors(test, flags, code):
+    path = write("test_alone.py", f"from tallymark import case\n{test}")
+    assert run_pytest(path, *flags)[0] == code
+    assert (load_run("latest").error_rate, gate("latest").outcome) == (1, "invalid")

@@ -67,6 +67,12 @@ def test_hostile_text_stays_text_in_every_report(command):
 def test_a_run_that_cannot_start_leaves_no_earlier_report(command):
     assert tallymark("eval", "run", "--dataset", "missing.json", *FLAGS).returncode == 2
     assert [path for path in REPORTS.values() if Path(path).exists()] == []
+    assert json.loads(Path("r.json.previous").read_bytes())["gate"]["outcome"] == "failed"
+
+
+def test_a_dry_run_leaves_reports_alone(command):
+    assert tallymark("eval", "run", "--dataset", "after.json", "--dry-run", *FLAGS).returncode == 0
+    assert all(Path(path).exists() for path in REPORTS.values())
 
 
 def test_an_invalid_run_is_an_error_in_junit():

@@ -88,3 +88,11 @@ def test_the_command():
     shown = tallymark("eval", "audit", "--labels", "labels.csv").stdout
     assert "FALSE PASS case c50" in shown
     assert "agreement: 80% (80 of 100 labels)" in shown
+
+
+def test_labels_of_answers_that_have_changed_give_no_corrected_rate():
+    audit_judge(judged(), labels={f"c{n}": n >= 70 for n in range(100)}, save=True)
+    rows = [{"id": f"c{n}", "input": n, "output": max(n, 80)} for n in range(100)]
+    audit = audit_judge(evaluate(None, rows, [judge]))
+    assert (audit.n, audit.corrected_pass_rate) == (20, None)
+    assert "the answer has changed in 80 labelled cases" in str(audit)

@@ -96,3 +96,15 @@ def test_the_command_says_how_to_run_the_rest():
     rest = shlex.split(done.stdout.partition("To run the rest: tallymark")[2])
     assert tallymark(*rest).returncode == 0
     assert load_run("latest").complete
+
+
+def test_resuming_retries_an_error_that_lies_past_the_settling_point():
+    calls = []
+
+    def agent(n):
+        calls.append(n)
+        return len(calls) != 200 or 1 / 0
+
+    first = evaluate(agent, cases(1000), concurrency=1, stop_early="overall=0.98")
+    assert first.errored_count == 1
+    assert gate(evaluate(agent, cases(1000), stop_early=MARK, resume=first.run_id), MARK)

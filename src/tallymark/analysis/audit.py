@@ -43,8 +43,8 @@ class Agreement(Struct, frozen=True):
     better_threshold: float | None
     better_agreement: float | None
     judged_pass_rate: float
-    corrected_pass_rate: float
-    corrected_interval: Interval
+    corrected_pass_rate: float | None
+    corrected_interval: Interval | None
 
 
 def agreement(scorer: str, labelled: Sequence[tuple[CaseResult, bool]], run: Tally) -> Agreement:

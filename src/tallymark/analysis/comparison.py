@@ -2,15 +2,18 @@
 
 import math
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.analysis.statistics import ALPHA, Interval, cases_to_settle, holm, paired_change
 from tallymark.core.totals import Totals, cluster_of
-from tallymark.core.values import encode
+from tallymark.core.values import composed, encode
 from tallymark.store.runs import StoredRun
+
+SETTINGS_KEY = "scorer_settings"
+"""In a verdict's details, a hash of its scorer's settings, where each case has its own."""
 
 
 class ScorerChange(Struct, frozen=True):
@@ -30,6 +33,8 @@ class ScorerChange(Struct, frozen=True):
     pass_rate_delta: float
     noise: float | None = None
     """The standard error of `pass_rate_delta` that the baseline's repeats show, if it has any."""
+    score_noise: float | None = None
+    """The same for `delta`."""
     cases_needed: int | None = None
     """If the verdict is unclear, about how many cases would settle a change of this size."""
 
@@ -83,8 +88,10 @@ class _Verdicts(Struct, gc=False):
 
     n: int = 0
     total: float = 0.0
+    squares: float = 0.0
     passes: int = 0
     errored: bool = False
+    settings: str | None = None
 
 
 class _Case(Struct, gc=False):
@@ -103,7 +110,7 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     pairs = {name: _Pairs() for name in new}
     comparison = Comparison(
         added=[id for id in after if id not in before],
-        changed_scorers=[name for name in new if _has_changed(old[name], new[name])],
+        changed_scorers=[name for name in new if new[name] != old[name]],
         unseen={name: pair.unseen for name, pair in pairs.items()},
         latency_ms=_change(_mean_latency(baseline.totals), _mean_latency(current.totals)),
         cost=_change(_mean_cost(baseline.totals), _mean_cost(current.totals)),
@@ -140,11 +147,6 @@ def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
     ]
 
 
-def _has_changed(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Under pytest one scorer can have several `variants`, and a new test may bring another."""
-    return any(variant not in new.get("variants", [new]) for variant in old.get("variants", [old]))
-
-
 def _change(baseline: float | None, current: float | None) -> Change | None:
     return None if baseline is None or current is None else Change(baseline, current)
 
@@ -166,7 +168,7 @@ class _Pairs:
         self.n = self.regressed = self.improved = 0
         self.unseen = Unseen()
         self._before = self._after = self._passes = 0.0
-        self._variance: float | None = None
+        self._variances: list[float] | None = None
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._sizes: defaultdict[str, int] = defaultdict(int)
 
@@ -183,13 +185,15 @@ class _Pairs:
         self.regressed += move < 0
         self.improved += move > 0
         if then.n > 1:
-            spread = then.passes * (then.n - then.passes) / (then.n * (then.n - 1))
-            self._variance = (self._variance or 0.0) + spread * (1 / then.n + 1 / now.n)
+            weight = (1 / then.n + 1 / now.n) / (then.n - 1)
+            self._variances = self._variances or [0.0, 0.0]
+            self._variances[0] += weight * then.passes * (1 - then.passes / then.n)
+            self._variances[1] += weight * max(0.0, then.squares - then.total * before)
         return move
 
     def add_unpaired(self, then: _Verdicts, now: _Verdicts) -> None:
         """Add a case that has no verdict in one run, as the worst that it could have been."""
-        if then.n and not now.errored:  # errors now are for the limit on the error rate
+        if then.n:
             loss = then.passes / then.n
         elif now.n and then.errored:
             loss = 1 - now.passes / now.n
@@ -201,6 +205,9 @@ class _Pairs:
     def change(self, name: str, pass_fail: bool) -> ScorerChange:
         sums, sizes = list(self._sums.values()), list(self._sizes.values())
         delta, interval, p_value = paired_change(sums, sizes, pass_fail)
+        noise = score_noise = None
+        if self._variances:
+            noise, score_noise = (math.sqrt(variance) / self.n for variance in self._variances)
         return ScorerChange(
             name,
             self._before / self.n,
@@ -213,7 +220,8 @@ class _Pairs:
             self.regressed,
             self.improved,
             round(self._passes / self.n, 12) + 0.0,
-            None if self._variance is None else math.sqrt(self._variance) / self.n,
+            noise,
+            score_noise,
         )
 
     def cases_needed(self, alpha: float) -> int | None:
@@ -224,6 +232,9 @@ def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Com
     found.shared += 1
     if then.content != now.content and None not in (then.content, now.content):
         found.edited.append(id)
+        for name, pair in pairs.items():
+            pair.add_unpaired(then.verdicts[name], _Verdicts())
+        return
     down, up, unpaired = [], [], False
     for name, pair in pairs.items():
         old, new = then.verdicts[name], now.verdicts[name]
@@ -231,6 +242,8 @@ def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Com
             pair.add_unpaired(old, new)
             unpaired = unpaired or bool(old.n or new.n)
             continue
+        if old.settings != new.settings and name not in found.changed_scorers:
+            found.changed_scorers.append(name)
         for tag in now.tags:
             pair.by_tag[tag].add(now.cluster, old, new)
         if (move := pair.add(now.cluster, old, new)) < 0:
@@ -253,10 +266,12 @@ def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
             case = cases[result.id] = _Case(
                 result.index,
                 cluster_of(result) or result.id,
-                None if result.input is None else hash(encode((result.input, result.expected))),
+                None,
                 result.tags,
                 {name: _Verdicts() for name in result.scores},
             )
+        if case.content is None and result.input is not None and result.error is None:
+            case.content = hash(composed(encode((result.input, result.expected)).decode()))
         for name, verdict in result.scores.items():
             verdicts = case.verdicts[name]
             if (score := verdict.score) is None:
@@ -264,6 +279,9 @@ def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
                 continue
             verdicts.n += 1
             verdicts.total += score
+            verdicts.squares += score * score
+            if verdict.details:
+                verdicts.settings = verdict.details.get(SETTINGS_KEY)
             verdicts.passes += verdict.passed
             if 0 < score < 1:
                 graded.add(name)

@@ -1,47 +1,21 @@
 """Decides whether a run is good enough. When in doubt, it is not."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
-from tallymark.analysis.metrics import error_rate, errored_count, pooled, summarise
-from tallymark.core.errors import UsageError, suggest
+from tallymark.analysis.metrics import error_rate, errored_count
+from tallymark.analysis.thresholds import Threshold, Thresholds, parse_thresholds
+from tallymark.core.run import COLLECTED
 from tallymark.core.settings import share
-from tallymark.core.totals import Totals
 from tallymark.core.values import count, percent
 from tallymark.store.runs import StoredRun
 
 GateOutcome = Literal["passed", "failed", "invalid"]
-Thresholds = str | Iterable[str] | Mapping[str, float] | None
 
 EXIT_CODES: dict[GateOutcome, int] = {"passed": 0, "failed": 1, "invalid": 3}
 SLACK = 1e-9
 """Keeps the rounding of floats from deciding a tie."""
-
-_MEASURES = ("pass_rate", "avg_score")
-
-
-class Threshold(Struct, frozen=True):
-    """The least that one measure of a scorer, of `overall` or of `cases` may be."""
-
-    subject: str
-    measure: str
-    minimum: float
-
-    @property
-    def metric(self) -> str:
-        """The threshold's name, such as `overall.pass_rate`."""
-        return f"{self.subject}.{self.measure}"
-
-    def __str__(self) -> str:
-        return f"{self.metric}={self.minimum:.12g}"
-
-    def value(self, totals: Totals) -> float | None:
-        """Return the measure, or `None` if there is no verdict behind it."""
-        tallies = {**totals.scorers, "overall": pooled(totals), "cases": totals.cases}
-        value: float | None = getattr(summarise("", tallies[self.subject]), self.measure)
-        return value
 
 
 class Check(Struct, frozen=True):
@@ -98,54 +72,6 @@ class GateReport(Struct, frozen=True):
         return f"<{self}>"
 
 
-def parse_thresholds(fail_under: Thresholds, scorers: Sequence[str]) -> list[Threshold]:
-    """Read thresholds such as `overall.pass_rate=0.9`, for a run with these scorers."""
-    return [_threshold(text, scorers) for text in threshold_texts(fail_under)]
-
-
-def threshold_texts(fail_under: Thresholds) -> list[str]:
-    """Return thresholds as texts, each with a metric and a number, whatever the run's scorers."""
-    texts: Any = () if fail_under is None else fail_under
-    if isinstance(texts, Mapping):
-        texts = [f"{metric}={minimum}" for metric, minimum in texts.items()]
-    elif isinstance(texts, str) or not isinstance(texts, Iterable):
-        texts = [texts]
-    found = list(map(str, texts))
-    for text in found:
-        _parts(text)
-    return found
-
-
-def _parts(text: str) -> tuple[str, float]:
-    metric, equals, number = text.rpartition("=")
-    metric, number = metric.removesuffix(">").strip(), number.strip()
-    try:
-        minimum = float(number[:-1]) / 100 if number.endswith("%") else float(number)
-    except ValueError:
-        minimum = -1
-    if not equals or not metric or not 0 <= minimum <= 1:
-        raise UsageError(
-            f"Cannot read the threshold {text!r}. Write a metric and a number from 0 to 1, "
-            "such as overall.pass_rate=0.9, or a percentage."
-        )
-    return metric, minimum
-
-
-def _threshold(text: str, scorers: Sequence[str]) -> Threshold:
-    metric, minimum = _parts(text)
-    subjects = [*scorers, "overall", "cases"]
-    known = {subject: (subject, "pass_rate") for subject in subjects}
-    known = {f"{s}.{measure}": (s, measure) for s in subjects for measure in _MEASURES} | known
-    del known["cases.avg_score"]
-    if metric not in known:
-        raise UsageError(
-            f"The threshold {text!r} names no metric of this run.{suggest(metric, known)} Use "
-            f"overall.pass_rate, cases.pass_rate, or NAME or NAME.avg_score with one of: "
-            f"{', '.join(scorers)}."
-        )
-    return Threshold(*known[metric], minimum)
-
-
 def unfinished(run: StoredRun) -> str | None:
     """Say why a run does not stand for its whole dataset, if it does not."""
     info, stored = run.info, run.totals.trials
@@ -155,6 +81,10 @@ def unfinished(run: StoredRun) -> str | None:
         return None
     if info.settled:
         return f"stopped early, with {stored} of {count(info.spec.trials, 'result')}"
+    if info.spec.kind == COLLECTED:  # its size was never known
+        return (
+            f"is unfinished, with {count(stored, 'result')}: {info.stop_reason or 'it was killed'}"
+        )
     cause = f": {info.stop_reason}" if info.stop_reason else ""
     return f"is unfinished, with {stored} of {count(info.spec.trials, 'result')}{cause}"
 
@@ -191,7 +121,8 @@ def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> G
     """Hold a run to its thresholds."""
     thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
     if checks := _settled_checks(run, thresholds):
-        return decide(run, checks, distrust(run, max_error_rate, settled=True), [])
+        note = f"errors were counted in the {count(run.totals.trials, 'result')} that ran"
+        return decide(run, checks, distrust(run, max_error_rate, settled=True), [note])
     for threshold in thresholds:
         metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
         passed = value is not None and value >= minimum - SLACK

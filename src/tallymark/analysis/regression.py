@@ -32,27 +32,28 @@ def gate_comparison(
         problems.append("the two runs have no case in common")
     elif not comparison.scorers:
         problems.append("no scorer judged the same case in both runs")
-    checks = [check for c in comparison.scorers.values() for check in _checks(c, tolerance)]
-    if not problems and not allow_changes and all(check.passed for check in checks):
+    found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
+    failing = [change for change, check in found if not check.passed]
+    if not problems and not allow_changes and not failing:
         problems = [f"{doubt}; {_ACCEPT}" for doubt in _doubts(baseline, comparison, tolerance)]
-    doubtful = any(
-        change.noise is None and change.verdict == "unclear" and not check.passed
-        for change in comparison.scorers.values()
-        for check in _checks(change, tolerance)
-    )
-    return decide(current, checks, problems, [_MAY_BE_NOISE] if doubtful else [])
+    doubtful = any(change.noise is None and change.verdict == "unclear" for change in failing)
+    notes = [_MAY_BE_NOISE] if doubtful else []
+    if comparison.added:
+        notes.append(f"the baseline lacks {count(len(comparison.added), 'case')} of this run")
+    return decide(current, [check for _, check in found], problems, notes)
 
 
-def _allowed(change: ScorerChange | None, tolerance: float) -> float:
-    """Return how far a pass rate may drop: the tolerance, or the noise if that is more."""
-    return max(tolerance, Z_ONE_SIDED * (change.noise or 0.0) if change else 0.0)
+def _allowed(noise: float | None, tolerance: float) -> float:
+    """Return how far a measure may drop: the tolerance, or the noise if that is more."""
+    return max(tolerance, round(Z_ONE_SIDED * (noise or 0.0), 7))
 
 
 def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
-    moves = {"pass_rate": (change.pass_rate_delta, _allowed(change, tolerance))}
+    moves = {"pass_rate": (change.pass_rate_delta, _allowed(change.noise, tolerance))}
     # Graded scores can sink a long way before any crosses its threshold.
-    if change.verdict == "worse" and change.delta < change.pass_rate_delta:
-        moves["avg_score"] = (change.delta, tolerance)
+    if change.delta != change.pass_rate_delta:
+        # An embedding's last digits depend on its batch.
+        moves["avg_score"] = (round(change.delta, 6) + 0.0, _allowed(change.score_noise, tolerance))
     return [
         Check(
             f"{change.name}.{measure}",
@@ -74,9 +75,10 @@ def _doubts(baseline: StoredRun, comparison: Comparison, tolerance: float) -> li
         elif unseen.cases:
             change = comparison.scorers.get(name)
             n, moved = (change.n, change.pass_rate_delta * change.n) if change else (0, 0.0)
-            if (moved - unseen.loss) / (n + unseen.cases) < -_allowed(change, tolerance) - SLACK:
+            allowed = _allowed(change.noise if change else None, tolerance)
+            if (moved - unseen.loss) / (n + unseen.cases) < -allowed - SLACK:
                 doubts.append(
-                    f"a drop in {name} could hide in {count(unseen.cases, 'case')} that it judged "
-                    "in one run only (removed, reworded, skipped or errored)"
+                    f"a drop in {name} could hide in {count(unseen.cases, 'case')} that cannot "
+                    "be compared (removed, edited, skipped or errored)"
                 )
     return doubts

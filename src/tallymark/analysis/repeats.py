@@ -1,5 +1,6 @@
 """What several trials of one case show: how often it can pass, and how reliably."""
 
+import re
 from collections import defaultdict
 from math import comb, fsum
 
@@ -37,7 +38,7 @@ class Trials:
             if spec.repeats == 1 and cluster_of(result):
                 key = as_text(result.fields["group"])
             elif spec.repeats == 1 and "id" not in result.fields:
-                key = key.partition("-")[0]  # without the number of its occurrence
+                key = re.sub(r"^([0-9a-f]{16})-\d+$", r"\1", key)  # without its occurrence
             for name, verdict in result.scores.items():
                 if not verdict.skipped:
                     counts = self._counts[name][key]

@@ -8,7 +8,8 @@ which side the dataset is on (Waudby-Smith and Ramdas, for sampling without repl
 
 from collections.abc import Sequence
 
-from tallymark.analysis.gate import SLACK, Threshold
+from tallymark.analysis.gate import SLACK
+from tallymark.analysis.thresholds import Threshold
 from tallymark.core.records import CaseResult
 from tallymark.core.run import Settled
 from tallymark.core.totals import case_passed

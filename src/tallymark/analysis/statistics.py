@@ -112,13 +112,14 @@ def paired_change(
         p_value = max(p_value, sign_test(0, len(moved)))  # the least that so few changes can give
 
     centre, half = mean, t_critical(clusters - 1) * error
-    if pass_fail:
+    if pass_fail or len(moved) < clusters:
         # One cluster more that rose, and one that fell (Bonett and Price), so that few changes,
-        # or none, do not give an interval of no width.
+        # or none, do not give too narrow an interval.
         size = n / clusters
+        step = size if pass_fail else max(map(abs, moved), default=size)
         centre = mean * n / (n + 2 * size)
         squares = math.fsum((t - centre * s) ** 2 for t, s in zip(sums, sizes, strict=True))
-        squares += size * size * (2 + 2 * centre * centre)
+        squares += 2 * (step * step + (centre * size) ** 2)
         half = t_critical(clusters + 1) * math.sqrt(squares) / (n + 2 * size)
     low, high = min(centre - half, mean), max(centre + half, mean)
     return mean, (max(low, -1.0), min(high, 1.0)), p_value

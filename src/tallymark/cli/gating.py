@@ -1,44 +1,31 @@
 """A command's gate: from its options, to the printed verdict and the reports."""
 
-import os
 from typing import Any
 
-from tallymark.analysis.decision import Decision, Rules, apply_rules
+from tallymark.analysis.decision import Decision, apply_rules
 from tallymark.cli.output import say
 from tallymark.reports.text import printable
-from tallymark.results.run import run_or_export
 from tallymark.store.runs import StoredRun
+from tallymark.workflows.gating import Gating
 
 _FORMATS = ("json", "xml", "md", "html", "csv")
+_RULES = ("fail_under", "max_error_rate", "baseline", "tolerance", "allow_changes")
 
 
-class Gate:
-    """Made before anything else is done, so that a bad option costs nothing."""
+class Gate(Gating):
+    """A gate that prints its verdict."""
 
-    def __init__(self, given: dict[str, Any], dataset: str | None = None) -> None:
+    def __init__(self, given: dict[str, Any], **inputs: str) -> None:
         """Take the options of `options.gate` out of those `given`."""
-        baseline = given.pop("baseline")
-        self._reports = []
-        for format in _FORMATS:
-            if path := given.pop(format):
-                from tallymark.reports.files import prepare_report
-
-                self._reports.append(
-                    prepare_report(path, format, baseline=baseline, dataset=dataset)
-                )
+        reports = [(path, format) for format in _FORMATS if (path := given.pop(format))]
+        rules = {name: given.pop(name, None) for name in _RULES}
+        super().__init__(reports, inputs, given["db"], clear=not given.get("dry_run"), **rules)
         self.show: int = given.pop("show")
-        self.rules = Rules(
-            fail_under=given.pop("fail_under", None),
-            max_error_rate=given.pop("max_error_rate"),
-            baseline=None if baseline is None else run_or_export(baseline, given["db"]),
-            tolerance=given.pop("tolerance"),
-            allow_changes=given.pop("allow_changes"),
-        )
 
     @property
     def is_asked_for(self) -> bool:
         """Whether any option needs a verdict."""
-        return bool(self.rules.fail_under or self.rules.baseline or self._reports)
+        return bool(self.rules.fail_under or self.rules.baseline or self.reports)
 
     def decide(self, run: StoredRun) -> Decision:
         """Hold a run to the rules."""
@@ -47,8 +34,5 @@ class Gate:
     def conclude(self, decision: Decision) -> int:
         """Print the verdict, write the reports, and return the exit code."""
         say(f"\n{printable(str(decision.report))}")
-        if self._reports or "GITHUB_STEP_SUMMARY" in os.environ:
-            from tallymark.reports.files import write_reports
-
-            write_reports(decision, self._reports)
+        self.write(decision)
         return decision.report.exit_code

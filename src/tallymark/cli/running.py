@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tallymark.analysis.gate import parse_thresholds
+from tallymark.analysis.thresholds import parse_thresholds
 from tallymark.cli import options
 from tallymark.cli.gating import Gate
 from tallymark.cli.output import say
@@ -65,7 +65,7 @@ def run(
     from tallymark.datasets.dataset import Dataset
     from tallymark.workflows.evaluate import plan_evaluation
 
-    gate = Gate(rest, dataset)
+    gate = Gate(rest, dataset=dataset)
     if rest["stop_early"] and gate.rules.baseline:
         raise UsageError("A comparison needs every case, so --baseline rules out --stop-early.")
     rest["stop_early"] = gate.rules.fail_under if rest["stop_early"] else None

@@ -79,7 +79,7 @@ def show(run: str, case: str | None, scorer: str | None, **rest: Any) -> int:
 @options.db
 def compare(current: str, fail_on_regression: bool, **rest: Any) -> int:
     """Compare the run CURRENT, or the latest one, with BASELINE. Either may be an exported file."""
-    gate = Gate(rest, current)
+    gate = Gate(rest, run=current)
     decision = gate.decide(run_or_export(current, rest["db"]))
     if decision.baseline and decision.comparison:
         runs = (decision.baseline, decision.run, decision.comparison)

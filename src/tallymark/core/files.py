@@ -10,7 +10,7 @@ from tallymark.core.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
-_FORMULA = r"(?![+-]\d*\.?\d+\Z)\s*[=+\-@]"
+_FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)\s*[=+\-@]")
 
 
 @contextmanager
@@ -68,4 +68,4 @@ def check_writable(path: PathLike) -> None:
 
 def is_formula(text: str) -> bool:
     """Tell whether a spreadsheet would run this text instead of showing it."""
-    return re.match(_FORMULA, text) is not None
+    return _FORMULA.match(text) is not None

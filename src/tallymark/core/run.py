@@ -6,6 +6,9 @@ from msgspec import Struct
 
 Status = Literal["running", "finished", "stopped"]
 
+COLLECTED = "pytest"
+"""The kind of a run whose cases were not known ahead."""
+
 
 class DatasetInfo(Struct, frozen=True):
     """Which cases were run. The cases themselves are stored with their results."""

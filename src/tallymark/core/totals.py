@@ -83,7 +83,7 @@ class Counter:
         tallies, cases = totals.scorers, totals.cases
         for result in results:
             totals.trials += 1
-            any_failed = any_unscored = False
+            any_failed, any_unscored = False, not result.scores
             for name, verdict in result.scores.items():
                 tally = tallies[name]
                 if verdict.score is None:

@@ -1,26 +1,28 @@
 """Runs a test's cases where the test runs, and puts the results on its report."""
 
 import asyncio
-import os
-from collections.abc import Generator
+from collections import Counter
+from collections.abc import Coroutine, Generator
 from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
+from tallymark.analysis.thresholds import covers
 from tallymark.core.errors import EvalError, ModelAccessError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, encode
 from tallymark.pytest_plugin.hooks import EVALUATOR, MARKER, is_gated
+from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.text import case_text, printable, why
 from tallymark.results.run import EvalResults
-from tallymark.store.database import DEFAULT_PATH
-from tallymark.store.runs import Store
+from tallymark.scorers.registry import resolve_all
+from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.evaluate import plan_part
 from tallymark.workflows.job import Job
 
-_STORE = pytest.StashKey[Store]()
+_ANY_CASES = frozenset({"input", "output", "expected", "expected_output", "id", "tags", "group"})
 
 
 class Evaluated(CaseResult, omit_defaults=True):
@@ -31,28 +33,14 @@ class Evaluated(CaseResult, omit_defaults=True):
         return self
 
 
-def location(config: pytest.Config) -> str:
-    """Return the store's path or URL, wherever a test has moved the working directory."""
-    named = config.getoption("eval_db") or os.environ.get("TALLYMARK_DB")
-    if named and "://" in named:
-        return str(named)
-    start = config.invocation_params.dir if named else config.rootpath
-    return str(start / os.path.expanduser(named or DEFAULT_PATH))
-
-
-def open_store(config: pytest.Config) -> Store:
-    """Return this process's connection to the store."""
-    if _STORE not in config.stash:
-        config.stash[_STORE] = Store.open(location(config))
-    return config.stash[_STORE]
-
-
 class Evaluator:
     """One test's `evaluate_one`."""
 
     def __init__(self, item: pytest.Item, case: dict[str, Any] | None) -> None:
         self.unsent: list[dict[str, Any]] = []
-        self._calls = 0
+        self.unawaited = 0
+        self.has_answered = False
+        self._names = Counter[str]()
         self.failures: list[str] = []
         """Why cases did not pass, where that is left for the gate to judge."""
         self._item, self._case = item, case or {}
@@ -69,10 +57,14 @@ class Evaluator:
             job = call.plan(self._item.config)
             return self._conclude(call, job, job.run())
 
-    async def arun(self, agent_fn: Any, **arguments: Any) -> Evaluated:
+    def arun(self, agent_fn: Any, **arguments: Any) -> Coroutine[Any, Any, Evaluated]:
         """The same as `run`, on the test's own loop."""
+        self.unawaited += 1
+        return self._arun(_Call(agent_fn, self._case, **arguments))
+
+    async def _arun(self, call: "_Call") -> Evaluated:
         __tracebackhide__ = True
-        call = _Call(agent_fn, self._case, **arguments)
+        self.unawaited -= 1
         with self._stopping():
             job = await asyncio.to_thread(call.plan, self._item.config)
             return self._conclude(call, job, await job.arun())
@@ -89,13 +81,16 @@ class Evaluator:
     def _conclude(self, call: "_Call", job: Job, results: EvalResults) -> Evaluated:
         __tracebackhide__ = True
         [result] = results.cases
-        self._calls += 1
-        name = call.case_name or (f"#{self._calls}" if self._calls > 1 else "")
+        self.has_answered = True
+        name = call.case_name or ""
+        self._names[name] += 1
+        name += f"#{self._names[name]}" if self._names[name] > 1 else ""
         result.id = printable(encodable(f"{self._item.nodeid}::{name}".removesuffix("::")))
         if call.persist:
             self.unsent.append({"result": encode(result).decode(), "scorers": job.spec.scorers})
         if result.outcome != "passed" and call.assert_pass:
-            if not (call.persist and is_gated(self._item.config)):
+            expected_to_fail = self._item.get_closest_marker("xfail") is not None
+            if expected_to_fail or not (call.persist and _gate_judges(self._item.config, result)):
                 pytest.fail(case_text(result, full=result.outcome == "errored"), pytrace=False)
             self.failures.append(why(result))
         return Evaluated(*(getattr(result, field) for field in result.__struct_fields__))
@@ -116,16 +111,19 @@ class _Call:
         **fields: Any,
     ) -> None:
         self._agent, self._scorers, self._timeout = agent_fn, scorers, timeout
+        self._extras = {name: value for name, value in fields.items() if name not in _ANY_CASES}
         self._item = case | {name: value for name, value in fields.items() if value is not None}
         self.assert_pass, self.case_name, self.persist = assert_pass, case_name, persist
 
     def plan(self, config: pytest.Config) -> Job:
         if "input" not in self._item:
             raise UsageError("Give evaluate_one an input=, or give the test a @case.")
+        scorers = resolve_all(self._scorers)
+        checked_keywords(self._extras, scorers, _Call)
         return plan_part(
             self._agent,
             self._item,
-            self._scorers,
+            scorers,
             lambda: open_store(config),
             db=location(config),
             timeout=self._timeout,
@@ -134,13 +132,28 @@ class _Call:
         )
 
 
+def _gate_judges(config: pytest.Config, result: CaseResult) -> bool:
+    """Tell whether all that went wrong with a case counts towards the gate."""
+    thresholds = config.getoption("eval_fail_under")
+    return is_gated(config) and (
+        config.getoption("eval_baseline") is not None
+        or all(covers(thresholds, n) for n, v in result.scores.items() if v.outcome == "failed")
+    )
+
+
 def annotate(report: Any, item: pytest.Item) -> None:
     """Put a test's results on its report, which is what xdist sends to its controller."""
     evaluator = item.stash.get(EVALUATOR, None)
-    results = []
-    if evaluator is not None:
-        results, evaluator.unsent = evaluator.unsent, []
-    owes = item.get_closest_marker(MARKER) is not None
-    report.tallymark = {"results": results, "owes": owes}
-    if report.when == "call" and report.passed and evaluator is not None and evaluator.failures:
+    report.tallymark = {"results": [], "answered": False}
+    if evaluator is None:
+        return
+    report.tallymark = {"results": evaluator.unsent, "answered": evaluator.has_answered}
+    evaluator.unsent = []
+    if report.when != "call" or not report.passed:
+        return
+    if evaluator.unawaited:
+        report.outcome, report.longrepr = "failed", "aevaluate_one was called, and never awaited"
+    elif item.get_closest_marker(MARKER) and not evaluator.has_answered:
+        report.outcome, report.longrepr = "failed", "the test has a case, and never evaluated it"
+    elif evaluator.failures:
         report.outcome, report.wasxfail = "skipped", printable("; ".join(evaluator.failures))[:200]

@@ -8,6 +8,7 @@ import pytest
 MARKER = "tallymark_cases"
 FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
 EVALUATOR = pytest.StashKey[Any]()
+STOPPED = "pytest stopped before its last test"
 
 _GATE_OPTIONS = ("eval_fail_under", "eval_baseline", "eval_max_error_rate")
 
@@ -100,6 +101,14 @@ class _Controller:
         self._config = config
         self._session: Any = None
         self._crashes: list[str] = []
+        self._gap: str | None = None
+
+    def pytest_keyboard_interrupt(self) -> None:  # `pytest.exit()` too, whatever its code
+        self._gap = self._gap or STOPPED
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._gap = f"pytest could not collect {report.nodeid}"
 
     def pytest_sessionstart(self) -> None:
         asked = is_gated(self._config) or self._config.getoption("eval_report")
@@ -118,7 +127,7 @@ class _Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
         result = yield
         if self._session is not None:
-            self._session.finish(session, self._crashes)
+            self._session.finish(session, self._crashes, self._gap)
         return result
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -7,18 +7,17 @@ import msgspec
 import pytest
 
 from tallymark.analysis.decision import Decision, Rules, apply_rules
-from tallymark.analysis.gate import threshold_texts
+from tallymark.analysis.gate import Check
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count, encodable, shorten
-from tallymark.pytest_plugin.evaluator import location, open_store
-from tallymark.pytest_plugin.hooks import is_gated
-from tallymark.reports.files import prepare_report, write_reports
+from tallymark.pytest_plugin.hooks import STOPPED, is_gated
+from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
-from tallymark.results.run import run_or_export
 from tallymark.workflows.collecting import Collector
+from tallymark.workflows.gating import Gating
 from tallymark.workflows.options import check_run_name
 
 _COLOURS = {"passed": "green", "failed": "red", "invalid": "yellow"}
@@ -30,25 +29,23 @@ class Session:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._gated = config, is_gated(config)
-        self._owing: dict[str, str | None] = {}
-        """The tests that have begun and given no result, each with the reason if there is one."""
-        self._answered: set[str] = set()
+        self._running: set[str] = set()
         self._decision: Decision | None = None
         self._last_words: list[str] = []
         option = config.getoption
         try:
             check_run_name(option("eval_run_name"))
-            threshold_texts(option("eval_fail_under"))
-            named, paths = option("eval_baseline"), option("eval_report") or ()
-            self._reports = [prepare_report(self._path(path), baseline=named) for path in paths]
-            self._rules = Rules(
+            self._gating = Gating(
+                [(self._path(path), None) for path in option("eval_report") or ()],
+                {},
+                location(config),
+                baseline=option("eval_baseline"),
                 fail_under=option("eval_fail_under"),
                 max_error_rate=option("eval_max_error_rate") or 0.0,
-                baseline=None if named is None else run_or_export(named, location(config)),
                 tolerance=option("eval_tolerance"),
                 allow_changes=option("eval_allow_changes"),
             )
-            self._rules.check_baseline()
+            self._gating.rules.check_baseline()
         except EvalError as error:
             raise pytest.UsageError(scrub(str(error))) from None
         self._collector = Collector(
@@ -59,48 +56,44 @@ class Session:
         """Store the results on a report; note a test that should have given one, and did not."""
         test, sent = report.nodeid, report.tallymark
         for entry in sent["results"]:
-            self._answered.add(test)
             self._collector.add(
                 msgspec.json.decode(entry["result"], type=CaseResult), entry["scorers"]
             )
         if report.when == "setup" and report.passed:
-            self._owing[test] = None
+            self._running.add(test)
         elif report.when == "teardown":
             return
-        elif report.failed and test not in self._answered:
+        elif report.failed and not sent["answered"]:
             crash = getattr(report.longrepr, "reprcrash", None)
             self._errored(test, crash.message if crash else str(report.longrepr))
-        elif report.passed and sent["owes"] and test not in self._answered:
-            self._errored(test, "the test has a case, and never called evaluate_one")
         if report.when == "call":
-            self._owing.pop(test, None)
+            self._running.discard(test)
 
-    def finish(self, session: pytest.Session, crashes: list[str]) -> None:
-        """Close the run, and make the exit code agree with the verdict."""
+    def finish(self, session: pytest.Session, crashes: list[str], gap: str | None) -> None:
+        """Close the run, and make the exit code agree with the verdict.
+
+        `gap` says why tests are missing from the run, if some are.
+        """
         status = int(session.exitstatus)
-        ended_early = status not in (0, 1, 5) or session.shouldstop or session.shouldfail
+        if status not in (0, 1, 5) or session.shouldstop or session.shouldfail:
+            gap = gap or STOPPED
         try:
-            for test in self._owing.keys() & set(crashes):
+            for test in self._running & set(crashes):
                 self._errored(test, "the pytest worker crashed")
-            run = self._collector.finish(
-                "pytest stopped before its last test" if ended_early else None
-            )
+            run = self._collector.finish(gap)
             # A worker's crash may have taken cases that nothing here has heard of.
-            doubts = tuple(f"a pytest worker crashed in {test}" for test in crashes)
-            rules = self._rules if run.info.spec.scorers else Rules()
-            self._decision = decision = apply_rules(run, rules, doubts)
-            write_reports(decision, self._reports)
+            doubts = [f"a pytest worker crashed in {test}" for test in crashes]
+            rules = self._gating.rules if run.info.spec.scorers else Rules()
+            failed = f"{count(session.testsfailed, 'test')} failed, and none may"
+            tests = [Check("tests", 1, 0, False, failed)] if session.testsfailed else []
+            self._decision = decision = apply_rules(run, rules, doubts, tests)
+            self._gating.write(decision)
         except EvalError as error:
             self._last_words.append(f"Error: {scrub(str(error))}")
             session.exitstatus = 4 if isinstance(error, UsageError) else 3
             return
         if self._gated and status in (0, 1, 5):
             session.exitstatus = decision.report.exit_code or status
-            if decision.report and status:
-                self._last_words.append(
-                    f"The exit code is 1 all the same: {count(session.testsfailed, 'test')} failed "
-                    "for another reason than a score."
-                )
 
     def report(self, terminal: Any) -> None:
         """Print the run and its verdict."""

@@ -5,7 +5,7 @@ from tallymark.core.values import count, percent, rounded
 from tallymark.reports.text import RULE, interval_text, labelled, visible
 
 
-def audit_text(audit: Agreement, unjudged: int) -> str:
+def audit_text(audit: Agreement, unjudged: int, uncorrected: str | None) -> str:
     """Return how far a judge agrees with the labels, and what follows from that."""
     kappa = "undefined, as only one verdict occurs" if audit.kappa is None else f"{audit.kappa:.2f}"
     lines = [
@@ -23,12 +23,14 @@ def audit_text(audit: Agreement, unjudged: int) -> str:
             f"threshold={audit.better_threshold:g} would agree with "
             f"{percent(audit.better_agreement)} of these labels; check that on new ones"
         )
+    judged = f"pass rate: {percent(audit.judged_pass_rate)} by the judge"
+    if audit.corrected_pass_rate is None:
+        return "\n".join([*lines, "", f"{judged}; not corrected, as {uncorrected}"])
     return "\n".join(
         [
             *lines,
             "",
-            f"pass rate: {percent(audit.judged_pass_rate)} by the judge, "
-            f"{percent(audit.corrected_pass_rate)} corrected for its errors, "
+            f"{judged}, {percent(audit.corrected_pass_rate)} corrected for its errors, "
             f"95% CI {interval_text(audit.corrected_interval)}",
             "The correction holds only if the labelled cases were chosen at random.",
         ]

@@ -126,5 +126,7 @@ def write_table(run: StoredRun, file: TextIO) -> None:
 
 def spreadsheet_cell(value: Any) -> str:
     """Return a value as text that a spreadsheet shows, and does not run."""
+    if value is None or (type(value) in (int, float) and 0 <= value < 1e15):
+        return "" if value is None else str(value)
     text = printable(as_text(None if value == [] else value))
     return f"'{text}" if is_formula(text) else text

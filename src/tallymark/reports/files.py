@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TextIO
 
@@ -30,6 +30,7 @@ _EXPORTS: Writers = _REPORTS | {
     "json": lambda decision, file: exports.write_scores(decision.run, file),
     "jsonl": lambda decision, file: exports.write_case_lines(decision.run, file),
 }
+_ASIDE = ".previous"
 _OUR_START = (
     r'{"gate": {"outcome": |\ufeffid,repeat,outcome,|<\?xml .*\n<testsuites name="tallymark |'
     r"## (\S+ Gate \w+|Evaluation results)\n|<!doctype html>\n.* · Tallymark</title>"
@@ -52,22 +53,28 @@ def export(run: StoredRun, path: PathLike, format: str | None = None) -> None:
     _write(apply_rules(run, rules), path, format, _EXPORTS)
 
 
-def prepare_report(path: str, format: str | None = None, **inputs: str | None) -> Report:
-    """Check that a report can be written, and not over one of the `inputs`.
-
-    An earlier report goes: it would pass for that of a run that never gets to write its own.
-    """
-    report = Report(path, _format(path, format, _REPORTS))
+def check_report(path: str, format: str | None, inputs: Mapping[str, str | None]) -> Report:
+    """Check that a report can be written, and not over one of the `inputs`."""
+    report = Report(os.path.expanduser(path), _format(path, format, _REPORTS))
     check_writable(path)
     for role, other in inputs.items():
-        _spare(path, other or "", role)
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8", errors="replace") as file:
-                is_ours = re.match(_OUR_START, file.read(2000))
-            if is_ours:
-                os.remove(path)
+        _spare(report.path, other or "", role)
     return report
+
+
+def clear_reports(reports: Iterable[Report]) -> None:
+    """Take earlier reports away: they would pass for those of a run that writes none.
+
+    A JSON one may be the only copy of a baseline, so it is kept aside until its successor is there.
+    """
+    for report in filter(lambda report: os.path.isfile(report.path), reports):
+        with suppress(OSError):
+            with open(report.path, encoding="utf-8", errors="replace") as file:
+                is_ours = re.match(_OUR_START, file.read(2000))
+            if is_ours and report.format == "json":
+                os.replace(report.path, report.path + _ASIDE)
+            elif is_ours:
+                os.remove(report.path)
 
 
 def write_reports(decision: Decision, reports: Iterable[Report]) -> None:
@@ -75,6 +82,9 @@ def write_reports(decision: Decision, reports: Iterable[Report]) -> None:
     for report in reports:
         _spare(report.path, decision.run.info.spec.dataset.name, "dataset")
         _write(decision, report.path, report.format, _REPORTS)
+        if report.format == "json" and decision.report.outcome != "invalid":
+            with suppress(OSError):
+                os.remove(report.path + _ASIDE)
     add_to_job_summary(decision)
 
 
@@ -90,7 +100,7 @@ def _format(path: PathLike, format: str | None, writers: Writers) -> str:
 def _spare(path: PathLike, other: str, role: str) -> None:
     with suppress(OSError):
         if os.path.samefile(path, other):
-            raise UsageError(f"{os.fspath(path)} is this run's {role}. Write to another file.")
+            raise UsageError(f"{os.fspath(path)} is the {role}. Write to another file.")
 
 
 def _write(decision: Decision, path: PathLike, format: str, writers: Writers) -> None:

@@ -46,7 +46,7 @@ def read_export(path: str) -> StoredRun:
         RecursionError,
     ) as error:
         raise UsageError(
-            f"{path} is not a whole export of a run ({error!r}). "
+            f"{path} is not a whole export of a run ({type(error).__name__}: {error}). "
             "Write one with `tallymark eval export`, --json or results.export()."
         ) from None
 

@@ -99,6 +99,8 @@ def footnotes(run: StoredRun) -> list[str]:
     for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
         if parts:
             lines.append(printable(f"{who}: {', '.join(parts)}"))
+    if len(agents := dict.fromkeys(a.agent for a in run.info.attempts if a.agent)) > 1:
+        lines.append(printable(f"The results mix several agents: {', then '.join(agents)}"))
     state = unfinished(run)
     if state or run.store.lasting:
         lines.append(printable(f"Run {run.info.label}" + (f" {state}" if state else "")))

@@ -17,8 +17,9 @@ from tallymark.store.database import Location
 from tallymark.store.runs import Store, StoredRun
 
 if TYPE_CHECKING:
-    from tallymark.analysis.gate import GateReport, Thresholds
+    from tallymark.analysis.gate import GateReport
     from tallymark.analysis.repeats import FlakyCase, Trials
+    from tallymark.analysis.thresholds import Thresholds
     from tallymark.results.comparison import RunComparison
 
 
@@ -195,6 +196,8 @@ def run_or_export(
         return run.stored
     if isinstance(run, os.PathLike) or is_export(run):
         return read_export(os.fspath(run))
+    if os.path.splitext(str(run))[1] and os.path.isfile(str(run)):
+        raise UsageError(f"Only a .json or .jsonl export can be compared, not {run}.")
     if db is None and beside is not None and beside.lasting and isinstance(run, str):
         return beside.run(run)
     return stored_run(run, db)

@@ -48,6 +48,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             project TEXT NOT NULL,
             scorer TEXT NOT NULL,
             answer TEXT NOT NULL,
+            case_id TEXT NOT NULL,
             passed INTEGER NOT NULL,
             labelled_at DOUBLE PRECISION NOT NULL,
             PRIMARY KEY (project, scorer, answer)

@@ -6,9 +6,10 @@ import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tallymark.analysis.audit import Agreement, agreement
+from tallymark.analysis.gate import unfinished
 from tallymark.core.errors import DatasetError, UsageError
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, replacing
@@ -36,9 +37,11 @@ class JudgeAudit(Agreement, frozen=True):
 
     unjudged: int = 0
     """Labelled trials that the judge errored on or skipped, which are left out."""
+    uncorrected: str | None = None
+    """Why there is no corrected pass rate, if there is none."""
 
     def __repr__(self) -> str:
-        return audit_text(self, self.unjudged)
+        return audit_text(self, self.unjudged, self.uncorrected)
 
 
 def audit_judge(
@@ -56,11 +59,11 @@ def audit_judge(
     """
     stored = stored_run(run, db)
     name = scorer_of(stored, scorer)
+    obstacle = (state := unfinished(stored)) and f"the run {state}"
     if labels is None:
-        known = stored_labels(stored.store, name)
-        # Repeats that gave one answer were labelled once.
-        by_answer = {key: r for r in stored.results() if (key := answer_key(r)) in known}
-        labelled = [(result, known[key]) for key, result in by_answer.items()]
+        labelled, changed = _from_store(stored, name)
+        if changed:  # those that still match are no random sample
+            obstacle = f"the answer has changed in {count(changed, 'labelled case')}; label anew"
     else:
         labelled = _matched(stored, labels)
     judged = [(case, label) for case, label in labelled if case.scores[name].score is not None]
@@ -70,9 +73,11 @@ def audit_judge(
             "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in."
         )
     if save:
-        save_labels(stored.store, name, {answer_key(case): label for case, label in labelled})
+        save_labels(stored.store, name, labelled)
     found = agreement(name, judged, stored.totals.scorers[name])
-    return JudgeAudit(**asdict(found), unjudged=len(labelled) - len(judged))
+    if obstacle:
+        found = replace(found, corrected_pass_rate=None, corrected_interval=None)
+    return JudgeAudit(**asdict(found), unjudged=len(labelled) - len(judged), uncorrected=obstacle)
 
 
 def sample_to_label(
@@ -121,6 +126,17 @@ def sample_to_label(
             ]
             writer.writerow(map(spreadsheet_cell, row))
     return len(trials)
+
+
+def _from_store(run: StoredRun, scorer: str) -> tuple[list[tuple[CaseResult, bool]], int]:
+    """Return the labelled trials, and how many labelled cases now have another answer."""
+    known = stored_labels(run.store, scorer)
+    ids = {id for id, _ in known.values()}
+    results = [result for result in run.results() if result.id in ids]
+    # Repeats that gave one answer were labelled once.
+    by_answer = {key: result for result in results if (key := answer_key(result)) in known}
+    changed = {result.id for result in results} - {result.id for result in by_answer.values()}
+    return [(result, known[key][1]) for key, result in by_answer.items()], len(changed)
 
 
 def _matched(run: StoredRun, labels: Labels) -> list[tuple[CaseResult, bool]]:

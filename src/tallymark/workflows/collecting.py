@@ -1,19 +1,20 @@
 """A run of results that were made elsewhere, and whose cases and scorers are not known ahead."""
 
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any
 
 from msgspec.structs import replace
 
+from tallymark.analysis.comparison import SETTINGS_KEY
 from tallymark.core.errors import StoreError
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import Attempt, DatasetInfo, RunSpec
+from tallymark.core.run import COLLECTED, Attempt, DatasetInfo, RunSpec
 from tallymark.core.values import encode
 from tallymark.core.version import __version__
 from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.checkout import current_checkout
 
-_KIND = "pytest"
 _NOT_ASKED = ScorerResult.not_applicable("the test did not use this scorer")
 _NO_OUTPUT = ScorerResult.error("the test gave no output to score")
 
@@ -27,15 +28,20 @@ class Collector:
             started_at, "the tests' agents", current_checkout(), 1, None, __version__
         )
         self._results: dict[str, CaseResult] = {}
-        self._variants: dict[str, dict[bytes, dict[str, Any]]] = {}
+        self._names: set[str] = set()
         self._run: StoredRun | None = None
         self._failure: StoreError | None = None
 
     def add(self, result: CaseResult, scorers: list[dict[str, Any]]) -> None:
         """Keep a result, in place of any with its id. A failed write is tried again at the end."""
-        has_new_scorer = any(scorer["name"] not in self._variants for scorer in scorers)
-        for scorer in scorers:
-            self._variants.setdefault(scorer["name"], {})[encode(scorer)] = scorer
+        has_new_scorer = not self._names >= result.scores.keys()
+        self._names |= result.scores.keys()
+        for scorer in scorers:  # each test may give a scorer other settings
+            verdict = result.scores[scorer["name"]]
+            settings = {SETTINGS_KEY: blake2b(encode(scorer), digest_size=8).hexdigest()}
+            result.scores[scorer["name"]] = replace(
+                verdict, details=(verdict.details or {}) | settings
+            )
         earlier = self._results.get(result.id)
         result.index = len(self._results) if earlier is None else earlier.index
         self._results[result.id] = result
@@ -55,8 +61,8 @@ class Collector:
         return run
 
     def _save(self, results: list[CaseResult], short: int) -> StoredRun:
-        scorers = [self._described(name) for name in sorted(self._variants)]
-        spec = RunSpec(_KIND, DatasetInfo(_KIND, len(self._results) + short, ""), scorers)
+        scorers = [{"name": name, "settings": {}} for name in sorted(self._names)]
+        spec = RunSpec(COLLECTED, DatasetInfo(COLLECTED, len(self._results) + short, ""), scorers)
         if self._run is None:
             store = self._store() if self._results else Store.temporary()
             self._run = store.create_run(self._name, spec, self._attempt)
@@ -65,15 +71,6 @@ class Collector:
             [self._filled(result, spec.scorer_names) for result in results], with_info=True
         )
         return self._run
-
-    def _described(self, name: str) -> dict[str, Any]:
-        """Tests may each give one scorer other settings."""
-        variants = [self._variants[name][key] for key in sorted(self._variants[name])]
-        return (
-            variants[0]
-            if len(variants) == 1
-            else {"name": name, "settings": {}, "variants": variants}
-        )
 
     @staticmethod
     def _filled(result: CaseResult, names: list[str]) -> CaseResult:

@@ -19,7 +19,7 @@ from tallymark.workflows.job import Job, Work
 from tallymark.workflows.options import Options
 
 if TYPE_CHECKING:
-    from tallymark.analysis.gate import Thresholds
+    from tallymark.analysis.thresholds import Thresholds
     from tallymark.store.runs import Store
 
 MAX_REPEATS = 10_000

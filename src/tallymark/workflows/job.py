@@ -160,7 +160,7 @@ class Job:
         trials = early.trials() if early else self._work.trials()
         if self._resumed:
             run.claim(attempt)
-            trials = remaining(run, trials, self._counter, early.settler if early else None)
+            trials = remaining(run, trials, self._counter, early.recall if early else None)
         self._held_back: str | None = None
         if self._scope.budget:
             trials = self._within_budget(trials)

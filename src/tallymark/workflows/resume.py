@@ -19,7 +19,7 @@ def remaining(
     run: StoredRun,
     trials: Iterator[Trial],
     counter: Counter,
-    observe: Callable[[CaseResult], None] | None,
+    observe: Callable[[CaseResult, bool], None] | None,
 ) -> Iterator[Trial]:
     """Count the sound results that are stored, and return the trials that have none."""
     spec = run.info.spec
@@ -29,8 +29,8 @@ def remaining(
         states[result.index * spec.repeats + result.repeat] = _ERRORED if redo else _DONE
         if not redo:
             counter.add((result,))
-            if observe:
-                observe(result)
+        if observe:
+            observe(result, redo)
     if counter.totals.trials == spec.trials:
         logging.getLogger("tallymark").warning(
             "The run %s has nothing missing or errored, so no case is run.", run.info.label

@@ -4,9 +4,10 @@ import random
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
-from tallymark.analysis.gate import Thresholds, parse_thresholds
 from tallymark.analysis.sequential import Settler
+from tallymark.analysis.thresholds import Thresholds, parse_thresholds
 from tallymark.core.errors import UsageError
+from tallymark.core.records import CaseResult
 from tallymark.engine.pipeline import Trial
 
 
@@ -32,10 +33,20 @@ class EarlyStop:
         self._order, self._trials = array("q", range(shape[0])), trials
         random.Random(seed).shuffle(self._order)
         self.settler = Settler(parsed, self._order, shape[1])
+        self._errored: set[int] = set()
+
+    def recall(self, result: CaseResult, redo: bool) -> None:
+        """Take a stored result of a run that is resumed. An error is retried, settled or not."""
+        if redo:
+            self._errored.add(result.index)
+        else:
+            self.settler(result)
 
     def trials(self) -> Iterator[Trial]:
         """Yield trials in the drawn order until the verdict is known, a whole case at a time."""
         for trial in self._trials(self._order):
-            if self.settler.settled is not None and not trial.repeat:
-                return
+            if not trial.repeat:
+                if self.settler.settled is not None and not self._errored:
+                    return
+                self._errored.discard(trial.index)
             yield trial
