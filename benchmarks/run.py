@@ -135,7 +135,23 @@ def p10() -> list[bool]:
     return [verdict(f"{step}: {took:.3f} s", took < run) for step, took in seconds.items()]
 
 
-BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p9, p10)}
+def p11() -> list[bool]:
+    print("\nP11: traces of 4 spans, with their messages")
+    met, peaks = [], []
+    for size in (10_000, 100_000):
+        store = WORK / f"traces-{size}.db"
+        [taken] = race("intake", SIDES[:1], store, size, rounds=1, expect=str(size)).values()
+        rate = float(taken.output.split()[0])
+        met.append(
+            verdict(f"import: {rate:,.0f} spans a second; the target is 5,000", rate >= 5000)
+        )
+        curated = race("curate", SIDES[:1], store, rounds=1, expect=str(size))
+        table(f"Curating {size:,} traces", curated)
+        peaks.append(curated["tallymark"].peak_mb)
+    return [*met, verdict(f"{peaks[1] / peaks[0]:.2f}x the memory", peaks[1] < 1.5 * peaks[0])]
+
+
+BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p9, p10, p11)}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

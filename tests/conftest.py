@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import uuid
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def workspace(tmp_path, monkeypatch):
         if re.search(SETTINGS, name, re.IGNORECASE):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield
+    if switch := sys.modules.get("tallymark.tracing.switch"):
+        switch.flush()
+        switch.disable_tracing()
+        switch.state.is_disabled, switch.state.content = False, True
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ class Seen:
     @property
     def prompt(self):
         texts = [self.body.get("system", ""), str(self.body.get("input", ""))]
-        texts += [str(message["content"]) for message in self.body.get("messages", ())]
+        texts += [str(message.get("content")) for message in self.body.get("messages", ())]
         return "\n".join(filter(None, texts))
 
 

@@ -7,6 +7,13 @@ from tallymark.core.version import __version__ as __version__
 # Each name is imported on first use, so a program pays only for what it touches.
 # `__init__.pyi` gives type checkers and editors the same names.
 _MODULES = {
+    "agents.agent": ("Agent",),
+    "agents.tools": ("tool",),
+    "core.traces": ("Step", "Trace"),
+    "tracing.spans": ("record_guardrail", "traced"),
+    "tracing.stored": ("import_traces", "list_traces", "load_trace", "mark_trace", "prune_traces"),
+    "tracing.switch": ("disable_tracing", "enable_tracing"),
+    "workflows.replay": ("ForkedReplay", "Replay", "ReplayResult"),
     "analysis.comparison": ("CaseChange", "ScorerChange"),
     "analysis.gate": ("GateReport",),
     "analysis.repeats": ("FlakyCase",),

@@ -1,3 +1,5 @@
+from tallymark.agents.agent import Agent as Agent
+from tallymark.agents.tools import tool as tool
 from tallymark.analysis.comparison import CaseChange as CaseChange
 from tallymark.analysis.comparison import ScorerChange as ScorerChange
 from tallymark.analysis.gate import GateReport as GateReport
@@ -14,6 +16,8 @@ from tallymark.core.records import CaseResult as CaseResult
 from tallymark.core.records import Sample as Sample
 from tallymark.core.records import ScorerResult as ScorerResult
 from tallymark.core.scorer import Scorer as Scorer
+from tallymark.core.traces import Step as Step
+from tallymark.core.traces import Trace as Trace
 from tallymark.core.usage import ModelCall as ModelCall
 from tallymark.core.usage import Usage as Usage
 from tallymark.datasets.dataset import Dataset as Dataset
@@ -81,11 +85,23 @@ from tallymark.scorers.trajectories import ToolCallCorrectness as ToolCallCorrec
 from tallymark.scorers.trajectories import ToolUsageAccuracy as ToolUsageAccuracy
 from tallymark.scorers.trajectories import TrajectoryMatch as TrajectoryMatch
 from tallymark.store.cache import clear_judge_cache as clear_judge_cache
+from tallymark.tracing.spans import record_guardrail as record_guardrail
+from tallymark.tracing.spans import traced as traced
+from tallymark.tracing.stored import import_traces as import_traces
+from tallymark.tracing.stored import list_traces as list_traces
+from tallymark.tracing.stored import load_trace as load_trace
+from tallymark.tracing.stored import mark_trace as mark_trace
+from tallymark.tracing.stored import prune_traces as prune_traces
+from tallymark.tracing.switch import disable_tracing as disable_tracing
+from tallymark.tracing.switch import enable_tracing as enable_tracing
 from tallymark.workflows.audit import JudgeAudit as JudgeAudit
 from tallymark.workflows.audit import audit_judge as audit_judge
 from tallymark.workflows.audit import sample_to_label as sample_to_label
 from tallymark.workflows.evaluate import aevaluate as aevaluate
 from tallymark.workflows.evaluate import evaluate as evaluate
+from tallymark.workflows.replay import ForkedReplay as ForkedReplay
+from tallymark.workflows.replay import Replay as Replay
+from tallymark.workflows.replay import ReplayResult as ReplayResult
 from tallymark.workflows.rescore import arescore as arescore
 from tallymark.workflows.rescore import rescore as rescore
 

@@ -13,10 +13,24 @@ from tallymark.store.database import DEFAULT_PATH
 
 _PATHS = frozenset({"dataset", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.
-_PER_CALL = frozenset({"resume", "yes", "case", "format", "sample", "save"})
+_PER_CALL = frozenset(
+    {"resume", "yes", "case", "format", "sample", "save", "favorite", "note", "append"}
+)
 # These speak of the usual scorers and dataset, which other commands need not be about.
 _FOR_RUN = frozenset(
-    {"fail-under", "baseline", "json", "junit", "markdown", "html", "csv", "run-name", "set"}
+    {
+        "fail-under",
+        "baseline",
+        "json",
+        "junit",
+        "markdown",
+        "html",
+        "csv",
+        "run-name",
+        "set",
+        "agent",
+        "limit",
+    }
 )
 
 

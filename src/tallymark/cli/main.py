@@ -16,6 +16,7 @@ from tallymark.cli.config import load_defaults
 from tallymark.cli.judges import judges
 from tallymark.cli.running import rescore, run
 from tallymark.cli.stored import compare, delete, export, list_runs, show
+from tallymark.cli.traces import curate, traces
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.secrets import scrub
 from tallymark.core.version import __version__
@@ -36,12 +37,13 @@ def cli() -> None:
     """
 
 
-@cli.group("eval", commands=[run, list_runs, show, compare, rescore, audit, export, delete])
+@cli.group("eval", commands=[run, list_runs, show, compare, rescore, audit, curate, export, delete])
 def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 
 
 cli.add_command(judges)
+cli.add_command(traces)
 
 
 class Invocation:

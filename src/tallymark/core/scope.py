@@ -73,6 +73,7 @@ class RunScope(Struct):
     """Work that is done once for the whole run."""
     has_strays: bool = False
     """Whether a call was made that may be the agent's, but belongs to no trial."""
+    keeps_traces: bool = True
 
 
 class Ledger(Struct):
@@ -86,6 +87,8 @@ class Ledger(Struct):
     """Work that several scorers need, and is done once."""
     requested: list[Any] | None = None
     """The tool calls that the agent's models asked for, if they were offered any tool."""
+    spans: list[Any] | None = None
+    """The agent's spans, as `Step`s, if it is traced."""
 
 
 LIVE_RUNS: dict[int, RunScope] = {}

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from traceback import format_exception
 from typing import Any
 
@@ -19,7 +20,7 @@ _SECRET_TEXT = (
     r"|\b(Bearer )[\w.~+/=-]{16,}"
     r"|\b(sk-)[\w-]{16,}"
 )
-
+_SIGNS = ("://", "password=", "key=", "token=", "Bearer ", "sk-")  # each match has one
 
 _known: set[str] = set()
 
@@ -30,6 +31,7 @@ def remember_secret(key: str) -> None:
         _known.add(key)
 
 
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Tell whether a setting's name says that its value is a credential."""
     return re.search(_SECRET_NAME, field_name(name)) is not None
@@ -37,12 +39,25 @@ def is_secret_name(name: str) -> bool:
 
 def scrub(text: str) -> str:
     """Hide the environment's credentials, passwords in URLs, and what looks like a key."""
-    for key in _known.copy():
-        text = text.replace(key, HIDDEN)
-    for name, value in os.environ.items():
-        if len(value) >= 8 and value in text and re.search(_SECRET_VARIABLE, name.upper()):
-            text = text.replace(value, HIDDEN)
-    return re.sub(_SECRET_TEXT, lambda found: found[found.lastindex or 0] + HIDDEN, text)
+    return scrubber()(text)
+
+
+def scrubber() -> Callable[[str], str]:
+    """Return `scrub` for many texts, with the credentials that are known now."""
+    keys = [*_known.copy()] + [
+        value
+        for name, value in os.environ.items()
+        if len(value) >= 8 and re.search(_SECRET_VARIABLE, name.upper())
+    ]
+
+    def hide(text: str) -> str:
+        for key in keys:
+            text = text.replace(key, HIDDEN)
+        if not any(sign in text for sign in _SIGNS):
+            return text
+        return re.sub(_SECRET_TEXT, lambda found: found[found.lastindex or 0] + HIDDEN, text)
+
+    return hide
 
 
 def describe_value(value: Any, depth: int = 0) -> Any:

@@ -27,6 +27,12 @@ class ModelCall(Struct, frozen=True, omit_defaults=True):
     """Whether the judge cache answered, so that no call went out."""
 
 
+def total_cost(calls: list[ModelCall]) -> float | None:
+    """Return what some calls cost, or `None` if that of any is unknown."""
+    costs = [call.cost for call in calls]
+    return None if None in costs else sum(filter(None, costs), 0.0)
+
+
 class Usage(Struct):
     """What the agent, or the judges, used over a run."""
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, Self, overload
@@ -30,6 +31,9 @@ _FORMATS = {
 
 class Dataset:
     """Checked cases that never change. Iterating gives each as a dict."""
+
+    dropped: Mapping[str, int] = {}
+    """After `from_traces`, how many traces gave no case, by reason."""
 
     def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
@@ -96,6 +100,20 @@ class Dataset:
     def from_csv(cls, path: PathLike, columns: ColumnMap = None) -> Self:
         """Read a file as CSV, whatever its name."""
         return cls.load(path, columns, format="csv")
+
+    @classmethod
+    def from_traces(cls, filter: str = "all", **options: Any) -> Self:
+        """Make cases of stored traces: `all`, `favorites`, `noted`, `guardrail` or `failed` ones.
+
+        The options are `agent`, `since_hours`, `limit`, `trace_ids`, `mark_output_as_expected`,
+        `dedup_by`, `include_experiments`, `recorded` and `db`.
+        """
+        from tallymark.datasets.curation import curate
+
+        dropped = Counter[str]()
+        dataset = cls(curate(dropped, filter, **options), name="traces")
+        dataset.dropped = dict(dropped)
+        return dataset
 
     @property
     def info(self) -> DatasetInfo:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from tallymark.core.fields import field_name
@@ -15,7 +16,9 @@ Items = Callable[[], Iterable[dict[str, Any]]]
 def write_jsonl(path: PathLike, items: Items, append: bool) -> None:
     """Write one object on each line."""
     if append:
-        append_lines(path, b"".join(encode(item) + b"\n" for item in items()))
+        lines = (encode(item) + b"\n" for item in items())
+        while batch := b"".join(islice(lines, 1000)):
+            append_lines(path, batch)
         return
     with replacing(path) as file:
         file.writelines(f"{encode(item).decode()}\n" for item in items())

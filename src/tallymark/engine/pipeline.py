@@ -99,6 +99,8 @@ class Pipeline:
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
                 output, result = None, self._failed(trial, *describe_error(error))
+            if ledger.spans:
+                _read_trace(result, ledger.spans)
             if ledger.calls or trial.spent or self._scope.budget:
                 _charge_agent(result, trial, ledger)
         if len(result.scores) == len(self._names):
@@ -211,6 +213,14 @@ class Pipeline:
         result.error, result.traceback = error, traceback
         result.scores = dict.fromkeys(self._names, _NO_OUTPUT)
         return result
+
+
+def _read_trace(result: CaseResult, spans: list[Any]) -> None:
+    """Fill in what the agent did not report from its spans."""
+    from tallymark.core.traces import Trace
+
+    for name, value in Trace(list(spans)).for_scorers().items():
+        result.measured.setdefault(name, value)
 
 
 def _charge_agent(result: CaseResult, trial: Trial, ledger: Ledger) -> None:

@@ -95,6 +95,8 @@ def _turns(messages: list[Message]) -> list[Message]:
             turns[-1]["content"].append(result)
         elif message.get("tool_calls"):
             blocks = [{"type": "text", "text": text}] if (text := text_of(content)) else []
+            if isinstance(content, list):  # a model that thinks must be shown its thoughts again
+                blocks[:0] = [b for b in content if str(b.get("type")).endswith("thinking")]
             turns.append({"role": "assistant", "content": blocks + _tool_uses(message)})
         else:
             parts = list(map(_block, content)) if isinstance(content, list) else content

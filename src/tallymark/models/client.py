@@ -18,6 +18,7 @@ from tallymark.models.providers import find_provider
 from tallymark.models.remote import Endpoint, RemoteModel
 from tallymark.models.replies import json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
+from tallymark.models.tracing import traced_chat
 
 DEFAULT_JUDGE = "openai:gpt-6-luna"
 
@@ -93,7 +94,9 @@ class LLMClient:
     ) -> LLMResponse:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
-        response = await self.backend.chat(self.request(messages, tools, schema, **parameters))
+        response = await traced_chat(
+            self.backend, self.request(messages, tools, schema, **parameters)
+        )
         ledger = current_ledger.get()
         if ledger is not None and not ledger.scoring and (tools or response.tool_calls):
             ledger.requested = [*(ledger.requested or ()), *to_builtins(response.tool_calls)]

@@ -53,6 +53,23 @@ class LLMResponse(Struct):
         return self.content if self.parsed is None else self.parsed
 
 
+def chat_message(response: LLMResponse) -> Message:
+    """Return a reply as a message whose tool calls are in OpenAI's format, whoever sent it."""
+    message = dict(response.message)
+    if isinstance(blocks := message.get("content"), list):
+        message["content"] = [block for block in blocks if block.get("type") != "tool_use"]
+    if response.tool_calls and not message.get("tool_calls"):
+        message["tool_calls"] = [
+            {
+                "id": c.id,
+                "type": "function",
+                "function": {"name": c.name, "arguments": as_text(c.arguments)},
+            }
+            for c in response.tool_calls
+        ]
+    return message
+
+
 def as_messages(prompt: Any) -> list[Message]:
     """Accept a user's text, or a conversation."""
     if isinstance(prompt, str):

@@ -21,6 +21,8 @@ _OPTIONS = ("tools", "schema", "temperature", "max_tokens")
 class FunctionModel:
     """Calls `function(prompt)` with text, or `function(messages)` with the conversation."""
 
+    host: str | None = None
+
     def __init__(self, function: Callable[..., Any], model: str | None) -> None:
         named = getattr(function, "func", function)
         self.name = f"function:{model or getattr(named, '__name__', type(named).__name__)}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 from weakref import WeakSet
 
 from msgspec import Struct
@@ -72,6 +73,7 @@ class RemoteModel:
         self._endpoint, self._model = endpoint, model
         self._provider = find_provider(endpoint.provider)
         found = address(endpoint.provider, model, endpoint.base_url, endpoint.api_key)
+        self.host = urlsplit(found.url("")).hostname
         for header, value in endpoint.headers.items():
             token = value.rpartition(" ")[2]
             if re.search("(?i)auth|key|token", header) or re.fullmatch(

@@ -88,16 +88,18 @@ class Database:
             changed: int = self._execute(sql, parameters).rowcount
             return changed
 
-    def insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Run an `INSERT` whose `{rows}` stands for its values.
+    def insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        """Run an `INSERT` whose `{rows}` stands for its values, and return how many it changed.
 
         Many rows go in one statement: each statement gives up the GIL, and getting it back
         from a busy thread takes milliseconds.
         """
+        changed = 0
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             chunk = rows[start : start + _ROWS_PER_INSERT]
             marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
-            self.execute(sql.format(rows=marks), *chain.from_iterable(chunk))
+            changed += self.execute(sql.format(rows=marks), *chain.from_iterable(chunk))
+        return changed
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

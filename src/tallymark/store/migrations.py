@@ -54,6 +54,29 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (project, scorer, answer)
         )""",
     ),
+    (
+        """CREATE TABLE traces (
+            project TEXT NOT NULL,
+            id TEXT NOT NULL,
+            started_at DOUBLE PRECISION NOT NULL,
+            agent TEXT,
+            agent_at DOUBLE PRECISION NOT NULL,
+            failed INTEGER NOT NULL,
+            guardrail INTEGER NOT NULL,
+            experiment INTEGER NOT NULL,
+            favorite INTEGER NOT NULL DEFAULT 0,
+            note TEXT,
+            PRIMARY KEY (project, id)
+        ) {keyed_table}""",
+        "CREATE INDEX traces_by_time ON traces (project, started_at, id)",
+        """CREATE TABLE spans (
+            project TEXT NOT NULL,
+            trace_id TEXT NOT NULL,
+            id TEXT NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (project, trace_id, id)
+        )""",
+    ),
 )
 
 

@@ -54,6 +54,8 @@ def check_fields(
     checking = [scorer for scorer in scorers if type(scorer).precheck is not Scorer.precheck]
     present: dict[str, None] = {}
     for sample in samples:
+        if sample.case.fields.get("needs_review"):  # no scorer will see it
+            continue
         if unseen:
             unseen = {field: name for field, name in unseen.items() if sample.get(field) is None}
             if len(present) < 50:
@@ -75,7 +77,7 @@ def check_fields(
                 "Add it, pass it as a keyword, or map its column with Dataset.load or --column. "
                 "The agent's answer is named 'output', and the right one 'expected'."
             )
-    return unseen
+    return unseen if present else {}
 
 
 class AgentFields:

@@ -64,8 +64,9 @@ class Options(Struct, kw_only=True):
     def scope(self) -> RunScope:
         """Return what the run's trials will share."""
         budget = None if self.max_cost_usd is None else Budget(self.max_cost_usd)
-        if self.judge is None:
-            return RunScope(None, self.db, budget)
-        from tallymark.models.client import as_client
+        scope = RunScope(None, self.db, budget, keeps_traces=self.persist or bool(self.host))
+        if self.judge is not None:
+            from tallymark.models.client import as_client
 
-        return RunScope(as_client(self.judge), self.db, budget)
+            scope.judge = as_client(self.judge)
+        return scope

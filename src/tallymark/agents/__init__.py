@@ -1,0 +1,1 @@
+"""The reference agent, its tools, and replay of a recorded one."""

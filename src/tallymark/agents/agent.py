@@ -1,0 +1,85 @@
+"""The reference agent: a prompt, a model and tools."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+from tallymark.agents.loop import ToolError, converse
+from tallymark.agents.tools import by_name
+from tallymark.core.chat import is_chat, text_of
+from tallymark.core.loop import run_sync
+from tallymark.core.records import AgentResult
+from tallymark.core.scope import watching_calls
+from tallymark.core.settings import whole
+from tallymark.core.traces import Message
+from tallymark.core.usage import total_cost
+from tallymark.core.values import as_text
+from tallymark.models.client import as_client
+from tallymark.models.exchange import as_messages, chat_message
+from tallymark.tracing.spans import finish, step
+
+Earlier = Sequence[Mapping[str, Any]] | None
+
+
+class Agent:
+    """One plain loop. It keeps nothing between calls, so many may be under way at once."""
+
+    def __init__(
+        self,
+        name: str = "agent",
+        system_prompt: str = "",
+        tools: Iterable[Any] = (),
+        llm: Any = None,
+        *,
+        max_steps: int = 10,
+    ) -> None:
+        """`llm` is an `LLMClient`, `"provider:model"` or a function; `max_steps` caps its calls."""
+        self.name, self.system_prompt = name, system_prompt
+        self.tools, self.llm = by_name(tools), as_client(llm)
+        self.max_steps = whole("max_steps", max_steps)
+
+    def run(self, input: Any, messages: Earlier = None) -> AgentResult:
+        """Answer a text, or a conversation, that follows the earlier `messages`."""
+        return run_sync(self.arun(input, messages))
+
+    async def arun(self, input: Any, messages: Earlier = None) -> AgentResult:
+        """The same as `run`, awaited."""
+        started = perf_counter()
+        asked = as_messages(input if is_chat(input) else as_text(input))
+        asked = [*(as_messages(messages) if messages else ()), *asked]
+        system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
+        chat = [*system, *asked]
+        with (
+            step("agent", self.name, asked if messages else input, starts=True) as opened,
+            watching_calls() as spent,
+        ):
+            try:
+                calls = await converse(chat, self._ask, self._use, self.max_steps)
+            except Exception as error:
+                if opened:
+                    error.add_note(f"Its trace is {opened.trace_id}.")
+                raise
+            finish(opened, "agent", output := text_of(chat[-1].get("content")) or "")
+        cost = total_cost(spent)
+        return AgentResult(
+            output,
+            calls,
+            messages=chat[len(system) :],
+            tokens_used=sum(call.input_tokens + call.output_tokens for call in spent),
+            cost=cost,
+            cost_known=cost is not None,
+            latency_ms=round(1000 * (perf_counter() - started), 3),
+            trace_id=opened.trace_id,
+        )
+
+    async def _ask(self, messages: list[Message]) -> Message:
+        offered = [tool.definition for tool in self.tools.values()]
+        return chat_message(await self.llm.acomplete(messages, offered))
+
+    async def _use(self, name: str, arguments: Any, _: str) -> Any:
+        if name not in self.tools:
+            raise ToolError(f"there is no tool {name}")
+        return await self.tools[name].use(arguments)
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, llm={self.llm.name!r}, tools={list(self.tools)})"

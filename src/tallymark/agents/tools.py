@@ -1,0 +1,85 @@
+"""Functions as tools."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, get_type_hints
+
+import msgspec
+
+from tallymark.core.errors import UsageError
+from tallymark.core.scorer import is_coroutine_callable
+from tallymark.models.schemas import schema_of
+
+# asyncio's own pool has a handful of threads, which would cap a run's concurrency.
+_threads = ThreadPoolExecutor(1000, "tallymark-tool")
+
+
+class Tool:
+    """A function that a model may call. It can still be called as it is."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None = None, description: str | None = None
+    ) -> None:
+        if not callable(function):
+            raise UsageError(f"A tool is a function, not {function!r}.")
+        functools.update_wrapper(self, function)
+        self.function, self.name = function, name or getattr(function, "__name__", "tool")
+        parameters = inspect.signature(function).parameters.values()
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        try:
+            hints = (
+                get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
+            )
+            fields: list[Any] = [
+                (p.name, hints.get(p.name, Any), *(() if p.default is p.empty else (p.default,)))
+                for p in parameters
+                if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            ]
+            self._arguments = msgspec.defstruct(
+                "Arguments", fields, kw_only=True, forbid_unknown_fields=not self._takes_any
+            )
+            schema = {k: v for k, v in schema_of(self._arguments).items() if k != "title"}
+        except (TypeError, NameError, UsageError) as error:
+            raise UsageError(
+                f"The tool {self.name} has a parameter that JSON cannot describe: {error}. Use "
+                "built-in types, dataclasses or TypedDicts."
+            ) from None
+        about = description or inspect.getdoc(function) or ""
+        self.definition = {"name": self.name, "description": about, "parameters": schema}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    async def use(self, arguments: Any) -> Any:
+        """Check a model's arguments, and call the function without holding up the loop."""
+        checked = msgspec.structs.asdict(msgspec.convert(arguments, self._arguments, strict=False))
+        call = functools.partial(self.function, **(arguments | checked))
+        if is_coroutine_callable(self.function):
+            return await call()
+        result = await asyncio.get_running_loop().run_in_executor(
+            _threads, copy_context().run, call
+        )
+        return await result if inspect.isawaitable(result) else result
+
+
+def tool(
+    function: Any = None, /, *, name: str | None = None, description: str | None = None
+) -> Any:
+    """Make a tool of a function. Its annotations and its docstring describe it to the model."""
+    if function is None:
+        return functools.partial(Tool, name=name, description=description)
+    return Tool(function, name, description)
+
+
+def by_name(tools: Iterable[Any]) -> dict[str, Tool]:
+    """Accept tools and plain functions."""
+    found: dict[str, Tool] = {}
+    for given in tools:
+        made = given if isinstance(given, Tool) else Tool(given)
+        if found.setdefault(made.name, made) is not made:
+            raise UsageError(f"Two tools are named {made.name}. Rename one with @tool(name=...).")
+    return found

@@ -1,0 +1,173 @@
+"""A trace as steps, in the terms of no one framework."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tallymark.core.chat import read_calls
+
+Kind = Literal["agent", "model", "tool", "retriever", "guardrail", "other"]
+Message = dict[str, Any]
+
+_ANSWERING_TOOL = "final_result"  # how pydantic-ai has a model give a structured answer
+
+
+class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
+    """One span. Times are seconds since the epoch, and messages are in OpenAI's chat format."""
+
+    trace_id: str
+    id: str
+    name: str
+    start: float
+    end: float
+    parent_id: str | None = None
+    kind: Kind = "other"
+    subject: str | None = None
+    """The agent's or the tool's name, or `provider:model`."""
+    error: str | None = None
+    input: Any = None
+    output: Any = None
+    call_id: str | None = None
+    messages: list[Message] = []
+    reply: Message | None = None
+    tools: list[dict[str, Any]] = []
+    documents: list[Any] = []
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    fired: bool = False
+    experiment: bool = False
+    """Whether it is part of an evaluation or a replay, and so not real traffic."""
+    attributes: dict[str, Any] = {}
+    """The span's attributes that have no place above."""
+
+
+class Trace:
+    """All spans of one request."""
+
+    def __init__(
+        self, spans: Iterable[Step], favorite: bool = False, note: str | None = None
+    ) -> None:
+        self.spans = sorted(spans, key=lambda span: (span.start, -span.end))
+        self.id = self.spans[0].trace_id
+        self.favorite, self.note = favorite, note
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The spans that are about the agent. A model call that two libraries traced is one."""
+        known = [span for span in self.spans if span.kind != "other"]
+        wrappers = {
+            owner.id
+            for span in known
+            if (owner := self._owners[span.id]) and span.kind == owner.kind == "model"
+        }
+        return [span for span in known if span.id not in wrappers]
+
+    def main_line(self) -> list[tuple[int, Step]]:
+        """Return the model and tool steps by their numbers, without those inside a tool."""
+        inside: set[str] = set()
+        for span in self.spans:
+            if (owner := self._owners[span.id]) and (owner.kind == "tool" or owner.id in inside):
+                inside.add(span.id)
+        numbered = enumerate(self.steps)
+        return [(n, s) for n, s in numbered if s.kind in ("model", "tool") and s.id not in inside]
+
+    @property
+    def agent(self) -> str | None:
+        """The name of the outermost agent."""
+        return next((span.subject for span in self._of("agent")), None)
+
+    @property
+    def input(self) -> Any:
+        """What the agent was asked: a text, or the conversation so far."""
+        if (given := self._outermost("input")) is not None:
+            return given
+        first = next((step.messages for step in self._of("model") if step.messages), [])
+        asked = [message for message in first if message["role"] not in ("system", "developer")]
+        return asked[0].get("content") if len(asked) == 1 else asked or None
+
+    @property
+    def output(self) -> Any:
+        """What the agent answered, if it did."""
+        if (given := self._outermost("output")) is not None:
+            return given
+        line = self.main_line()
+        if self._outermost("error") or not line:
+            return None
+        reply = line[-1][1].reply or {}
+        return None if reply.get("tool_calls") else reply.get("content")
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]] | None:
+        """The tools that ran, or else that a model asked for. `None` if the trace cannot tell."""
+        if ran := self._of("tool"):
+            return [as_call(step) for step in ran]
+        replies = [step.reply for step in self._of("model") if step.reply]
+        asked = read_calls(replies)
+        return [call for call in asked if call["name"] != _ANSWERING_TOOL] if replies else None
+
+    @property
+    def context(self) -> list[Any] | None:
+        """The documents that were retrieved."""
+        return [document for step in self.steps for document in step.documents] or None
+
+    @property
+    def failed(self) -> bool:
+        """Whether any span ended in an error, even if the agent answered all the same."""
+        return any(span.error is not None for span in self.spans)
+
+    @property
+    def latency_ms(self) -> float:
+        """From the first span's start to the last one's end."""
+        return round(1000 * (max(span.end for span in self.spans) - self.spans[0].start), 3)
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, if every model call says what it cost."""
+        costs = [step.cost for step in self._of("model")]
+        return sum(filter(None, costs), 0.0) if costs and None not in costs else None
+
+    def for_scorers(self) -> dict[str, Any]:
+        """Return the fields that the trace can give scorers."""
+        fields = {"trace_id": self.id, "tool_calls": self.tool_calls, "context": self.context}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.id} with {len(self.spans)} spans>"
+
+    def _of(self, kind: Kind) -> list[Step]:
+        return [step for step in self.steps if step.kind == kind]
+
+    def _outermost(self, field: str) -> Any:
+        """Return a field of the first span that has it, and holds all the agent's work."""
+        work = [step for step in self.steps if step.kind in ("model", "tool", "retriever")]
+        for span in self.spans:
+            if span.kind in ("agent", "other") and (value := getattr(span, field)) is not None:
+                if not work or (span.start <= work[0].start and work[-1].start <= span.end):
+                    return value
+        return None
+
+    @cached_property
+    def _owners(self) -> dict[str, Step | None]:
+        """Each span's nearest ancestor that is a step."""
+        children: dict[str | None, list[Step]] = {}
+        owners: dict[str, Step | None] = dict.fromkeys(span.id for span in self.spans)
+        for span in self.spans:
+            children.setdefault(span.parent_id if span.parent_id in owners else None, []).append(
+                span
+            )
+        waiting = children.pop(None, [])
+        while waiting:
+            span = waiting.pop()
+            for child in children.pop(span.id, ()):
+                owners[child.id] = owners[span.id] if span.kind == "other" else span
+                waiting.append(child)
+        return owners
+
+
+def as_call(step: Step) -> dict[str, Any]:
+    """Return a tool's step as the call that scorers read."""
+    call = {"arguments": step.input, "output": step.output, "error": step.error}
+    return {"name": step.subject} | {key: value for key, value in call.items() if value is not None}

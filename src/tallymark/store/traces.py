@@ -1,0 +1,131 @@
+"""Traces in the store. Spans may come in any order, and more than once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from tallymark.core.errors import UsageError, suggest
+from tallymark.core.traces import Step, Trace
+from tallymark.core.values import encodable, encode
+from tallymark.store.runs import LATEST, Store
+
+FILTERS = {
+    "all": "",
+    "favorites": "AND favorite = 1",
+    "noted": "AND note IS NOT NULL",
+    "guardrail": "AND guardrail = 1",
+    "failed": "AND failed = 1",
+}
+
+_PAGE = 100
+_NEVER = 1e18
+_decode = msgspec.json.Decoder(Step).decode
+
+_PUT_SPANS = """INSERT INTO spans (project, trace_id, id, record) VALUES {rows}
+    ON CONFLICT (project, trace_id, id) DO NOTHING"""
+_PUT_TRACES = """INSERT INTO traces
+    (project, id, started_at, agent, agent_at, failed, guardrail, experiment) VALUES {rows}
+    ON CONFLICT (project, id) DO UPDATE SET
+    started_at = CASE WHEN excluded.started_at < traces.started_at
+        THEN excluded.started_at ELSE traces.started_at END,
+    agent = CASE WHEN excluded.agent_at < traces.agent_at THEN excluded.agent ELSE traces.agent END,
+    agent_at = CASE WHEN excluded.agent_at < traces.agent_at
+        THEN excluded.agent_at ELSE traces.agent_at END,
+    failed = traces.failed | excluded.failed,
+    guardrail = traces.guardrail | excluded.guardrail,
+    experiment = traces.experiment | excluded.experiment"""
+
+
+class Traces:
+    """One project's traces."""
+
+    def __init__(self, store: Store) -> None:
+        self._database, self._project = store.database, store.project
+
+    def add(self, spans: Iterable[Step]) -> int:
+        """Store all of the spans, or none if reading them raises. Returns how many were new."""
+        added, spans = 0, iter(spans)
+        with self._database.transaction():
+            while batch := list(islice(spans, 1000)):
+                rows = [(self._project, s.trace_id, s.id, encode(s).decode()) for s in batch]
+                added += self._database.insert(_PUT_SPANS, rows)
+                self._database.insert(_PUT_TRACES, self._summaries(batch))
+        return added
+
+    def get(self, ref: str) -> Trace:
+        """Find a trace by its id, by the start of its id, or as `latest`."""
+        start = _text(str(ref)).strip().lower()
+        if ref == LATEST:
+            found = list(islice(self._select("", []), 1))
+        else:
+            matching = self._select("AND id >= ? AND id <= ?", [start, start.ljust(32, "f")])
+            found = [t for t in islice(matching, 2) if start and t.id.startswith(start)]
+        if len(found) != 1:
+            raise UsageError(
+                f"{'More than one' if found else 'No'} trace in {self._database.name} has an id "
+                f"that starts with {ref!r}. `tallymark traces list` shows the stored traces."
+            )
+        return found[0]
+
+    def find(
+        self, filter: str, agent: str | None, since: float | None, experiments: bool
+    ) -> Iterator[Trace]:
+        """Stream traces, newest first."""
+        if filter not in FILTERS:
+            raise UsageError(
+                f"There is no filter {filter!r}.{suggest(str(filter), FILTERS)} "
+                f"Choose from: {', '.join(FILTERS)}."
+            )
+        condition = FILTERS[filter] + ("" if experiments else " AND experiment = 0")
+        given = {" AND agent = ?": agent and _text(agent), " AND started_at >= ?": since}
+        given = {sql: value for sql, value in given.items() if value is not None}
+        return self._select(condition + "".join(given), list(given.values()))
+
+    def mark(self, id: str, favorite: bool, note: str | None) -> None:
+        """Set whether a trace is a favourite, and its note."""
+        sql = "UPDATE traces SET favorite = ?, note = ? WHERE project = ? AND id = ?"
+        self._database.execute(sql, int(favorite), _text(note or "") or None, self._project, id)
+
+    def prune(self, before: float) -> int:
+        """Delete traces that began earlier and are neither favourites nor noted."""
+        old = "FROM traces WHERE project = ? AND started_at < ? AND favorite = 0 AND note IS NULL"
+        with self._database.transaction():
+            self._database.execute(
+                f"DELETE FROM spans WHERE project = ? AND trace_id IN (SELECT id {old})",
+                *(self._project, self._project, before),
+            )
+            return self._database.execute(f"DELETE {old}", self._project, before)
+
+    def _select(self, condition: str, values: list[Any]) -> Iterator[Trace]:
+        after: Sequence[Any] = (_NEVER, "")
+        while rows := self._database.query(
+            f"SELECT started_at, id, favorite, note FROM traces WHERE project = ? {condition} "
+            f"AND (started_at, id) < (?, ?) ORDER BY started_at DESC, id DESC LIMIT {_PAGE}",
+            *(self._project, *values, *after),
+        ):
+            for _, id, favorite, note in rows:
+                sql = "SELECT record FROM spans WHERE project = ? AND trace_id = ?"
+                if records := self._database.query(sql, self._project, id):  # else just pruned
+                    yield Trace((_decode(record) for (record,) in records), bool(favorite), note)
+            after = rows[-1][:2]
+
+    def _summaries(self, spans: Iterable[Step]) -> list[tuple[Any, ...]]:
+        by_trace: dict[str, list[Step]] = {}
+        for span in spans:
+            by_trace.setdefault(span.trace_id, []).append(span)
+        rows = []
+        for id, group in sorted(by_trace.items()):
+            agents = [(s.start, _text(s.subject)) for s in group if s.kind == "agent" and s.subject]
+            agent_at, agent = min(agents) if agents else (_NEVER, None)
+            flags = zip(*((s.error is not None, s.fired, s.experiment) for s in group), strict=True)
+            started = min(span.start for span in group)
+            rows.append(
+                (self._project, id, started, agent, agent_at, *(int(any(f)) for f in flags))
+            )
+        return rows
+
+
+def _text(value: str) -> str:
+    return encodable(value).replace("\0", "")

@@ -1,0 +1,1 @@
+"""Spans in, from OpenTelemetry and from files; and spans out, from our own code."""

@@ -1,0 +1,172 @@
+"""Reads OTLP, as JSON or protobuf, and Jaeger's JSON."""
+
+import gzip
+import json
+import re
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from tallymark.core.errors import UsageError
+from tallymark.core.traces import Step
+from tallymark.core.values import MAX_NESTING, as_text, quoted
+from tallymark.tracing.conventions import read_span
+
+MAX_BYTES = 256 * 2**20
+
+_PROTOBUF = (".pb", ".binpb", ".proto", ".protobuf", ".bin", ".otlp")
+_decoder = msgspec.json.Decoder()
+
+
+def read_file(path: str) -> Iterator[Step]:
+    """Yield a file's spans. Anything wrong with it raises `UsageError`, at some point."""
+    seen = 0
+    try:
+        with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MB; split it")
+        is_protobuf = path.lower().removesuffix(".gz").endswith(_PROTOBUF)
+        for step in from_protobuf(content) if is_protobuf else from_json(content):
+            seen += 1
+            yield step
+        if not seen:
+            raise ValueError("it holds no span")
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Could not read {path}: {cause}. Nothing of it was stored.") from None
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UsageError(
+            f"Could not import {path}{f', after span {seen}' if seen else ''}: {cause}. Nothing of "
+            "it was stored. It must be OTLP or Jaeger JSON, or OTLP protobuf named .pb."
+        ) from None
+
+
+def from_json(content: bytes) -> Iterator[Step]:
+    """Read one document, a list of them, or one on each line."""
+    text = content.decode(json.detect_encoding(content))
+    for documents in _decoder.decode_lines(text):
+        for document in documents if isinstance(documents, list) else [documents]:
+            if not isinstance(document, dict):
+                raise ValueError(f"{quoted(document)} is not an export of traces")
+            if "data" in document or "spans" in document:
+                for trace in document.get("data", [document]) or ():
+                    yield from map(_jaeger_span, trace["spans"])
+            elif document:
+                for resource in document["batches" if "batches" in document else "resourceSpans"]:
+                    for scope in (
+                        resource.get("scopeSpans")
+                        or resource.get("instrumentationLibrarySpans")
+                        or ()
+                    ):
+                        yield from map(_otlp_span, scope.get("spans") or ())
+
+
+def from_protobuf(content: bytes) -> Iterator[Step]:
+    """Read an `ExportTraceServiceRequest`."""
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    try:
+        request = ExportTraceServiceRequest.FromString(content)
+    except DecodeError as error:
+        raise ValueError(str(error)) from None
+    for span in (s for r in request.resource_spans for scope in r.scope_spans for s in scope.spans):
+        ids = (span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
+        step = _step(ids, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
+        step.error = span.status.message if span.status.code == 2 else None
+        events = ((event.name, _protobuf_pairs(event.attributes)) for event in span.events)
+        yield read_span(step, _protobuf_pairs(span.attributes), events)
+
+
+def _protobuf_pairs(pairs: Any) -> dict[str, Any]:
+    return {pair.key: _protobuf_value(pair.value) for pair in pairs}
+
+
+def _protobuf_value(value: Any) -> Any:
+    if (kind := value.WhichOneof("value")) == "array_value":
+        return list(map(_protobuf_value, value.array_value.values))
+    if kind == "kvlist_value":
+        return _protobuf_pairs(value.kvlist_value.values)
+    return (
+        b64encode(value.bytes_value).decode()
+        if kind == "bytes_value"
+        else kind and getattr(value, kind)
+    )
+
+
+def _otlp_span(span: dict[str, Any]) -> Step:
+    ids = (span["traceId"], span["spanId"], span.get("parentSpanId"))
+    step = _step(ids, span.get("name"), span["startTimeUnixNano"], span.get("endTimeUnixNano", 0))
+    status = span.get("status") or {}
+    if status.get("code") in (2, "2", "STATUS_CODE_ERROR"):
+        step.error = as_text(status.get("message"))
+    events = ((e.get("name"), _pairs(e.get("attributes"), 0)) for e in span.get("events") or ())
+    return read_span(step, _pairs(span.get("attributes"), 0), events)
+
+
+def _pairs(pairs: Any, depth: int) -> dict[str, Any]:
+    return {str(pair["key"]): _value(pair.get("value") or {}, depth) for pair in pairs or ()}
+
+
+def _value(value: dict[str, Any], depth: int) -> Any:
+    if depth > MAX_NESTING // 2:
+        raise ValueError(f"an attribute is nested more than {MAX_NESTING // 2} levels deep")
+    for kind, inner in value.items():
+        if kind == "arrayValue":
+            return [_value(item, depth + 1) for item in inner.get("values") or ()]
+        if kind == "kvlistValue":
+            return _pairs(inner.get("values"), depth + 1)
+        return int(inner) if kind == "intValue" else _scalar(inner)
+    return None
+
+
+def _scalar(value: Any) -> Any:
+    return as_text(value) if isinstance(value, dict | list) else value
+
+
+def _jaeger_span(span: dict[str, Any]) -> Step:
+    parents = [r["spanID"] for r in span.get("references") or () if r["traceID"] == span["traceID"]]
+    ids = (span["traceID"], span["spanID"], parents[0] if parents else None)
+    start = int(span["startTime"]) * 1000
+    step = _step(ids, span.get("operationName"), start, start + int(span["duration"]) * 1000)
+    tags = _tags(span.get("tags"))
+    if tags.pop("error", None) in (True, "true") or tags.get("otel.status_code") == "ERROR":
+        step.error = as_text(tags.pop("otel.status_description", None))
+    logs = (_tags(log.get("fields")) for log in span.get("logs") or ())
+    return read_span(step, tags, ((log.get("event", ""), log) for log in logs))
+
+
+def _tags(tags: Any) -> dict[str, Any]:
+    return {str(tag["key"]): _scalar(tag.get("value")) for tag in tags or ()}
+
+
+def _step(ids: tuple[str, str, str | None], name: Any, start: Any, end: Any) -> Step:
+    began, ended = int(start) / 1e9, int(end) / 1e9
+    if not 0 <= began <= max(began, ended) < 2**35:
+        raise ValueError(f"the span {quoted(name)} has no time in nanoseconds since 1970")
+    parent = _id(ids[2], 8) if ids[2] else None
+    return Step(_id(ids[0], 16), _id(ids[1], 8), as_text(name), began, max(began, ended), parent)
+
+
+def _id(text: str, size: int) -> str:
+    """Ids are hex by the specification, and base64 from protobuf's own JSON writers."""
+    if len(text) <= 2 * size and re.fullmatch("[0-9a-fA-F]+", text):
+        return text.lower().zfill(2 * size)
+    if (
+        text.endswith("=")
+        and len(raw := b64decode(text, "-_" if re.search("[-_]", text) else None)) == size
+    ):
+        return raw.hex()
+    raise ValueError(f"{quoted(text)} is not an id of {size} bytes")

@@ -1,0 +1,140 @@
+"""The OpenTelemetry span processor that stores spans, on a thread of its own."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections import deque
+from itertools import groupby
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.trace import StatusCode
+
+from tallymark.core.scope import Ledger, current_ledger
+from tallymark.core.secrets import describe_error
+from tallymark.core.traces import Step
+from tallymark.core.values import plain
+from tallymark.store.database import Location, locate
+from tallymark.store.runs import Store
+from tallymark.store.traces import Traces
+from tallymark.tracing.conventions import read_span
+from tallymark.tracing.privacy import Privacy
+
+_GATHER = 0.05
+_MOST_PENDING = 5000
+
+
+class StoringProcessor(SpanProcessor):
+    """Never raises into the traced program. A span of an evaluated case also goes to that case."""
+
+    def __init__(self, db: Location, privacy: Privacy) -> None:
+        self.is_on = True
+        self._db, self._privacy = db and _absolute(db), privacy
+        self._begun: dict[int, tuple[str | None, Ledger | None]] = {}
+        self._warned = False
+        self._reset()
+        atexit.register(self.force_flush)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._pending: deque[tuple[str, Step]] = deque()
+        self._stores: dict[str, Traces] = {}
+        self._writing, self._scheduled = threading.Lock(), threading.Lock()
+
+    def on_start(self, span: Any, parent_context: Any = None) -> None:
+        if not self.is_on:
+            return
+        place: str | None
+        if (ledger := current_ledger.get()) is None:
+            place = _absolute(self._db)
+        else:
+            place = _absolute(ledger.run.db or self._db) if ledger.run.keeps_traces else None
+        self._begun[span.context.span_id] = (
+            place,
+            None if not ledger or ledger.scoring else ledger,
+        )
+        if ledger is not None:
+            span.set_attribute("tallymark.experiment", True)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context is None or (begun := self._begun.pop(span.context.span_id, None)) is None:
+            return
+        try:
+            place, ledger = begun
+            step = _step(span)
+            if ledger is not None:
+                ledger.spans = ledger.spans or []
+                ledger.spans.append(step)
+            if place is not None:
+                self._queue(place, step)
+        except Exception as error:
+            self._warn(error)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        with self._writing:
+            batch = [self._pending.popleft() for _ in range(len(self._pending))]
+            sound = True
+            for place, entries in groupby(batch, lambda entry: entry[0]):
+                try:
+                    if place not in self._stores:
+                        self._stores = {place: Traces(Store.open(place))}
+                    self._stores[place].add(self._cleaned([step for _, step in entries]))
+                except Exception as error:
+                    sound, self._stores = False, {}
+                    self._warn(error)
+            return sound
+
+    def shutdown(self) -> None:
+        self.is_on = False
+        self.force_flush()
+
+    def _cleaned(self, steps: list[Step]) -> list[Step]:
+        clean, bare, cleaned = self._privacy.cleaner(), Privacy(content=False).cleaner(), []
+        for step in steps:
+            try:
+                cleaned.append(clean(step))
+            except Exception as error:  # of the user's `redact`
+                self._warn(error)
+                cleaned.append(bare(step))
+        return cleaned
+
+    def _queue(self, place: str, step: Step) -> None:
+        self._pending.append((place, step))
+        if len(self._pending) > _MOST_PENDING:
+            self.force_flush()
+        elif self._scheduled.acquire(blocking=False):
+            threading.Thread(target=self._flush_soon, name="tallymark-spans", daemon=True).start()
+
+    def _flush_soon(self) -> None:
+        time.sleep(_GATHER)
+        self._scheduled.release()
+        self.force_flush()
+
+    def _warn(self, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            message = "Some spans, or their content, were not stored: %s"
+            logging.getLogger("tallymark").warning(message, describe_error(error)[0])
+
+
+def _absolute(db: Location) -> str:
+    location = locate(db)
+    return location if "://" in location else os.path.abspath(location)
+
+
+def _step(span: Any) -> Step:
+    step = Step(
+        f"{span.context.trace_id:032x}",
+        f"{span.context.span_id:016x}",
+        span.name,
+        span.start_time / 1e9,
+        span.end_time / 1e9,
+        f"{span.parent.span_id:016x}" if span.parent else None,
+    )
+    if span.status.status_code is StatusCode.ERROR:
+        step.error = span.status.description or ""
+    events = ((event.name, event.attributes or {}) for event in span.events)
+    return read_span(step, plain(dict(span.attributes or {})), events)

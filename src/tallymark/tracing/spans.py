@@ -1,0 +1,142 @@
+"""Our own spans, in the GenAI conventions."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, TypeVar, cast, overload
+
+from tallymark.core.errors import UsageError
+from tallymark.core.secrets import describe_error
+from tallymark.core.values import as_text, plain
+from tallymark.tracing.switch import state, tracer
+
+F = TypeVar("F", bound=Callable[..., Any])
+TracedKind = Literal["agent", "tool", "retriever", "other"]
+
+_OPERATIONS = {"agent": "invoke_agent", "tool": "execute_tool", "retriever": "retrieval"}
+_inside: ContextVar[bool] = ContextVar("inside", default=False)
+
+
+class Span:
+    """An open span; or, if nothing is traced, one that is false and ignores what it is told."""
+
+    def __init__(self, span: Any = None) -> None:
+        self._span = span if span is not None and span.is_recording() else None
+        self.trace_id = self._span and f"{span.get_span_context().trace_id:032x}"
+
+    def __bool__(self) -> bool:
+        return self._span is not None
+
+    def set(self, attributes: dict[str, Any]) -> None:
+        """Add attributes that are not content."""
+        if self._span is not None:
+            self._span.set_attributes({k: v for k, v in attributes.items() if v is not None})
+
+    def content(self, name: str, value: Any) -> None:
+        """Add content, as text or JSON, unless content is to be left out."""
+        if self._span is not None and state.content:
+            try:
+                text = as_text(plain([value])[0])
+            except (TypeError, ValueError):
+                text = f"<{type(value).__name__}>"
+            self._span.set_attribute(name, text)
+
+
+@contextmanager
+def span(name: str, attributes: dict[str, Any], *, starts: bool = False) -> Iterator[Span]:
+    """Trace the enclosed code. Unless tracing is enabled, only one that `starts` begins a trace."""
+    if (maker := tracer(starts or _inside.get())) is None:
+        yield Span()
+        return
+    from opentelemetry.trace import StatusCode
+
+    token = _inside.set(True)
+    with maker.start_as_current_span(
+        name, record_exception=False, set_status_on_exception=False
+    ) as made:
+        opened = Span(made)
+        opened.set(attributes)
+        try:
+            yield opened
+        except BaseException as error:
+            said = describe_error(error)[0] if state.content else type(error).__name__
+            made.set_status(StatusCode.ERROR, said)
+            raise
+        finally:
+            _inside.reset(token)
+
+
+@contextmanager
+def step(kind: TracedKind, name: str, input: Any, *, starts: bool = False) -> Iterator[Span]:
+    """Trace an agent, a tool, a retriever or any other function. `finish` takes what it returns."""
+    operation = _OPERATIONS.get(kind)
+    named = {f"gen_ai.{kind}.name": name} if kind in ("agent", "tool") else {}
+    title = f"{operation} {name}" if operation else name
+    with span(title, {"gen_ai.operation.name": operation, **named}, starts=starts) as opened:
+        if kind == "tool":
+            opened.content("gen_ai.tool.call.arguments", input)
+        else:
+            opened.content("tallymark.input", [input])  # in a list, text stays apart from JSON
+        yield opened
+
+
+def finish(opened: Span, kind: TracedKind, output: Any) -> None:
+    """Put what a `step` returned on its span."""
+    if kind == "tool":
+        opened.content("gen_ai.tool.call.result", output)
+    elif kind == "retriever":
+        documents = output if isinstance(output, list | tuple) else [output]
+        opened.content("gen_ai.retrieval.documents", documents)
+    else:
+        opened.content("tallymark.output", [getattr(output, "output", output)])
+
+
+@overload
+def traced(function: F, /) -> F: ...
+
+
+@overload
+def traced(*, kind: TracedKind = "other", name: str | None = None) -> Callable[[F], F]: ...
+
+
+def traced(function: Any = None, /, *, kind: TracedKind = "other", name: str | None = None) -> Any:
+    """Trace each call of a function, sync or async, with its arguments and its result."""
+    if kind not in (*_OPERATIONS, "other"):
+        raise UsageError(f"kind is agent, tool, retriever or other, not {kind!r}.")
+    if function is None:
+        return functools.partial(traced, kind=kind, name=name)
+    if (
+        not callable(function)
+        or inspect.isgeneratorfunction(function)
+        or inspect.isasyncgenfunction(function)
+    ):
+        raise UsageError("@traced takes a function that returns its result, and kind= or name=.")
+    title, signature = name or function.__name__, inspect.signature(function)
+
+    def begin(args: Any, kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        given = {key: value for key, value in given.items() if key not in ("self", "cls")}
+        is_lone = len(given) == 1 and kind != "tool"
+        return step(kind, title, next(iter(given.values())) if is_lone else given, starts=True)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with begin(args, kwargs) as opened:
+            finish(opened, kind, output := function(*args, **kwargs))
+            return output
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        with begin(args, kwargs) as opened:
+            finish(opened, kind, output := await function(*args, **kwargs))
+            return output
+
+    wrapper = acall if inspect.iscoroutinefunction(function) else call
+    return functools.wraps(function)(cast(Any, wrapper))
+
+
+def record_guardrail(name: str, reason: str | None = None) -> None:
+    """Record, on the current trace, that a guardrail has fired."""
+    attributes = {"openinference.span.kind": "GUARDRAIL", "guardrail.triggered": True}
+    with span(name, attributes) as opened:
+        opened.content("tallymark.output", [reason])

@@ -1,0 +1,86 @@
+"""What users do with stored traces."""
+
+import os
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from tallymark.core.files import PathLike
+from tallymark.core.settings import amount, whole
+from tallymark.core.traces import Step, Trace
+from tallymark.store.database import Location
+from tallymark.store.runs import Store
+from tallymark.store.traces import Traces
+from tallymark.tracing.files import read_file
+from tallymark.tracing.privacy import Privacy, Redact
+from tallymark.tracing.switch import flush
+
+
+class Imported(Struct, frozen=True):
+    """What a file held, and how many of its spans the store did not have."""
+
+    trace_ids: list[str]
+    spans: int
+    new_spans: int
+
+
+def open_traces(db: Location) -> Traces:
+    """Open a store's traces, with those that this process has just made."""
+    flush()
+    return Traces(Store.existing(db))
+
+
+def import_traces(
+    path: PathLike, *, content: bool = True, redact: Redact | None = None, db: Location = None
+) -> Imported:
+    """Store the spans of an OTLP or Jaeger file: all of them, or none."""
+    clean, ids, spans = Privacy(content, redact).cleaner(), dict[str, None](), 0
+
+    def read() -> Iterator[Step]:
+        nonlocal spans
+        for step in read_file(os.path.expanduser(path)):
+            ids[step.trace_id], spans = None, spans + 1
+            yield clean(step)
+
+    added = Traces(Store.open(db)).add(read())
+    return Imported(list(ids), spans, added)
+
+
+def load_trace(trace_id: str, *, db: Location = None) -> Trace:
+    """Return a trace by its id, by the start of its id, or as `"latest"`."""
+    return open_traces(db).get(trace_id)
+
+
+def list_traces(
+    filter: str = "all",
+    *,
+    agent: str | None = None,
+    since_hours: float | None = None,
+    limit: int = 20,
+    db: Location = None,
+) -> list[Trace]:
+    """Return the newest traces: `all`, `favorites`, `noted`, `guardrail` or `failed` ones."""
+    found = open_traces(db).find(filter, agent, hours_ago(since_hours), experiments=True)
+    return list(islice(found, whole("limit", limit)))
+
+
+def mark_trace(
+    trace_id: str, *, favorite: bool | None = None, note: str | None = None, db: Location = None
+) -> None:
+    """Set whether a trace is a favourite, or its note, or both. An empty note removes it."""
+    traces = open_traces(db)
+    trace = traces.get(trace_id)
+    starred = trace.favorite if favorite is None else favorite
+    traces.mark(trace.id, starred, trace.note if note is None else note.strip())
+
+
+def prune_traces(older_than_days: float, *, db: Location = None) -> int:
+    """Delete old traces that are neither favourites nor noted, and return how many."""
+    return open_traces(db).prune(time.time() - 86400 * amount("older_than_days", older_than_days))
+
+
+def hours_ago(hours: float | None) -> float | None:
+    """Return the start of a time window."""
+    return None if hours is None else time.time() - 3600 * amount("since_hours", hours)

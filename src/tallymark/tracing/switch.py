@@ -1,0 +1,82 @@
+"""Whether spans are made, and where they go. OpenTelemetry is imported only once they are."""
+
+import os
+import threading
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.store.database import Location
+from tallymark.tracing.privacy import Privacy, Redact
+
+
+class _State:
+    tracer: Any = None
+    """Set by `enable_tracing`."""
+    processor: Any = None
+    content = True
+    is_disabled = False
+    private: tuple[Any, Any] | None = None
+    """The tracer and processor for our own spans, where tracing was never set up."""
+
+
+state = _State()
+_lock = threading.Lock()
+
+
+def enable_tracing(
+    db: Location = None, *, content: bool = True, redact: Redact | None = None, provider: Any = None
+) -> None:
+    """Store every span of an OpenTelemetry tracer provider, beside the exporters that it has.
+
+    `provider` is by default the global one, which is made if there is none. `content=False` keeps
+    only names, times and counts. `redact` takes each text before it is stored, and returns another.
+    """
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+
+    from tallymark.tracing.processor import StoringProcessor
+
+    processor = StoringProcessor(db, Privacy(content, redact))
+    if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(TracerProvider())
+    provider = provider or trace.get_tracer_provider()
+    if not hasattr(provider, "add_span_processor"):
+        raise UsageError(f"This {type(provider).__name__} takes no span processor. Pass provider=.")
+    disable_tracing()
+    provider.add_span_processor(processor)
+    state.processor, state.content, state.is_disabled = processor, content, False
+    state.tracer = provider.get_tracer("tallymark")
+
+
+def disable_tracing() -> None:
+    """Store no more spans, and make none, until `enable_tracing` is called."""
+    state.tracer, state.is_disabled = None, True
+    if state.processor is not None:
+        state.processor.shutdown()
+
+
+def flush() -> None:
+    """Store the spans that have ended, so that this process can read them."""
+    for processor in (state.processor, state.private and state.private[1]):
+        if processor is not None:
+            processor.force_flush()
+
+
+def tracer(wanted: bool) -> Any:
+    """Return the tracer for our spans. Without `enable_tracing`, there is one only if `wanted`."""
+    if state.tracer is not None or state.is_disabled or not wanted:
+        return state.tracer
+    if os.environ.get("TALLYMARK_TRACING", "").strip().lower() in ("0", "off", "false", "no"):
+        return None
+    with _lock:
+        if state.private is None:
+            from opentelemetry.sdk.resources import Resource
+            from opentelemetry.sdk.trace import TracerProvider, sampling
+
+            from tallymark.tracing.processor import StoringProcessor
+
+            # Not the global provider, whose exporters would send prompts away unasked.
+            provider = TracerProvider(sampling.ALWAYS_ON, Resource({}), shutdown_on_exit=False)
+            provider.add_span_processor(processor := StoringProcessor(None, Privacy()))
+            state.private = (provider.get_tracer("tallymark"), processor)
+    return state.private[0]

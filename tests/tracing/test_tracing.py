@@ -1,0 +1,164 @@
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from support import python, tallymark, write
+from tallymark import (
+    Dataset,
+    enable_tracing,
+    evaluate,
+    gate,
+    list_traces,
+    load_trace,
+    mark_trace,
+    prune_traces,
+    record_guardrail,
+    traced,
+)
+
+
+@traced(kind="retriever")
+def search(question):
+    return [f"about {question}"]
+
+
+@traced(kind="tool")
+def lookup(key):
+    return {"a": 1, "rude": 2}[key]
+
+
+@traced(kind="agent", name="desk")
+def desk(question):
+    search(question)
+    if question == "rude":
+        record_guardrail("manners", "it was rude")
+    try:
+        return f"It is {lookup(question)}."
+    except KeyError:
+        return "It is 0."
+
+
+def inputs(filter="all", **options):
+    return [case["input"] for case in Dataset.from_traces(filter, **options)]
+
+
+def test_the_filters(db):
+    enable_tracing(db, provider=TracerProvider())
+    for question in ("a", "unknown", "rude", "a"):
+        desk(question)
+    newest, rude, *_ = list_traces(db=db)
+    mark_trace(newest.id[:10], favorite=True, db=db)
+    mark_trace(rude.id, note="check the tone", db=db)
+    assert inputs(db=db) == ["a", "rude", "unknown", "a"]
+    assert inputs("failed", db=db) == ["unknown"]
+    assert inputs("guardrail", db=db) == inputs("noted", db=db) == ["rude"]
+    assert inputs(agent="other", db=db) == inputs(since_hours=0, db=db) == []
+    assert Dataset.from_traces("favorites", agent="desk", db=db)[0]["expected"] == "It is 1."
+    assert Dataset.from_traces(dedup_by="input", db=db).dropped == {"with a repeated input": 1}
+    assert Dataset.from_traces(limit=2, db=db).dropped == {"or more past the limit": 1}
+    assert (prune_traces(1, db=db), prune_traces(0, db=db), inputs(db=db)) == (0, 2, ["a", "rude"])
+
+
+def test_an_unreviewed_case_cannot_turn_a_gate_green():
+    desk("a")
+    assert gate(evaluate(desk, Dataset.from_traces()), "overall=0", 1).outcome == "invalid"
+    assert gate(evaluate(desk, Dataset.from_traces(mark_output_as_expected=True)), "overall=1")
+
+
+def test_a_case_links_to_its_trace_and_scorers_read_it():
+    def grounded(context):
+        return context == ["about a"]
+
+    case = {"input": "a", "expected_trajectory": ["lookup"]}
+    run = evaluate(desk, [case], ["path_correctness", grounded], db="other.db")
+    assert gate(run, "overall=1")
+    assert load_trace(run.cases[0].measured["trace_id"], db="other.db").output == "It is 1."
+    assert (inputs(db="other.db"), inputs(db="other.db", include_experiments=True)) == ([], ["a"])
+
+
+def test_traces_are_scored_as_they_are():
+    desk("a")
+    cases = Dataset.from_traces(recorded=True)
+    assert gate(
+        evaluate(None, cases, ["path_correctness"], expected_trajectory=["lookup"]), "cases=1"
+    )
+
+
+def test_the_users_exporters_go_on_and_get_nothing_unasked():
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+    @traced
+    async def work(number):
+        with provider.get_tracer("theirs").start_as_current_span("query"):
+            return number
+
+    asyncio.run(work(1))
+    assert [span.name for span in exporter.get_finished_spans()] == ["query"]
+    enable_tracing(provider=provider)
+    asyncio.run(work(2))
+    assert len(exporter.get_finished_spans()) == 3
+    assert [span.name for span in load_trace("latest").spans] == ["work", "query"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"content": False}, {"redact": lambda text: text.replace("private", "#")}, {"redact": int}],
+)
+def test_content_is_left_out_or_redacted(options):
+    provider = TracerProvider()
+    enable_tracing(provider=provider, **options)
+    with provider.get_tracer("theirs").start_as_current_span("GET", attributes={"url": "private"}):
+        desk("private")
+    trace = load_trace("latest")
+    assert (len(trace.spans), trace.failed, "private" in repr(trace.spans)) == (4, True, False)
+
+
+def test_keys_never_reach_the_store(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "hunter2-hunter2")
+    traced(lambda url, headers: "ok")("https://u:pw@shop/?k=hunter2-hunter2", "Bearer " + "x" * 20)
+    assert load_trace("latest").input == {
+        "url": "https://u:***@shop/?k=***",
+        "headers": "Bearer ***",
+    }
+
+
+def test_a_broken_store_does_not_break_the_program(caplog):
+    enable_tracing(write("text.db", "This is no database. " * 20), provider=TracerProvider())
+    assert desk("a") == "It is 1."
+    enable_tracing(provider=TracerProvider())
+    assert "were not stored" in caplog.text
+
+
+def test_spans_are_stored_at_exit_and_a_run_that_traces_nothing_loads_no_tracing():
+    done = python("""
+        import sys, tallymark
+        llm = tallymark.LLMClient(function=str.upper)
+        tallymark.evaluate(llm.complete, [{"input": "a", "expected": "A"}])
+        print([name for name in sys.modules if name.startswith("opentelemetry")])
+        tallymark.Agent(llm=llm).run("b")
+    """)
+    assert (done.stdout, inputs()) == ("[]\n", ["b"]), done.stderr
+
+
+def test_the_commands_never_write_over_a_reviewed_case():
+    desk("\x1b[2J")
+    id = load_trace("latest").id
+    assert "\x1b" not in tallymark("traces", "list").stdout + tallymark("traces", "show").stdout
+    assert tallymark("traces", "mark", id, "--note", "odd").returncode == 0
+    curate = ["eval", "curate", "-o", "cases.jsonl"]
+    assert "1 to review" in tallymark(*curate, "--filter", "noted").stdout
+    assert tallymark(*curate).returncode == 0
+    reviewed = json.dumps({"input": "x", "expected": "y", "source_trace_id": id})
+    write("cases.jsonl", reviewed)
+    desk("a")
+    load_trace("latest")
+    assert tallymark(*curate).returncode == 2
+    assert "Left out: 1 in the file already" in tallymark(*curate, "--append").stdout
+    first, second = Path("cases.jsonl").read_text().splitlines()
+    assert (first, json.loads(second)["input"]) == (reviewed, "a")
