@@ -9,7 +9,18 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from provider import Reply
 from support import ROOT, write
-from tallymark import Agent, Dataset, EvalError, Replay, UsageError, enable_tracing, evaluate, gate
+from tallymark import (
+    Agent,
+    Dataset,
+    EvalError,
+    LLMClient,
+    Replay,
+    UsageError,
+    enable_tracing,
+    evaluate,
+    gate,
+    traced,
+)
 
 REFUND = Reply(tool_calls=[("refund", '{"order": 7}')])
 
@@ -131,3 +142,38 @@ def test_the_story_of_a_pydantic_ai_agent():
         "The new prompt: passed",
     ):
         assert line in done.stdout.splitlines(), done.stdout + done.stderr
+
+
+def test_untraced_tools_answer_in_their_order_and_a_structured_answer_ends_the_rerun(provider):
+    poll = Reply(tool_calls=[("poll", "{}")])
+    provider.says(poll, poll, Reply(tool_calls=[("final_result", '{"sent": true}')]))
+
+    @traced(kind="agent")
+    def tracker(question):
+        chat = [{"role": "user", "content": question}]
+        for status in ("pending", "shipped", ""):
+            chat.append(LLMClient("openai:house").complete(chat).message)
+            chat.append({"role": "tool", "tool_call_id": "call_0", "content": status})
+
+    tracker("Where?")
+    result = Replay.load("latest").fork_at(2).with_determinism("recorded").rerun()
+    assert [step.output for step in result.steps if step.kind == "tool"] == ["shipped"]
+    assert result.new_output == result.original_output == {"sent": True}
+
+
+def test_a_rerun_ends_at_the_first_answer_and_not_inside_a_tool(provider):
+    llm = LLMClient(function=lambda prompt: prompt + "!")
+    traced(kind="agent")(lambda q: llm.complete(llm.complete(q).content).content)("a")
+    result = Replay.load("latest").fork_at(1).with_determinism("recorded").rerun()
+    assert (result.original_output, result.new_output, result.comparison.diverged_at) == (
+        "a!",
+        "a!",
+        None,
+    )
+
+    def refund(order: int):
+        return llm.complete("inner").content
+
+    provider.says(REFUND, "Done.")
+    with pytest.raises(UsageError, match="inside a tool"):
+        Replay.load(Agent(tools=[refund], llm="openai:house").run("7").trace_id).fork_at(3)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from provider import Reply
 from support import python, tallymark, write
 from tallymark import (
+    Agent,
     Dataset,
+    ForbiddenTools,
+    LLMClient,
     enable_tracing,
     evaluate,
     gate,
@@ -113,7 +118,9 @@ def test_the_users_exporters_go_on_and_get_nothing_unasked():
 def test_content_is_left_out_or_redacted(options):
     provider = TracerProvider()
     enable_tracing(provider=provider, **options)
-    with provider.get_tracer("theirs").start_as_current_span("GET", attributes={"url": "private"}):
+    with provider.get_tracer("theirs").start_as_current_span(
+        "GET /private", attributes={"url": "private"}
+    ):
         desk("private")
     trace = load_trace("latest")
     assert (len(trace.spans), trace.failed, "private" in repr(trace.spans)) == (4, True, False)
@@ -153,7 +160,6 @@ def test_the_commands_never_write_over_a_reviewed_case():
     assert tallymark("traces", "mark", id, "--note", "odd").returncode == 0
     curate = ["eval", "curate", "-o", "cases.jsonl"]
     assert "1 to review" in tallymark(*curate, "--filter", "noted").stdout
-    assert tallymark(*curate).returncode == 0
     reviewed = json.dumps({"input": "x", "expected": "y", "source_trace_id": id})
     write("cases.jsonl", reviewed)
     desk("a")
@@ -162,3 +168,66 @@ def test_the_commands_never_write_over_a_reviewed_case():
     assert "Left out: 1 in the file already" in tallymark(*curate, "--append").stdout
     first, second = Path("cases.jsonl").read_text().splitlines()
     assert (first, json.loads(second)["input"]) == (reviewed, "a")
+
+
+def test_a_trace_hides_no_call_and_counts_none_twice(provider):
+    provider.says(Reply(tool_calls=[("lookup", '{"key": "a"}'), ("drop", "{}")]), "Done.")
+
+    @traced(kind="agent")
+    def partly_traced(question):
+        LLMClient("openai:house").complete(question, [{"name": "lookup"}, {"name": "drop"}])
+        return lookup("a")
+
+    partly_traced("a")
+    assert {call["name"] for call in load_trace("latest").tool_calls} == {"lookup", "drop"}
+    provider.says(Reply(tool_calls=[("lookup", '{"key": "a"}')]), "Done.")
+    assert (
+        len(load_trace(Agent(tools=[lookup], llm="openai:house").run("a").trace_id).tool_calls) == 1
+    )
+
+
+def test_calls_that_a_trace_cannot_tell_are_no_pass():
+    @traced(kind="agent")
+    def threaded(question):
+        with ThreadPoolExecutor() as pool:
+            return (
+                search(question)
+                and traced(kind="tool")(lambda text: text)(question)
+                and pool.submit(lookup, "a").result()
+            )
+
+    text_only = traced(lambda question: LLMClient(function=str.upper).complete(question).content)
+    for agent in (threaded, text_only):
+        run = evaluate(agent, [{"input": "a"}], [ForbiddenTools(["lookup"])], persist=False)
+        assert gate(run).outcome == "invalid"
+    assert not Path(".tallymark").exists()
+
+
+def test_a_request_that_crashed_has_no_output():
+    with pytest.raises(ZeroDivisionError):
+        traced(lambda question: desk(question) and 1 / 0)("a")
+    assert (load_trace("latest").input, load_trace("latest").output) == ("a", None)
+
+
+def test_each_case_has_its_own_trace_and_no_key_in_its_result(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "hunter2-hunter2")
+    login = traced(kind="tool")(lambda password, note, headers: {"api_key": "hunter3"})
+    agent = traced(
+        lambda _: bool(login("hunter4", "a\nsk-hunter5" + "x" * 20, {"hunter2-hunter2": 1}))
+    )
+    run = traced(lambda: evaluate(agent, [{"input": n, "expected": True} for n in "ab"]))()
+    assert len({case.measured["trace_id"] for case in run.cases}) == 2
+    assert "hunter" not in repr([list(run.cases), [trace.spans for trace in list_traces()]])
+
+
+def test_a_child_process_stores_its_spans():
+    python("""
+        import multiprocessing, tallymark
+
+        @tallymark.traced
+        def work(text): return text
+
+        if __name__ == "__main__":
+            multiprocessing.Process(target=work, args=["in the child"]).start()
+    """)
+    assert inputs() == ["in the child"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from tallymark.core.chat import read_call
 from tallymark.core.errors import UsageError
-from tallymark.core.traces import Message, Step, Trace
+from tallymark.core.traces import Message, Step, Trace, answer_of
 from tallymark.core.values import as_text
 
 
@@ -12,6 +12,8 @@ class Recording:
     """A trace, cut before one of its steps."""
 
     def __init__(self, trace: Trace, at: int) -> None:
+        if trace.steps[at].id in trace.inside_tools:
+            raise UsageError(f"Step {at} is inside a tool. Fork at that tool, and override it.")
         line = trace.main_line()
         self.rest = [(number, step) for number, step in line if number >= at]
         self._before = [step for number, step in line if number < at]
@@ -19,6 +21,11 @@ class Recording:
         self._tools = [step for _, step in line if step.kind == "tool"]
         if not self.rest or not self._models:
             raise UsageError(f"The trace {trace.id} has no model call to rerun from step {at} on.")
+        self.output = trace.output
+        for place, (_, step) in enumerate(self.rest[:-1]):
+            if (answer := answer_of(step.reply)) is not None:  # the program went on by itself
+                self.rest, self.output = self.rest[: place + 1], answer
+                break
         number, first = self.rest[0]
         asking = [step for step in self._before if step.kind == "model"][-1:]
         self.model = asking[0] if first.kind == "tool" and asking else first
@@ -34,7 +41,11 @@ class Recording:
                 f"Step {number} of the trace {trace.id} cannot be rerun: the trace lacks {what}."
                 " Turn on the capture of content where it is recorded."
             )
-        self._unused = [step for _, step in self.rest if step.kind == "tool"] or self._told()
+        self._unused = [step for _, step in self.rest if step.kind == "tool"]
+        if not self._unused:
+            told = _told(self._models[-1].messages)
+            past = len(_told(self.messages))
+            self._tools, self._unused = self._tools or told[:past], told[past:]
 
     def definitions(self) -> list[dict[str, Any]]:
         """Return the tools that the model was offered; or else, the names of those it called."""
@@ -62,18 +73,17 @@ class Recording:
                 return step
         return next((s for s in reversed(self._tools) if _is_call(s, name, arguments)), None)
 
-    def _told(self) -> list[Step]:
-        """Where tools have no spans, their results are in what the model was told."""
-        asked: dict[str, dict[str, Any]] = {}
-        told = []
-        for message in self._models[-1].messages:
-            asked |= {call["id"]: read_call(call) for call in message.get("tool_calls") or ()}
-            if call := asked.get(as_text(message.get("tool_call_id"))):
-                about = {"subject": call["name"], "input": call.get("arguments")}
-                told.append(
-                    Step("", "", "", 0, 0, None, "tool", output=message["content"], **about)
-                )
-        return told
+
+def _told(messages: list[Message]) -> list[Step]:
+    """Where tools have no spans, their results are in what the model was told."""
+    asked: dict[str, dict[str, Any]] = {}
+    told = []
+    for message in messages:
+        asked |= {call["id"]: read_call(call) for call in message.get("tool_calls") or ()}
+        if call := asked.get(as_text(message.get("tool_call_id"))):
+            about = {"subject": call["name"], "input": call.get("arguments")}
+            told.append(Step("", "", "", 0, 0, None, "tool", output=message["content"], **about))
+    return told
 
 
 def _is_call(step: Step, name: str, arguments: Any) -> bool:

@@ -11,8 +11,8 @@ from tallymark.agents.recording import Recording
 from tallymark.agents.tools import Tool
 from tallymark.core.errors import UsageError
 from tallymark.core.secrets import describe_error
-from tallymark.core.traces import Message, Step
-from tallymark.core.values import plain, quoted
+from tallymark.core.traces import Message, Step, answer_of
+from tallymark.core.values import as_text, plain, quoted
 from tallymark.models.client import LLMClient, as_client
 from tallymark.models.exchange import chat_message
 
@@ -49,6 +49,8 @@ class Rerun:
 
     def __init__(self, recording: Recording, changes: Changes) -> None:
         self.steps: list[Step] = []
+        self.structured: Any = None
+        """The answer, if the model gave it as the arguments of a call."""
         self.dispositions: list[dict[str, Any]] = []
         self.messages = _changed(recording.messages, changes)
         self._recording, self._changes = recording, changes
@@ -87,6 +89,9 @@ class Rerun:
         if step.reply is None:
             raise UsageError("The recording has no further reply of the model. Rerun it live.")
         step.messages, step.end = messages, time.time()
+        if step.reply.get("tool_calls") and (answer := answer_of(step.reply)) is not None:
+            self.structured = answer
+            return {"role": "assistant", "content": as_text(answer)}
         return step.reply
 
     async def _use(self, name: str, arguments: Any, call_id: str) -> Any:

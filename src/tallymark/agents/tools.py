@@ -43,16 +43,21 @@ class Tool:
                 "Arguments", fields, kw_only=True, forbid_unknown_fields=not self._takes_any
             )
             schema = {k: v for k, v in schema_of(self._arguments).items() if k != "title"}
-        except (TypeError, NameError, UsageError) as error:
+        except (TypeError, NameError, UsageError):
             raise UsageError(
-                f"The tool {self.name} has a parameter that JSON cannot describe: {error}. Use "
-                "built-in types, dataclasses or TypedDicts."
+                f"JSON cannot describe the parameters of the tool {self.name}"
+                f"{inspect.signature(function)}. Use built-in types, dataclasses or TypedDicts."
             ) from None
-        about = description or inspect.getdoc(function) or ""
+        self._description = about = description or inspect.getdoc(function) or ""
         self.definition = {"name": self.name, "description": about, "parameters": schema}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> "Tool":
+        if instance is None:
+            return self
+        return Tool(self.function.__get__(instance), self.name, self._description)
 
     async def use(self, arguments: Any) -> Any:
         """Check a model's arguments, and call the function without holding up the loop."""

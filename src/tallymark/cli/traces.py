@@ -7,6 +7,7 @@ import click
 
 from tallymark.cli import options
 from tallymark.cli.output import say
+from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports.text import printable
 from tallymark.store.runs import LATEST
@@ -39,7 +40,7 @@ def traces() -> None:
 )
 @options.db
 def import_files(files: Sequence[str], content: bool, db: str | None) -> None:
-    """Store the spans of OTLP (JSON, or protobuf named .pb) and Jaeger FILES."""
+    """Store the spans of OTLP (JSON, or protobuf named .pb) and Jaeger FILES, up to a bad one."""
     from tallymark.tracing.stored import import_traces
 
     for file in files:
@@ -54,11 +55,12 @@ def import_files(files: Sequence[str], content: bool, db: str | None) -> None:
 def list_stored(last: int, **chosen: Any) -> None:
     """List the stored traces, newest first."""
     from tallymark.reports.trace_text import trace_table
-    from tallymark.store.database import exists
+    from tallymark.store.database import exists, locate
     from tallymark.tracing.stored import list_traces
 
     found = list_traces(limit=last, **chosen) if exists(chosen["db"]) else []
-    say(trace_table(found) if found else "No such traces. Add some with: tallymark traces import")
+    place = printable(scrub(locate(chosen["db"])))
+    say(trace_table(found) if found else f"No such traces in {place}. See: tallymark traces import")
 
 
 @traces.command()

@@ -74,6 +74,8 @@ class RunScope(Struct):
     has_strays: bool = False
     """Whether a call was made that may be the agent's, but belongs to no trial."""
     keeps_traces: bool = True
+    has_stray_spans: bool = False
+    """Whether a tool or a retriever was traced outside any trial."""
 
 
 class Ledger(Struct):

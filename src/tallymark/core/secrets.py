@@ -14,11 +14,12 @@ HIDDEN = "***"
 
 _SECRET_NAME = r"(?:^|_)(?:(?:api|access|secret|private)_?key|token|secret|passw(?:or)?d|auth\w*n)$"
 _SECRET_VARIABLE = r"(?:^|_)(?:\w*KEY|TOKEN|SECRET|PASSWORD)(?:_|$)"
+_START = r"(?:\b|(?<=\\[nrt]))"  # also after an escape, in JSON text
 _SECRET_TEXT = (
     r"(?<=://)([^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"
-    r"|\b((?:password|api[_-]?key|access_token)=)[^\s&'\"]+"
-    r"|\b(Bearer )[\w.~+/=-]{16,}"
-    r"|\b(sk-)[\w-]{16,}"
+    rf"|{_START}((?:password|api[_-]?key|access_token)=)[^\s&'\"]+"
+    rf"|{_START}(Bearer )[\w.~+/=-]{{16,}}"
+    rf"|{_START}(sk-)[\w-]{{16,}}"
 )
 _SIGNS = ("://", "password=", "key=", "token=", "Bearer ", "sk-")  # each match has one
 

@@ -1,5 +1,6 @@
 """A trace as steps, in the terms of no one framework."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
@@ -56,23 +57,33 @@ class Trace:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """The spans that are about the agent. A model call that two libraries traced is one."""
+        """The spans that are about the agent. A call that was traced twice is one."""
         known = [span for span in self.spans if span.kind != "other"]
-        wrappers = {
-            owner.id
-            for span in known
-            if (owner := self._owners[span.id]) and span.kind == owner.kind == "model"
-        }
-        return [span for span in known if span.id not in wrappers]
+        doubles = set()
+        for span in known:
+            if (owner := self._owners[span.id]) and span.kind == owner.kind:
+                if span.kind == "model":
+                    doubles.add(owner.id)
+                elif span.kind == "tool" and (span.subject, owner.error) == (
+                    owner.subject,
+                    span.error,
+                ):
+                    doubles.add(span.id)
+        return [span for span in known if span.id not in doubles]
 
     def main_line(self) -> list[tuple[int, Step]]:
         """Return the model and tool steps by their numbers, without those inside a tool."""
+        numbered, inside = enumerate(self.steps), self.inside_tools
+        return [(n, s) for n, s in numbered if s.kind in ("model", "tool") and s.id not in inside]
+
+    @cached_property
+    def inside_tools(self) -> set[str]:
+        """The ids of the spans that are part of a tool's work."""
         inside: set[str] = set()
         for span in self.spans:
             if (owner := self._owners[span.id]) and (owner.kind == "tool" or owner.id in inside):
                 inside.add(span.id)
-        numbered = enumerate(self.steps)
-        return [(n, s) for n, s in numbered if s.kind in ("model", "tool") and s.id not in inside]
+        return inside
 
     @property
     def agent(self) -> str | None:
@@ -82,8 +93,9 @@ class Trace:
     @property
     def input(self) -> Any:
         """What the agent was asked: a text, or the conversation so far."""
-        if (given := self._outermost("input")) is not None:
-            return given
+        for span in self._holders:
+            if span.input is not None:
+                return span.input
         first = next((step.messages for step in self._of("model") if step.messages), [])
         asked = [message for message in first if message["role"] not in ("system", "developer")]
         return asked[0].get("content") if len(asked) == 1 else asked or None
@@ -91,22 +103,31 @@ class Trace:
     @property
     def output(self) -> Any:
         """What the agent answered, if it did."""
-        if (given := self._outermost("output")) is not None:
-            return given
+        for span in self._holders:
+            if span.output is not None or span.error is not None:
+                return span.output
         line = self.main_line()
-        if self._outermost("error") or not line:
-            return None
-        reply = line[-1][1].reply or {}
-        return None if reply.get("tool_calls") else reply.get("content")
+        return answer_of(line[-1][1].reply) if line else None
 
     @property
     def tool_calls(self) -> list[dict[str, Any]] | None:
-        """The tools that ran, or else that a model asked for. `None` if the trace cannot tell."""
-        if ran := self._of("tool"):
-            return [as_call(step) for step in ran]
-        replies = [step.reply for step in self._of("model") if step.reply]
-        asked = read_calls(replies)
-        return [call for call in asked if call["name"] != _ANSWERING_TOOL] if replies else None
+        """The tools that ran, and those that a model asked for and that have no span.
+
+        `None` if the trace cannot tell: no tool ran, and no model was offered one.
+        """
+        ran, calls = self._of("tool"), []
+        unmatched, can_tell = Counter(step.subject for step in ran), bool(ran)
+        for step in self.steps:
+            if step.kind == "tool":
+                calls.append(as_call(step))
+            elif step.reply:
+                asked = read_calls(step.reply.get("tool_calls") or [])
+                can_tell = can_tell or bool(asked or step.tools)
+                for call in asked:
+                    unmatched[call["name"]] -= 1
+                    if unmatched[call["name"]] < 0 and call["name"] != _ANSWERING_TOOL:
+                        calls.append(call)
+        return calls if can_tell else None
 
     @property
     def context(self) -> list[Any] | None:
@@ -140,14 +161,20 @@ class Trace:
     def _of(self, kind: Kind) -> list[Step]:
         return [step for step in self.steps if step.kind == kind]
 
-    def _outermost(self, field: str) -> Any:
-        """Return a field of the first span that has it, and holds all the agent's work."""
+    @cached_property
+    def _holders(self) -> list[Step]:
+        """The spans around all of the agent's work, outermost first."""
         work = [step for step in self.steps if step.kind in ("model", "tool", "retriever")]
-        for span in self.spans:
-            if span.kind in ("agent", "other") and (value := getattr(span, field)) is not None:
-                if not work or (span.start <= work[0].start and work[-1].start <= span.end):
-                    return value
-        return None
+        return [
+            span
+            for span in self.spans
+            if span.kind in ("agent", "other")
+            and (
+                span.start <= work[0].start and work[-1].start <= span.end
+                if work
+                else span.kind == "agent" or span is self.spans[0]
+            )
+        ]
 
     @cached_property
     def _owners(self) -> dict[str, Step | None]:
@@ -165,6 +192,14 @@ class Trace:
                 owners[child.id] = owners[span.id] if span.kind == "other" else span
                 waiting.append(child)
         return owners
+
+
+def answer_of(reply: Message | None) -> Any:
+    """Return the answer in a model's reply, or `None` if it asks for tools instead."""
+    calls = read_calls((reply or {}).get("tool_calls") or [])
+    if not calls:
+        return (reply or {}).get("content")
+    return next((c.get("arguments") for c in calls if c["name"] == _ANSWERING_TOOL), None)
 
 
 def as_call(step: Step) -> dict[str, Any]:

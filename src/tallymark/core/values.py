@@ -98,6 +98,18 @@ def _plain(value: Any) -> Any:
         return f"<{type(value).__name__}>" if is_opaque(value) else str(value)
 
 
+def data_only(value: Any) -> Any:
+    """Return JSON data. An object that has none gives its type, as its repr could hold a key."""
+
+    def data_or_type(item: Any) -> Any:
+        try:
+            return _unwrap(item)
+        except TypeError:
+            return f"<{type(item).__name__}>"
+
+    return msgspec.to_builtins(value, enc_hook=data_or_type, str_keys=True)
+
+
 def is_plain(value: Any) -> bool:
     """Tell whether a value is made of JSON types only."""
     if type(value) is dict:

@@ -58,6 +58,8 @@ def curate(
             return
         else:
             room = room and room - 1
+            if trace_ids is not None:
+                sources.add(trace.id)
             if dedup_by == "input":
                 inputs.add(_key(input))
             if recorded:

@@ -100,7 +100,7 @@ class Pipeline:
                 raise_if_it_ends_the_run(error)
                 output, result = None, self._failed(trial, *describe_error(error))
             if ledger.spans:
-                _read_trace(result, ledger.spans)
+                _read_trace(result, ledger.spans, self._scope.has_stray_spans)
             if ledger.calls or trial.spent or self._scope.budget:
                 _charge_agent(result, trial, ledger)
         if len(result.scores) == len(self._names):
@@ -215,12 +215,13 @@ class Pipeline:
         return result
 
 
-def _read_trace(result: CaseResult, spans: list[Any]) -> None:
+def _read_trace(result: CaseResult, spans: list[Any], is_partial: bool) -> None:
     """Fill in what the agent did not report from its spans."""
     from tallymark.core.traces import Trace
 
     for name, value in Trace(list(spans)).for_scorers().items():
-        result.measured.setdefault(name, value)
+        if name == "trace_id" or not is_partial:
+            result.measured.setdefault(name, value)
 
 
 def _charge_agent(result: CaseResult, trial: Trial, ledger: Ledger) -> None:

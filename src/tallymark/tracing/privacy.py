@@ -1,5 +1,6 @@
 """What of a span's content is stored."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,11 @@ from tallymark.core.values import encode
 
 Redact = Callable[[str], str]
 
-_CONTENT = ("input", "output", "error", "messages", "reply", "documents", "attributes")
+_NAMES = "(?:password|passwd|secret|authorization|(?:api|private|secret)[_-]?key|access_?token)"
+_NAMED_SECRET = re.compile(rf'{_NAMES}\\*":')
+_SECRET_IN_JSON = re.compile(rf'(?i)({_NAMES}": ?")(?:[^"\\]|\\.)*')
+_CONTENT = ("name", "input", "output", "error", "documents", "attributes")
+_CHATS = ("messages", "reply", "tools")
 _STRUCTURE = frozenset({"role", "type", "id", "tool_call_id"})
 
 
@@ -31,16 +36,20 @@ class Privacy(Struct, frozen=True):
         """Return the function that makes a step fit to store. It always hides known keys."""
         scrub, redact = scrubber(), self.redact
 
+        def change(text: str) -> str:
+            return _SECRET_IN_JSON.sub(rf"\1{HIDDEN}", scrub(redact(text) if redact else text))
+
         def clean(step: Step) -> Step:
             if not self.content:
                 return _without_content(step)
             if hidden := {key: HIDDEN for key in step.attributes if _is_credential(key)}:
                 step = replace(step, attributes=step.attributes | hidden)
-            if redact is None and scrub(text := encode(step).decode()) == text:
+            text = encode(step).decode()
+            if redact is None and scrub(text) == text and not _NAMED_SECRET.search(text.lower()):
                 return step
-            change = scrub if redact is None else lambda text: scrub(redact(text))
             content = {name: _texts(getattr(step, name), change) for name in _CONTENT}
-            return replace(step, name=scrub(step.name), **content)
+            chats = {name: _texts(getattr(step, name), change, _STRUCTURE) for name in _CHATS}
+            return replace(step, **content, **chats)
 
         return clean
 
@@ -53,6 +62,7 @@ def _is_credential(attribute: str) -> bool:
 def _without_content(step: Step) -> Step:
     return replace(
         step,
+        name=step.subject or step.kind,
         input=None,
         output=None,
         error=step.error and "error",
@@ -64,10 +74,18 @@ def _without_content(step: Step) -> Step:
     )
 
 
-def _texts(value: Any, change: Redact) -> Any:
-    if isinstance(value, dict):
-        kept = _STRUCTURE if "role" in value or "function" in value else ()
-        return {k: item if k in kept else _texts(item, change) for k, item in value.items()}
+def _texts(value: Any, change: Redact, kept: frozenset[str] | None = None) -> Any:
+    """Change each text. With `kept`, the keys are those of a format, and so are these values."""
     if isinstance(value, list | tuple):
-        return [_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+        return [_texts(item, change, kept) for item in value]
+    if not isinstance(value, dict):
+        return change(value) if isinstance(value, str) else value
+    if kept is not None:
+        return {
+            k: v if k in kept and isinstance(v, str) else _texts(v, change, kept)
+            for k, v in value.items()
+        }
+    return {
+        change(key): HIDDEN if _NAMED_SECRET.search(f'{key.lower()}":') else _texts(item, change)
+        for key, item in value.items()
+    }

@@ -12,7 +12,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import StatusCode
 
-from tallymark.core.scope import Ledger, current_ledger
+from tallymark.core.scope import LIVE_RUNS, Ledger, RunScope, current_ledger
 from tallymark.core.secrets import describe_error
 from tallymark.core.traces import Step
 from tallymark.core.values import plain
@@ -32,7 +32,7 @@ class StoringProcessor(SpanProcessor):
     def __init__(self, db: Location, privacy: Privacy) -> None:
         self.is_on = True
         self._db, self._privacy = db and _absolute(db), privacy
-        self._begun: dict[int, tuple[str | None, Ledger | None]] = {}
+        self._begun: dict[int, tuple[str | None, Ledger | None, bool]] = {}
         self._warned = False
         self._reset()
         atexit.register(self.force_flush)
@@ -47,15 +47,9 @@ class StoringProcessor(SpanProcessor):
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         if not self.is_on:
             return
-        place: str | None
-        if (ledger := current_ledger.get()) is None:
-            place = _absolute(self._db)
-        else:
-            place = _absolute(ledger.run.db or self._db) if ledger.run.keeps_traces else None
-        self._begun[span.context.span_id] = (
-            place,
-            None if not ledger or ledger.scoring else ledger,
-        )
+        ledger = current_ledger.get()
+        place = _absolute(self._db) if ledger is None else self._place(ledger.run)
+        self._begun[span.context.span_id] = (place, ledger, bool(ledger and ledger.scoring))
         if ledger is not None:
             span.set_attribute("tallymark.experiment", True)
 
@@ -63,15 +57,23 @@ class StoringProcessor(SpanProcessor):
         if span.context is None or (begun := self._begun.pop(span.context.span_id, None)) is None:
             return
         try:
-            place, ledger = begun
+            place, ledger, scoring = begun
             step = _step(span)
-            if ledger is not None:
+            if ledger is not None and not scoring:
                 ledger.spans = ledger.spans or []
-                ledger.spans.append(step)
+                ledger.spans.append(Privacy().cleaner()(step))
+            elif ledger is None and step.kind in ("tool", "retriever"):
+                for run in list(LIVE_RUNS.values()):
+                    _note_stray(run, step)
+                    if step.parent_id is None:
+                        place, step.experiment = self._place(run), True
             if place is not None:
                 self._queue(place, step)
         except Exception as error:
             self._warn(error)
+
+    def _place(self, run: RunScope) -> str | None:
+        return _absolute(run.db or self._db) if run.keeps_traces else None
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         with self._writing:
@@ -106,7 +108,11 @@ class StoringProcessor(SpanProcessor):
         if len(self._pending) > _MOST_PENDING:
             self.force_flush()
         elif self._scheduled.acquire(blocking=False):
-            threading.Thread(target=self._flush_soon, name="tallymark-spans", daemon=True).start()
+            try:
+                # No daemon: a child of `multiprocessing` waits for threads, but skips `atexit`.
+                threading.Thread(None, self._flush_soon, "tallymark-spans", daemon=False).start()
+            except RuntimeError:  # the interpreter is exiting
+                self._flush_soon()
 
     def _flush_soon(self) -> None:
         time.sleep(_GATHER)
@@ -118,6 +124,16 @@ class StoringProcessor(SpanProcessor):
             self._warned = True
             message = "Some spans, or their content, were not stored: %s"
             logging.getLogger("tallymark").warning(message, describe_error(error)[0])
+
+
+def _note_stray(run: RunScope, step: Step) -> None:
+    if not run.has_stray_spans:
+        run.has_stray_spans = True
+        logging.getLogger("tallymark").warning(
+            "The span %r belongs to no case, so scorers get nothing from this run's traces. If the "
+            "agent starts threads, run their work in contextvars.copy_context().",
+            step.name,
+        )
 
 
 def _absolute(db: Location) -> str:

@@ -9,14 +9,14 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from tallymark.core.errors import UsageError
 from tallymark.core.secrets import describe_error
-from tallymark.core.values import as_text, plain
+from tallymark.core.values import as_text, data_only
 from tallymark.tracing.switch import state, tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 TracedKind = Literal["agent", "tool", "retriever", "other"]
 
 _OPERATIONS = {"agent": "invoke_agent", "tool": "execute_tool", "retriever": "retrieval"}
-_inside: ContextVar[bool] = ContextVar("inside", default=False)
+_current: ContextVar[Any] = ContextVar("span", default=None)
 
 
 class Span:
@@ -38,8 +38,8 @@ class Span:
         """Add content, as text or JSON, unless content is to be left out."""
         if self._span is not None and state.content:
             try:
-                text = as_text(plain([value])[0])
-            except (TypeError, ValueError):
+                text = as_text(data_only(value))
+            except (TypeError, ValueError, RecursionError):
                 text = f"<{type(value).__name__}>"
             self._span.set_attribute(name, text)
 
@@ -47,25 +47,53 @@ class Span:
 @contextmanager
 def span(name: str, attributes: dict[str, Any], *, starts: bool = False) -> Iterator[Span]:
     """Trace the enclosed code. Unless tracing is enabled, only one that `starts` begins a trace."""
-    if (maker := tracer(starts or _inside.get())) is None:
+    outer = _current.get()
+    if (maker := tracer(starts or outer is not None)) is None:
         yield Span()
         return
-    from opentelemetry.trace import StatusCode
+    from opentelemetry import context, trace
 
-    token = _inside.set(True)
-    with maker.start_as_current_span(
-        name, record_exception=False, set_status_on_exception=False
-    ) as made:
-        opened = Span(made)
-        opened.set(attributes)
-        try:
-            yield opened
-        except BaseException as error:
-            said = describe_error(error)[0] if state.content else type(error).__name__
-            made.set_status(StatusCode.ERROR, said)
-            raise
-        finally:
-            _inside.reset(token)
+    # The private tracer keeps out of the shared context, where it would overrule users' sampling.
+    is_shared = maker is state.tracer
+    parent = (
+        None
+        if is_shared
+        else trace.set_span_in_context(outer or trace.INVALID_SPAN, context.Context())
+    )
+    made = maker.start_span(name, parent)
+    token, shared = (
+        _current.set(made),
+        is_shared and context.attach(trace.set_span_in_context(made)),
+    )
+    opened = Span(made)
+    opened.set(attributes)
+    try:
+        yield opened
+    except BaseException as error:
+        said = describe_error(error)[0] if state.content else type(error).__name__
+        made.set_status(trace.StatusCode.ERROR, said)
+        raise
+    finally:
+        _current.reset(token)
+        if shared:
+            context.detach(shared)
+        made.end()
+
+
+@contextmanager
+def outside_any_trace() -> Iterator[None]:
+    """Let the enclosed code start traces of its own."""
+    from opentelemetry import context, trace
+
+    token, shared = (
+        _current.set(None),
+        context.attach(trace.set_span_in_context(trace.INVALID_SPAN)),
+    )
+    try:
+        yield
+    finally:
+        context.detach(shared)
+        _current.reset(token)
 
 
 @contextmanager
@@ -112,7 +140,9 @@ def traced(function: Any = None, /, *, kind: TracedKind = "other", name: str | N
         or inspect.isgeneratorfunction(function)
         or inspect.isasyncgenfunction(function)
     ):
-        raise UsageError("@traced takes a function that returns its result, and kind= or name=.")
+        raise UsageError(
+            "@traced goes on a function that is not a generator; its options are keywords."
+        )
     title, signature = name or function.__name__, inspect.signature(function)
 
     def begin(args: Any, kwargs: Any) -> Any:

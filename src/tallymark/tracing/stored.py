@@ -2,14 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
 from itertools import islice
 
 from msgspec import Struct
 
 from tallymark.core.files import PathLike
 from tallymark.core.settings import amount, whole
-from tallymark.core.traces import Step, Trace
+from tallymark.core.traces import Trace
 from tallymark.store.database import Location
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
@@ -36,16 +35,10 @@ def import_traces(
     path: PathLike, *, content: bool = True, redact: Redact | None = None, db: Location = None
 ) -> Imported:
     """Store the spans of an OTLP or Jaeger file: all of them, or none."""
-    clean, ids, spans = Privacy(content, redact).cleaner(), dict[str, None](), 0
-
-    def read() -> Iterator[Step]:
-        nonlocal spans
-        for step in read_file(os.path.expanduser(path)):
-            ids[step.trace_id], spans = None, spans + 1
-            yield clean(step)
-
-    added = Traces(Store.open(db)).add(read())
-    return Imported(list(ids), spans, added)
+    clean, traces = Privacy(content, redact).cleaner(), Traces(Store.open(db))
+    # All is read before the first write, which makes other writers wait.
+    spans = list(map(clean, read_file(os.path.expanduser(path))))
+    return Imported(list(dict.fromkeys(s.trace_id for s in spans)), len(spans), traces.add(spans))
 
 
 def load_trace(trace_id: str, *, db: Location = None) -> Trace:

@@ -13,14 +13,9 @@ def curate_to_file(path: str, append: bool, **options: Any) -> Dataset:
     check_jsonl(path)
     path = os.path.expanduser(path)
     present = Dataset.load(path) if os.path.isfile(path) and os.path.getsize(path) else Dataset([])
-    if not append and not all(map(_is_untouched, present)):
-        raise UsageError(f"{path} has reviewed cases. Add to it with --append, or name a new file.")
-    cases = Dataset.from_traces(known=present if append else (), **options)
+    if present and not append:
+        raise UsageError(f"{path} has cases. Add to it with --append, or name a new file.")
+    cases = Dataset.from_traces(known=present, **options)
     if cases:
         cases.to_jsonl(path, append=append)
     return cases
-
-
-def _is_untouched(case: dict[str, Any]) -> bool:
-    written = {"input", "needs_review", "observed_output", "source_trace_id", "note", "created_at"}
-    return bool(case.get("needs_review")) and case.keys() <= written

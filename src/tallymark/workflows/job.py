@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -110,7 +110,7 @@ class Job:
         """Do the job, and wait for it."""
         self._begin()
         try:
-            with self._progress_bar():
+            with self._progress_bar(), _own_traces():
                 self._runner.run_blocking(self._sink())
                 self._writer.close()
         except BaseException as error:
@@ -122,7 +122,7 @@ class Job:
         """Do the job on the running loop, which never waits for the store."""
         await asyncio.to_thread(self._begin)
         try:
-            with self._progress_bar():
+            with self._progress_bar(), _own_traces():
                 await self._runner.run(self._sink())
                 await asyncio.to_thread(self._writer.close)
         except BaseException as error:
@@ -239,6 +239,15 @@ class Job:
             error.add_note(advice)
         if isinstance(error, EvalError):
             error.run_id = run.info.id
+
+
+def _own_traces() -> AbstractContextManager[None]:
+    """Keep the cases from sharing the trace of whatever called the run."""
+    if "opentelemetry.trace" not in sys.modules:
+        return nullcontext()
+    from tallymark.tracing.spans import outside_any_trace
+
+    return outside_any_trace()
 
 
 class _Observed:

@@ -10,7 +10,7 @@ from tallymark.agents.divergence import ReplayComparison, first_divergence
 from tallymark.agents.recording import Recording
 from tallymark.agents.rerun import Changes, Rerun
 from tallymark.agents.tools import Tool, by_name
-from tallymark.core.chat import text_of
+from tallymark.core.chat import is_chat, text_of
 from tallymark.core.errors import UsageError
 from tallymark.core.files import PathLike
 from tallymark.core.loop import run_sync
@@ -68,7 +68,7 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
 
     input: Any
     original_output: Any
-    new_output: str
+    new_output: Any
     steps: list[Step]
     """The new steps only."""
     comparison: ReplayComparison
@@ -180,19 +180,26 @@ class ForkedReplay:
         rerun, input = Rerun(recording, changes), trace.input
         if changes.input is not None:
             turn = {"role": "user", "content": changes.input}
-            input = [*input[:-1], turn] if isinstance(input, list) else changes.input
+            # Of any other input, only the agent's own code knows where the message came from.
+            input = (
+                [*input[:-1], turn]
+                if is_chat(input)
+                else changes.input
+                if isinstance(input, str)
+                else None
+            )
         with (
+            spans.outside_any_trace(),
             inside(RunScope(db=self._replay.db)),
             spans.step("agent", trace.agent or "replay", input, starts=True) as opened,
             watching_calls() as spent,
         ):
             await rerun.go()
-            spans.finish(
-                opened, "agent", output := text_of(rerun.messages[-1].get("content")) or ""
-            )
+            output = rerun.structured or text_of(rerun.messages[-1].get("content")) or ""
+            spans.finish(opened, "agent", output)
         return ReplayResult(
             input=input,
-            original_output=trace.output,
+            original_output=recording.output,
             new_output=output,
             steps=rerun.steps,
             comparison=first_divergence(recording.rest, rerun.steps),
