@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test test-peers lint format bench clean
 
 demo: $(VENV)/.base
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/support/demo.sh
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+# DeepEval caps other packages and brings pytest plugins, so it gets an environment of its own.
+test-peers: $(VENV)/.peers
+	DEEPEVAL_TELEMETRY_OPT_OUT=1 DEEPEVAL_DISABLE_DOTENV=1 TALLYMARK_TEST_PEERS=1 \
+		$(VENV)/peers/bin/python -m pytest -p no:deepeval tests/peers
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -32,6 +37,11 @@ $(BIN)/python:
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.peers: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/peers
+	$(VENV)/peers/bin/python -m pip install --quiet --editable ".[peers]"
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
 
 PEERS = {
+    "aimu": "aimu==0.38.0 openai pandas",
     "fastaiagent": "fastaiagent==1.94.0",
     "pydantic_evals": "pydantic-evals==2.85.0 pydantic-ai-slim[openai]==2.85.0",
     "deepeval": "deepeval==4.3.1",
@@ -54,7 +55,7 @@ def python(side: str) -> Path:
     interpreter = folder / "bin" / "python"
     if not interpreter.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[embeddings]"]
+    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[embeddings,pandas]"]
     install = [interpreter, "-m", "pip", "install", "--quiet", *packages]
     done = subprocess.run(install, capture_output=True, text=True, env=environment())
     if done.returncode:

@@ -115,6 +115,14 @@ def p7() -> list[bool]:
     return [verdict(f"{ahead:.1f}x one text at a time; the target is 2x", ahead >= 2)]
 
 
+def p8() -> list[bool]:
+    with model_server(0.05) as url:
+        measures = race("models", ["tallymark", "aimu"], url, rounds=3, expect="3")
+    table("P8: 3 models on 100 rows, 50 ms a call", measures)
+    ahead = lead(measures, "wall")
+    return [verdict(f"{ahead:.1f}x aimu; the target is 10x", ahead >= 10)]
+
+
 def p9() -> list[bool]:
     print("\nP9: a gate at 0.9 on 5,000 cases, at concurrency 4, with 300 seeds")
     met = []
@@ -151,7 +159,7 @@ def p11() -> list[bool]:
     return [*met, verdict(f"{peaks[1] / peaks[0]:.2f}x the memory", peaks[1] < 1.5 * peaks[0])]
 
 
-BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p9, p10, p11)}
+BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11)}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

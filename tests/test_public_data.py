@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from support import ROOT, tallymark
-from tallymark import Dataset, PIILeakage, audit_judge, evaluate, load_run
+from tallymark import Benchmark, Dataset, PIILeakage, audit_judge, evaluate, load_run
 
 
 @pytest.mark.parametrize(
@@ -159,3 +159,18 @@ def test_the_audit_gives_llmbars_accuracies(public_data, judge, correct, kappa):
     assert [audit_judge(run, labels=labels).agreement.count for run in (first, swapped)] == correct
     other_order = {case.id: case.outcome for case in swapped.cases}
     assert round(audit_judge(first, labels=other_order).kappa, 4) == kappa
+
+
+def test_a_benchmark_gives_gsm8ks_published_ranking(public_data):
+    path = public_data / "gsm8k_solutions" / "example_model_solutions.jsonl"
+    rows = {row["question"]: row for row in map(json.loads, path.read_text("utf-8").splitlines())}
+    order = ["175b_verification", "6b_verification", "175b_finetuning", "6b_finetuning"]
+    clients = {name: lambda text, name=name: rows[text][name]["solution"] for name in sorted(order)}
+    results = Benchmark("{content}", path, "numeric_match").run(clients)
+    assert results.ranking == order
+    assert [round(1319 * results.metrics["score"][name]) for name in order] == [742, 515, 458, 286]
+    [closest] = [d for d in results.differences if (d.ahead, d.behind) == tuple(order[1:3])]
+    changes = [row[order[1]]["is_correct"] - row[order[2]]["is_correct"] for row in rows.values()]
+    exact = stats.binomtest(changes.count(1), changes.count(1) + changes.count(-1))
+    assert closest.p_value == pytest.approx(exact.pvalue)
+    assert [d.is_real for d in results.differences] == [True] * 6

@@ -27,6 +27,7 @@ from tallymark.models.exchange import ToolCall as ToolCall
 from tallymark.models.pricing import set_rate_overrides as set_rate_overrides
 from tallymark.pytest_plugin.marks import case as case
 from tallymark.pytest_plugin.marks import pytest_dataset as pytest_dataset
+from tallymark.results.benchmark import BenchmarkResults as BenchmarkResults
 from tallymark.results.comparison import RunComparison as RunComparison
 from tallymark.results.comparison import compare_runs as compare_runs
 from tallymark.results.run import EvalResults as EvalResults
@@ -37,6 +38,8 @@ from tallymark.scorers.budgets import Latency as Latency
 from tallymark.scorers.combining import AllOf as AllOf
 from tallymark.scorers.combining import Not as Not
 from tallymark.scorers.combining import Weighted as Weighted
+from tallymark.scorers.deepeval import DeepEvalModel as DeepEvalModel
+from tallymark.scorers.deepeval import DeepEvalScorer as DeepEvalScorer
 from tallymark.scorers.judges.conversations import ConversationCoherence as ConversationCoherence
 from tallymark.scorers.judges.conversations import ConversationRelevancy as ConversationRelevancy
 from tallymark.scorers.judges.conversations import GoalCompletion as GoalCompletion
@@ -85,6 +88,8 @@ from tallymark.scorers.trajectories import ToolCallCorrectness as ToolCallCorrec
 from tallymark.scorers.trajectories import ToolUsageAccuracy as ToolUsageAccuracy
 from tallymark.scorers.trajectories import TrajectoryMatch as TrajectoryMatch
 from tallymark.store.cache import clear_judge_cache as clear_judge_cache
+from tallymark.store.prompts import Prompt as Prompt
+from tallymark.store.prompts import PromptCatalog as PromptCatalog
 from tallymark.tracing.spans import record_guardrail as record_guardrail
 from tallymark.tracing.spans import traced as traced
 from tallymark.tracing.stored import import_traces as import_traces
@@ -97,6 +102,7 @@ from tallymark.tracing.switch import enable_tracing as enable_tracing
 from tallymark.workflows.audit import JudgeAudit as JudgeAudit
 from tallymark.workflows.audit import audit_judge as audit_judge
 from tallymark.workflows.audit import sample_to_label as sample_to_label
+from tallymark.workflows.benchmark import Benchmark as Benchmark
 from tallymark.workflows.evaluate import aevaluate as aevaluate
 from tallymark.workflows.evaluate import evaluate as evaluate
 from tallymark.workflows.replay import ForkedReplay as ForkedReplay

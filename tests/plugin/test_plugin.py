@@ -194,3 +194,9 @@ def test_a_run_in_which_nothing_reached_a_scorer_has_only_errors(test, flags, co
     path = write("test_alone.py", f"from tallymark import case\n{test}")
     assert run_pytest(path, *flags)[0] == code
     assert (load_run("latest").error_rate, gate("latest").outcome) == (1, "invalid")
+
+
+def test_our_options_make_way_for_fastaiagents():
+    write("fastaiagent.py", "def pytest_addoption(parser): parser.addoption('--eval-fail-under')")
+    code, shown = run_pytest("-p", "fastaiagent", "--tallymark-fail-under=overall=1")
+    assert (code, "Gate: PASSED" in shown) == (0, True), shown

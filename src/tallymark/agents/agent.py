@@ -1,6 +1,7 @@
 """The reference agent: a prompt, a model and tools."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -38,11 +39,11 @@ class Agent:
         self.tools, self.llm = by_name(tools), as_client(llm)
         self.max_steps = whole("max_steps", max_steps)
 
-    def run(self, input: Any, messages: Earlier = None) -> AgentResult:
-        """Answer a text, or a conversation, that follows the earlier `messages`."""
-        return run_sync(self.arun(input, messages))
+    def run(self, input: Any, messages: Earlier = None, **parameters: Any) -> AgentResult:
+        """Answer a text or a conversation, after any `messages`. `parameters` go to the model."""
+        return run_sync(self.arun(input, messages, **parameters))
 
-    async def arun(self, input: Any, messages: Earlier = None) -> AgentResult:
+    async def arun(self, input: Any, messages: Earlier = None, **parameters: Any) -> AgentResult:
         """The same as `run`, awaited."""
         started = perf_counter()
         asked = as_messages(input if is_chat(input) else as_text(input))
@@ -54,7 +55,9 @@ class Agent:
             watching_calls() as spent,
         ):
             try:
-                calls = await converse(chat, self._ask, self._use, self.max_steps)
+                calls = await converse(
+                    chat, partial(self._ask, parameters), self._use, self.max_steps
+                )
             except Exception as error:
                 if opened:
                     error.add_note(f"Its trace is {opened.trace_id}.")
@@ -72,9 +75,13 @@ class Agent:
             trace_id=opened.trace_id,
         )
 
-    async def _ask(self, messages: list[Message]) -> Message:
+    def as_model_client(self) -> "AgentClient":
+        """Return a chat in which each reply is a whole run of this agent."""
+        return AgentClient(self)
+
+    async def _ask(self, parameters: dict[str, Any], messages: list[Message]) -> Message:
         offered = [tool.definition for tool in self.tools.values()]
-        return chat_message(await self.llm.acomplete(messages, offered))
+        return chat_message(await self.llm.acomplete(messages, offered, **parameters))
 
     async def _use(self, name: str, arguments: Any, _: str) -> Any:
         if name not in self.tools:
@@ -83,3 +90,21 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, llm={self.llm.name!r}, tools={list(self.tools)})"
+
+
+class AgentClient:
+    """An agent as a chat that keeps its `messages`."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.messages: list[Message] = []
+
+    def chat(self, user_message: str, generate_kwargs: Mapping[str, Any] | None = None) -> Any:
+        """Return the agent's answer to the next message."""
+        result = self.agent.run(user_message, self.messages, **(generate_kwargs or {}))
+        self.messages = result.messages or []
+        return result.output
+
+    def reset(self) -> None:
+        """Forget the messages."""
+        self.messages = []

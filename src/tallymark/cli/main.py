@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from tallymark.cli.audit import audit
+from tallymark.cli.benchmark import benchmark
 from tallymark.cli.config import load_defaults
 from tallymark.cli.judges import judges
 from tallymark.cli.running import rescore, run
@@ -42,6 +43,7 @@ def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 
 
+cli.add_command(benchmark)
 cli.add_command(judges)
 cli.add_command(traces)
 
@@ -71,7 +73,9 @@ def invoke(invocation: Invocation) -> int:
         message = "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
         click.echo(printable(scrub(message)), err=True)
         return BAD_USAGE if isinstance(error, UsageError) else INVALID
-    except (KeyboardInterrupt, click.Abort):
+    except (KeyboardInterrupt, click.Abort) as stop:
+        for note in getattr(stop, "__notes__", ()):
+            click.echo(printable(note), err=True)
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -34,6 +34,8 @@ class Trial(Struct, gc=False):
     earlier: CaseResult | None = None
     spent: Sequence[ModelCall] = ()
     """The calls of an earlier go that came to nothing, which were paid for all the same."""
+    asked: str | None = None
+    """What the agent is given, if that is not the case's input as it is."""
 
 
 class Watch:
@@ -144,7 +146,8 @@ class Pipeline:
     ) -> tuple[Any, CaseResult]:
         started = perf_counter()
         watch.deadline = started + self._timeout
-        input = trial.case.input if type(trial.case.input) is str else fresh(trial.case.input)
+        input = trial.case.input if trial.asked is None else trial.asked
+        input = input if type(input) is str else fresh(input)
         if agent.is_async:
             reply = await isolated(agent.function(input))
             seconds = perf_counter() - started

@@ -127,16 +127,16 @@ class _Call:
             lambda: open_store(config),
             db=location(config),
             timeout=self._timeout,
-            judge=config.getoption("eval_judge"),
-            cache=self.persist and not config.getoption("eval_no_cache"),
+            judge=config.getoption("tallymark_judge"),
+            cache=self.persist and not config.getoption("tallymark_no_cache"),
         )
 
 
 def _gate_judges(config: pytest.Config, result: CaseResult) -> bool:
     """Tell whether all that went wrong with a case counts towards the gate."""
-    thresholds = config.getoption("eval_fail_under")
+    thresholds = config.getoption("tallymark_fail_under")
     return is_gated(config) and (
-        config.getoption("eval_baseline") is not None
+        config.getoption("tallymark_baseline") is not None
         or all(covers(thresholds, n) for n, v in result.scores.items() if v.outcome == "failed")
     )
 

@@ -1,6 +1,7 @@
 """The plugin that pytest loads. It imports nothing more of Tallymark until a test needs it."""
 
 from collections.abc import Generator
+from importlib.util import find_spec
 from typing import Any
 
 import pytest
@@ -10,27 +11,34 @@ FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
 EVALUATOR = pytest.StashKey[Any]()
 STOPPED = "pytest stopped before its last test"
 
-_GATE_OPTIONS = ("eval_fail_under", "eval_baseline", "eval_max_error_rate")
+_GATE_OPTIONS = ("tallymark_fail_under", "tallymark_baseline", "tallymark_max_error_rate")
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("tallymark", "evaluations with Tallymark").addoption
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    group = parser.getgroup("tallymark", "evaluations with Tallymark")
+    # fastaiagent's plugin has options of the same names, and a clash stops pytest from starting.
+    is_taken = find_spec("fastaiagent") and not pluginmanager.is_blocked("fastaiagent")
+
+    def add(name: str, **settings: Any) -> None:
+        flag = f"--tallymark-{name}" if is_taken else f"--eval-{name}"
+        group.addoption(flag, dest=f"tallymark_{name.replace('-', '_')}", **settings)
+
     add(
-        "--eval-fail-under",
+        "fail-under",
         action="append",
         metavar="METRIC=MIN",
         help="Judge the eval tests together, as in overall.pass_rate=0.9. May be repeated.",
     )
-    add("--eval-baseline", metavar="RUN|FILE", help="Judge them together, against this run.")
-    add("--eval-tolerance", type=float, default=0.0, metavar="SHARE", help="The drop to allow.")
-    add("--eval-allow-changes", action="store_true", help="Compare only what both runs have.")
-    add("--eval-max-error-rate", type=float, metavar="SHARE", help="The errors to allow: none.")
-    add("--eval-run-name", metavar="NAME", help="A name to find the run by.")
-    add("--eval-judge", metavar="PROVIDER:MODEL", help="The model for judges that have none.")
-    add("--eval-no-cache", action="store_true", help="Do not use the judge cache.")
-    add("--eval-db", metavar="PATH|URL", help="The store; else TALLYMARK_DB, else in the rootdir.")
+    add("baseline", metavar="RUN|FILE", help="Judge them together, against this run.")
+    add("tolerance", type=float, default=0.0, metavar="SHARE", help="The drop to allow.")
+    add("allow-changes", action="store_true", help="Compare only what both runs have.")
+    add("max-error-rate", type=float, metavar="SHARE", help="The errors to allow: none.")
+    add("run-name", metavar="NAME", help="A name to find the run by.")
+    add("judge", metavar="PROVIDER:MODEL", help="The model for judges that have none.")
+    add("no-cache", action="store_true", help="Do not use the judge cache.")
+    add("db", metavar="PATH|URL", help="The store; else TALLYMARK_DB, else in the rootdir.")
     add(
-        "--eval-report",
+        "report",
         action="append",
         metavar="FILE",
         help="Write a .json, .xml, .md, .html or .csv report. May be repeated.",
@@ -111,7 +119,7 @@ class _Controller:
             self._gap = f"pytest could not collect {report.nodeid}"
 
     def pytest_sessionstart(self) -> None:
-        asked = is_gated(self._config) or self._config.getoption("eval_report")
+        asked = is_gated(self._config) or self._config.getoption("tallymark_report")
         if asked and not self._config.getoption("collectonly"):
             self._start()
 

@@ -34,22 +34,22 @@ class Session:
         self._last_words: list[str] = []
         option = config.getoption
         try:
-            check_run_name(option("eval_run_name"))
+            check_run_name(option("tallymark_run_name"))
             self._gating = Gating(
-                [(self._path(path), None) for path in option("eval_report") or ()],
+                [(self._path(path), None) for path in option("tallymark_report") or ()],
                 {},
                 location(config),
-                baseline=option("eval_baseline"),
-                fail_under=option("eval_fail_under"),
-                max_error_rate=option("eval_max_error_rate") or 0.0,
-                tolerance=option("eval_tolerance"),
-                allow_changes=option("eval_allow_changes"),
+                baseline=option("tallymark_baseline"),
+                fail_under=option("tallymark_fail_under"),
+                max_error_rate=option("tallymark_max_error_rate") or 0.0,
+                tolerance=option("tallymark_tolerance"),
+                allow_changes=option("tallymark_allow_changes"),
             )
             self._gating.rules.check_baseline()
         except EvalError as error:
             raise pytest.UsageError(scrub(str(error))) from None
         self._collector = Collector(
-            lambda: open_store(config), option("eval_run_name"), time.time()
+            lambda: open_store(config), option("tallymark_run_name"), time.time()
         )
 
     def add(self, report: Any) -> None:

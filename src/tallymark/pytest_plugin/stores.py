@@ -12,7 +12,7 @@ _STORE = pytest.StashKey[Store]()
 
 def location(config: pytest.Config) -> str:
     """Return the store's path or URL, wherever a test has moved the working directory."""
-    named = config.getoption("eval_db") or os.environ.get("TALLYMARK_DB")
+    named = config.getoption("tallymark_db") or os.environ.get("TALLYMARK_DB")
     if named and "://" in named:
         return str(named)
     start = config.invocation_params.dir if named else config.rootpath

@@ -77,6 +77,17 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (project, trace_id, id)
         )""",
     ),
+    (
+        """CREATE TABLE prompts (
+            project TEXT NOT NULL,
+            name TEXT NOT NULL,
+            model_id TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (project, name, model_id, version)
+        )""",
+    ),
 )
 
 

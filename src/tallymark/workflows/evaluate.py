@@ -93,7 +93,7 @@ def plan_evaluation(
             f"No agent was given, and no case of {cases.name} has a recorded output. Give an "
             "agent, or name the outputs' column with columns={'output': ...} or --column."
         )
-    trials = partial(_trials, cases, repeats, agent is not None)
+    trials = partial(trials_of, cases, repeats, agent is not None)
     work = Work("evaluate" if agent else "recorded", cases.info, repeats, trials, agent)
     if stop_early is not None and stop_early is not False:  # type: ignore[comparison-overlap]
         from tallymark.workflows.stopping import EarlyStop
@@ -119,13 +119,14 @@ def plan_part(
         host=host,
         **settings,
     )
-    work = Work("evaluate", cases.info, 1, partial(_trials, cases, 1, agent is not None), agent)
+    work = Work("evaluate", cases.info, 1, partial(trials_of, cases, 1, agent is not None), agent)
     return Job(work, resolve_all(scorers), {}, options)
 
 
-def _trials(
+def trials_of(
     dataset: Dataset, repeats: int, live: bool, order: Sequence[int] | None = None
 ) -> Iterator[Trial]:
+    """Yield a dataset's trials, in its own order or in another. `live` ones are for an agent."""
     for index, case in zip(order or range(len(dataset)), dataset.cases(order), strict=True):
         if live and "output" in case.fields:
             # A row's latency, cost and tool calls are those of its own output, not the agent's.

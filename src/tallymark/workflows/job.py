@@ -131,6 +131,11 @@ class Job:
         return await asyncio.to_thread(self._end, None)
 
     @property
+    def results(self) -> EvalResults:
+        """The run, once it has begun, however it has ended."""
+        return EvalResults(self._run)
+
+    @property
     def abandoned(self) -> bool:
         """Whether a call was given up on, and may still be running."""
         return hasattr(self, "_runner") and self._runner.abandoned
@@ -208,7 +213,7 @@ class Job:
             if self._scope.budget and self._scope.budget.exhausted and not self._held_back:
                 message = "The run has ended, but %s."
                 logging.getLogger("tallymark").warning(message, self._scope.budget.exhausted)
-        return EvalResults(self._run)
+        return self.results
 
     def _is_short(self) -> bool:
         return self._counter.totals.trials < self.spec.trials

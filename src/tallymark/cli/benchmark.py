@@ -1,0 +1,88 @@
+"""The command that compares models."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from tallymark.cli import options
+from tallymark.cli.output import say
+from tallymark.cli.references import load_object, load_scorers, pairs
+from tallymark.core.errors import UsageError
+from tallymark.core.files import check_writable
+from tallymark.core.settings import share
+
+
+@click.command()
+@click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
+@click.option(
+    "--column", multiple=True, metavar="FIELD=COLUMN", help="The file's name for a field."
+)
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    required=True,
+    metavar="[NAME=]MODEL",
+    help="provider:model, or file.py:name. Repeat it for each.",
+)
+@click.option(
+    "--prompt", default="{content}", show_default=True, help="Text, or a .md or .txt file."
+)
+@click.option("--scorer", default="exact_match", show_default=True, help="As one of --scorers.")
+@click.option("--pass-threshold", type=float, default=0.7, show_default=True)
+@click.option("--temperature", type=float, help="For every model.")
+@click.option("--max-tokens", type=int, help="For every model.")
+@click.option(
+    "--concurrency", type=int, default=16, show_default=True, help="Rows, for each model."
+)
+@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each row.")
+@click.option("--timeout", type=float, default=600, show_default=True, help="Seconds per call.")
+@click.option("--judge", metavar="PROVIDER:MODEL", help="The model for a judge that has none.")
+@click.option("--max-cost-usd", type=float, metavar="USD", help="Stop a model once it spends this.")
+@click.option("--run-name", metavar="NAME", help="Each model's run is named NAME/MODEL.")
+@click.option("--resume", metavar="NAME", help="Do what is missing or errored in this benchmark.")
+@click.option("--csv", metavar="FILE", help="Write the metrics as a table.")
+@click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
+@click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
+@options.max_error_rate
+@options.db
+def benchmark(
+    dataset: str,
+    column: Sequence[str],
+    models: Sequence[str],
+    prompt: str,
+    scorer: str,
+    pass_threshold: float,
+    max_error_rate: float,
+    **rest: Any,
+) -> int:
+    """Compare models on one prompt and dataset. Exits with 3 if any model's run is invalid."""
+    from tallymark.analysis.gate import gate_run
+    from tallymark.datasets.dataset import Dataset
+    from tallymark.scorers.judges.templates import load_template
+    from tallymark.workflows.benchmark import Benchmark
+
+    share("--max-error-rate", max_error_rate)
+    files = {kind: path for kind in ("csv", "json", "svg") if (path := rest.pop(kind))}
+    for path in files.values():
+        check_writable(path)
+        if os.path.realpath(path) == os.path.realpath(dataset):
+            raise UsageError(f"{path} is the dataset. Write to another file.")
+    named = pairs([model if "=" in model else f"{model}={model}" for model in models], "a=ollama:b")
+    if len(named) < len(models) or len(scorers := load_scorers([scorer])) != 1:
+        raise UsageError("A benchmark takes one scorer, and each model under a name of its own.")
+    clients = {name: load_object(one) if ".py:" in one else one for name, one in named.items()}
+    given = {key: v for key in ("temperature", "max_tokens") if (v := rest.pop(key)) is not None}
+    data = Dataset.load(dataset, pairs(column, "input=Question")) if column else dataset
+    contest = Benchmark(load_template("", prompt).text, data, scorers[0], pass_threshold, given)
+    click.get_current_context().obj.abandoned = True  # a call may have timed out
+    results = contest.run(clients, **{key: v for key, v in rest.items() if v is not None})
+    say(results.summary())
+    for kind, path in files.items():
+        getattr(results, f"to_{kind}")(path)
+    if all(gate_run(run.stored, None, max_error_rate) for run in results.runs.values()):
+        return 0
+    say(f"\nINVALID: some rows have no result. To retry them, add --resume {results.name}")
+    return 3

@@ -1,0 +1,69 @@
+"""A benchmark's scorer: one of ours or one that scores a row, held to the benchmark's mark."""
+
+import inspect
+from asyncio import to_thread
+from typing import Any
+
+from msgspec.structs import replace
+
+from tallymark.core.fields import field_name
+from tallymark.core.records import Case, Sample, ScorerResult
+from tallymark.core.scorer import Scorer, apply_any, is_coroutine_callable
+from tallymark.core.settings import share
+from tallymark.core.source import fingerprint
+from tallymark.core.values import fresh
+from tallymark.scorers.registry import resolve_all
+
+
+class Row(dict[str, Any]):
+    """A row's columns, as keys and as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the row has no column {name!r}") from None
+
+
+def row_of(case: Case) -> Row:
+    """Return a case under the names that benchmarks use, and under its own."""
+    reference = {} if case.expected is None else {"reference": case.expected}
+    return Row(case.to_item() | {"content": case.input} | reference)
+
+
+class RowScorer(Scorer):
+    """An object whose `score(row)` returns a score and its feedback."""
+
+    def __init__(self, scorer: Any) -> None:
+        self._scorer, self.name = scorer, field_name(type(scorer).__name__.strip("_"))
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        row, method = Row(fresh({**sample.measured, **row_of(sample.case)})), self._scorer.score
+        row["output"] = sample.output
+        given = method(row) if is_coroutine_callable(method) else await to_thread(method, row)
+        given = await given if inspect.isawaitable(given) else given
+        score, feedback = given if isinstance(given, tuple) else (given, None)
+        return ScorerResult(score, reason=feedback or None)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        code = fingerprint(type(self._scorer))
+        return {"name": self.name, "type": "row", "settings": {}, "code": code}
+
+
+class AtMark(Scorer):
+    """Another scorer's score, which passes at `pass_threshold` whatever its own threshold."""
+
+    def __init__(self, scorer: Any, pass_threshold: float) -> None:
+        scores_rows = hasattr(scorer, "score") and not isinstance(scorer, Scorer | type)
+        self.parts = tuple(resolve_all([RowScorer(scorer) if scores_rows else scorer]))
+        self.name, self.threshold = self.parts[0].name, share("pass_threshold", pass_threshold)
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        verdict = await apply_any(self.parts[0], sample)
+        if verdict.score is None:
+            return verdict
+        return replace(verdict, passed=verdict.score >= self.threshold)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        inner = self.parts[0].__tallymark_settings__()
+        return inner | {"settings": inner["settings"] | {"pass_threshold": self.threshold}}

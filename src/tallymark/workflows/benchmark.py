@@ -1,0 +1,175 @@
+"""One prompt and one dataset, on several models. Each model's part is a run like any other."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tallymark.core.errors import DatasetError, ModelAccessError, UsageError
+from tallymark.core.loop import run_sync, together
+from tallymark.core.settings import whole
+from tallymark.core.values import as_text, quoted
+from tallymark.datasets.dataset import Dataset, as_dataset
+from tallymark.engine.agent import Agent
+from tallymark.engine.pipeline import Trial
+from tallymark.results.benchmark import BenchmarkResults
+from tallymark.scorers.judges.templates import Template
+from tallymark.scorers.rows import AtMark, row_of
+from tallymark.store.cache import DEFAULT_DAYS
+from tallymark.store.database import Location
+from tallymark.store.runs import Store
+from tallymark.workflows.contenders import Contender
+from tallymark.workflows.evaluate import MAX_REPEATS, trials_of
+from tallymark.workflows.job import Job, Work
+from tallymark.workflows.options import Options
+
+Clients = Mapping[str, Any] | Sequence[str]
+
+
+class Benchmark:
+    """A prompt, the rows that fill it, and the scorer of the answers."""
+
+    def __init__(
+        self,
+        prompt: str,
+        data: Any,
+        scorer: Any,
+        pass_threshold: float = 0.7,
+        generate_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`data` is any dataset; its input may be named `content`. `{column}` is a placeholder."""
+        self.prompt, self.data, self.scorer = prompt, data, scorer
+        self.pass_threshold, self.generate_kwargs = pass_threshold, generate_kwargs
+        self._scorer, self._cases = AtMark(scorer, pass_threshold), _dataset(data)
+        self._template = Template(prompt)
+        self._template.text = prompt  # a space at its end is part of it
+        self._columns = self._checked_columns()
+
+    def run(self, clients: Clients, **options: Any) -> BenchmarkResults:
+        """Run every client on every row. The options are those of `arun`."""
+        options.setdefault("run_name", _new_name())
+        try:
+            return run_sync(self.arun(clients, **options))
+        except KeyboardInterrupt as stop:
+            if options.get("persist", True):
+                stop.add_note(f"To go on, resume {options.get('resume') or options['run_name']}.")
+            raise
+
+    async def arun(
+        self,
+        clients: Clients,
+        *,
+        concurrency: int = 16,
+        repeats: int = 1,
+        run_name: str | None = None,
+        resume: str | None = None,
+        persist: bool = True,
+        db: Location = None,
+        timeout: float | None = 600,
+        judge: Any = None,
+        cache: bool = True,
+        max_cost_usd: float | None = None,
+    ) -> BenchmarkResults:
+        """The same as `run`, awaited. The options are as for `evaluate()`, for each client."""
+        name, repeats = resume or run_name or _new_name(), whole("repeats", repeats, MAX_REPEATS)
+        parameters = dict(self.generate_kwargs or {})
+        named = clients if isinstance(clients, Mapping) else {str(c): c for c in clients}
+        if not named or isinstance(clients, str):
+            raise UsageError('Give the clients by name, as in {"small": "ollama:qwen3"}.')
+        contenders = {model: Contender(model, c, parameters) for model, c in named.items()}
+
+        def plan() -> dict[str, Job]:
+            begun = {} if resume is None else _begun(Store.existing(db), name, list(named))
+            jobs = {}
+            for model, contender in contenders.items():
+                options = Options(
+                    concurrency=1 if contender.is_stateful else concurrency,
+                    run_name=f"{name}/{model}",
+                    persist=persist,
+                    db=db,
+                    resume=begun.get(model),
+                    progress=False,
+                    judge=judge,
+                    cache=cache,
+                    cache_days=DEFAULT_DAYS,
+                    max_cost_usd=max_cost_usd,
+                    timeout=timeout,
+                )
+                agent = Agent(contender.answer)
+                agent.name = model
+                work = Work(
+                    "evaluate", self._cases.info, repeats, lambda: self._trials(repeats), agent
+                )
+                terms = {"prompt_template": self.prompt, "generate_kwargs": parameters}
+                jobs[model] = Job(work, [self._scorer], terms, options)
+                jobs[model].resume_hint = lambda _: f"resume the benchmark {name}"
+            return jobs
+
+        jobs = await asyncio.to_thread(plan)
+
+        async def in_turn(models: list[str]) -> None:
+            for model in models:
+                # A model that cannot be reached ends its own run, which says why.
+                with contenders[model].borrowed(), suppress(ModelAccessError):
+                    await jobs[model].arun()
+
+        # Two stateful clients may be views of one chat, so they never run side by side.
+        stateful = [model for model, contender in contenders.items() if contender.is_stateful]
+        await together(map(in_turn, [stateful, *([m] for m in jobs if m not in stateful)]))
+        runs = {model: job.results for model, job in jobs.items()}
+        return await asyncio.to_thread(BenchmarkResults.of_runs, name, runs, self.prompt)
+
+    def _trials(self, repeats: int) -> Iterator[Trial]:
+        for trial in trials_of(self._cases, repeats, live=True):
+            row = row_of(trial.case)
+            trial.asked = self._template.fill({c: as_text(row.get(c)) for c in self._columns})
+            yield trial
+
+    def _checked_columns(self) -> list[str]:
+        """Return the placeholders that are columns. Any other stays in the prompt as it is."""
+        lacking: dict[str, Any] = {}
+        used: dict[str, None] = {}
+        for trial in trials_of(self._cases, 1, live=True):
+            row = row_of(trial.case)
+            for name in self._template.names:
+                if row.get(name) is None:
+                    lacking.setdefault(name, trial.case.input)
+                else:
+                    used[name] = None
+        if not used:
+            raise UsageError("The prompt needs {content}, or another column, and the data a row.")
+        for name in used:
+            if name in lacking:
+                raise DatasetError(f"The row {quoted(lacking[name])} has no {name} for the prompt.")
+        return list(used)
+
+
+def _dataset(data: Any) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    is_path = isinstance(data, str | os.PathLike)
+    data = list(data) if isinstance(data, Iterator) else data
+    try:
+        return (Dataset.load if is_path else Dataset)(data, columns={"input": "content"})
+    except DatasetError as error:
+        if "no column 'content'" not in str(error):
+            raise
+    return as_dataset(data)
+
+
+def _new_name() -> str:
+    return f"benchmark-{os.urandom(4).hex()}"
+
+
+def _begun(store: Store, name: str, models: list[str]) -> dict[str, str]:
+    """Return the ids of a benchmark's runs. A model that it never got to has none."""
+    ids = {}
+    for model in models:
+        with suppress(UsageError):
+            ids[model] = store.run(f"{name}/{model}").info.id
+    if not ids:
+        raise UsageError(
+            f"No benchmark of these models is named {name!r}. See `tallymark eval list`."
+        )
+    return ids
