@@ -16,7 +16,7 @@ HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
 
 PEERS = {
-    "aimu": "aimu==0.38.0 openai pandas",
+    "aimu": "aimu==0.38.0 openai pandas tqdm",
     "fastaiagent": "fastaiagent==1.94.0",
     "pydantic_evals": "pydantic-evals==2.85.0 pydantic-ai-slim[openai]==2.85.0",
     "deepeval": "deepeval==4.3.1",

@@ -68,6 +68,8 @@ def agreeable(seen):
         return decision(len(levels) - 1, levels) if levels else decision(0.9)
     if '{"steps"' in prompt:
         return {"steps": ["Read the input.", "Check the output."]}
+    if '{"statements"' in prompt:
+        return {"statements": [{"statement": 1, "reason": "It does.", "holds": True}]}
     if '{"claims"' in prompt:
         return {"claims": [{"claim": "It is so.", "reason": "It says so.", "supported": True}]}
     if '{"chunks"' in prompt:

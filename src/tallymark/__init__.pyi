@@ -21,6 +21,10 @@ from tallymark.core.traces import Trace as Trace
 from tallymark.core.usage import ModelCall as ModelCall
 from tallymark.core.usage import Usage as Usage
 from tallymark.datasets.dataset import Dataset as Dataset
+from tallymark.datasets.scenarios import Scenario as Scenario
+from tallymark.datasets.scenarios import SimulatedUser as SimulatedUser
+from tallymark.datasets.scenarios import load_scenarios as load_scenarios
+from tallymark.datasets.scenarios import save_scenarios as save_scenarios
 from tallymark.models.client import LLMClient as LLMClient
 from tallymark.models.exchange import LLMResponse as LLMResponse
 from tallymark.models.exchange import ToolCall as ToolCall
@@ -33,6 +37,8 @@ from tallymark.results.comparison import compare_runs as compare_runs
 from tallymark.results.run import EvalResults as EvalResults
 from tallymark.results.run import gate as gate
 from tallymark.results.run import load_run as load_run
+from tallymark.results.simulation import SimulationResult as SimulationResult
+from tallymark.results.simulation import SimulationResults as SimulationResults
 from tallymark.scorers.budgets import CostUnder as CostUnder
 from tallymark.scorers.budgets import Latency as Latency
 from tallymark.scorers.combining import AllOf as AllOf
@@ -105,10 +111,18 @@ from tallymark.workflows.audit import sample_to_label as sample_to_label
 from tallymark.workflows.benchmark import Benchmark as Benchmark
 from tallymark.workflows.evaluate import aevaluate as aevaluate
 from tallymark.workflows.evaluate import evaluate as evaluate
+from tallymark.workflows.generate import agenerate_scenarios as agenerate_scenarios
+from tallymark.workflows.generate import generate_scenarios as generate_scenarios
+from tallymark.workflows.harden import HardeningReport as HardeningReport
+from tallymark.workflows.harden import Recommendation as Recommendation
+from tallymark.workflows.harden import aharden as aharden
+from tallymark.workflows.harden import harden as harden
 from tallymark.workflows.replay import ForkedReplay as ForkedReplay
 from tallymark.workflows.replay import Replay as Replay
 from tallymark.workflows.replay import ReplayResult as ReplayResult
 from tallymark.workflows.rescore import arescore as arescore
 from tallymark.workflows.rescore import rescore as rescore
+from tallymark.workflows.simulate import asimulate as asimulate
+from tallymark.workflows.simulate import simulate as simulate
 
 __version__: str

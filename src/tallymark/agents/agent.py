@@ -1,5 +1,6 @@
 """The reference agent: a prompt, a model and tools."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
@@ -108,3 +109,11 @@ class AgentClient:
     def reset(self) -> None:
         """Forget the messages."""
         self.messages = []
+
+
+def description_of(agent: Any) -> str:
+    """Return what a model may be told of an agent: its prompt and tools, or its docstring."""
+    if not isinstance(agent, Agent):
+        return agent if isinstance(agent, str) else (agent and inspect.getdoc(agent)) or ""
+    tools = [tool.definition for tool in agent.tools.values()]
+    return as_text({"name": agent.name, "instructions": agent.system_prompt, "tools": tools})

@@ -60,15 +60,18 @@ class Tool:
         return Tool(self.function.__get__(instance), self.name, self._description)
 
     async def use(self, arguments: Any) -> Any:
-        """Check a model's arguments, and call the function without holding up the loop."""
+        """Check a model's arguments, and call the function."""
         checked = msgspec.structs.asdict(msgspec.convert(arguments, self._arguments, strict=False))
-        call = functools.partial(self.function, **(arguments | checked))
-        if is_coroutine_callable(self.function):
-            return await call()
-        result = await asyncio.get_running_loop().run_in_executor(
-            _threads, copy_context().run, call
-        )
-        return await result if inspect.isawaitable(result) else result
+        return await call_aside(self.function, **(arguments | checked))
+
+
+async def call_aside(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function, sync or async, without holding up the loop."""
+    call = functools.partial(function, *args, **kwargs)
+    if is_coroutine_callable(function):
+        return await call()
+    result = await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, call)
+    return await result if inspect.isawaitable(result) else result
 
 
 def tool(

@@ -15,7 +15,7 @@ from tallymark.cli.audit import audit
 from tallymark.cli.benchmark import benchmark
 from tallymark.cli.config import load_defaults
 from tallymark.cli.judges import judges
-from tallymark.cli.running import rescore, run
+from tallymark.cli.running import rescore, run, simulate
 from tallymark.cli.stored import compare, delete, export, list_runs, show
 from tallymark.cli.traces import curate, traces
 from tallymark.core.errors import EvalError, UsageError
@@ -45,6 +45,7 @@ def eval_group() -> None:
 
 cli.add_command(benchmark)
 cli.add_command(judges)
+cli.add_command(simulate)
 cli.add_command(traces)
 
 

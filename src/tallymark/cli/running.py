@@ -14,6 +14,7 @@ from tallymark.cli.gating import Gate
 from tallymark.cli.output import say
 from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.records import RETRIED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count, decode
 from tallymark.reports.terminal import blocks
@@ -94,6 +95,30 @@ def rescore(run: str, **rest: Any) -> int:
     return _carry_out(plan_rescore, gate, run, **rest)
 
 
+@click.command()
+@click.argument("scenarios")
+@click.option(
+    "--agent",
+    required=True,
+    metavar="FILE.py:NAME",
+    help="An Agent, or a function of the messages.",
+)
+@click.option(
+    "--timeout", type=float, default=600, show_default=True, help="Seconds per conversation."
+)
+@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each scenario.")
+@options.scoring
+@options.gate
+def simulate(scenarios: str, agent: str, **rest: Any) -> int:
+    """Rehearse the conversations in the file SCENARIOS. Unless told otherwise, all must pass."""
+    from tallymark.workflows.simulate import plan_simulation
+
+    if not rest["fail_under"] and not rest["baseline"]:
+        rest["fail_under"] = ["cases.pass_rate=1"]
+    gate = Gate(rest, dataset=scenarios)
+    return _carry_out(plan_simulation, gate, scenarios, load_object(agent), **rest)
+
+
 def _selected(cases: "Dataset", tags: Sequence[str], limit: int | None) -> "Dataset":
     if tags:
         known = cases.tags
@@ -144,7 +169,7 @@ def _carry_out(
             say(f"\nTo run the rest: {again(results.run_id)} --no-stop-early")
         elif results.info.stop_reason:
             say(f"\nTo go on: {again(results.run_id)}")
-        elif results.stored.totals.problems.keys() & {"agent failed", "scorer errored"}:
+        elif results.stored.totals.problems.keys() & RETRIED:
             say(f"\nTo retry the errored cases: {again(results.run_id)}")
     return code
 

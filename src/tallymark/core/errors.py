@@ -32,6 +32,10 @@ class ModelAccessError(ModelError):
     """No call to this model can work now, for its key, quota or address. It stops a run."""
 
 
+class SimulatedUserError(EvalError):
+    """The model that plays a user failed, which is not the agent's fault."""
+
+
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.7) -> str:
     """Return a sentence, with a leading space, that offers the nearest choice; else nothing."""
     from difflib import get_close_matches

@@ -7,12 +7,17 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tallymark.core.chat import is_chat, read_calls, read_chat
+from tallymark.core.errors import SimulatedUserError
 from tallymark.core.fields import PARAMETER_FIELD, field_name, spellings
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, fresh, is_blank
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
-Problem = Literal["agent failed", "scorer errored", "needs review", "not judged"]
+Problem = Literal[
+    "agent failed", "simulated user failed", "scorer errored", "needs review", "not judged"
+]
+RETRIED = frozenset({"agent failed", "simulated user failed", "scorer errored"})
+"""The problems that resuming a run may cure."""
 
 _DERIVED: Any = object()
 
@@ -198,7 +203,8 @@ class CaseResult(Struct, omit_defaults=True):
     def problem(self) -> Problem | None:
         """Why this trial counts towards the error rate, if it does."""
         if self.error is not None:
-            return "agent failed"
+            is_users = self.error.startswith(f"{SimulatedUserError.__name__}:")
+            return "simulated user failed" if is_users else "agent failed"
         judged = False
         for result in self.scores.values():
             if result.errored:

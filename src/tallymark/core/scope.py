@@ -111,6 +111,17 @@ def inside(run: RunScope) -> Iterator[None]:
 
 
 @contextmanager
+def on_the_judges_account() -> Iterator[None]:
+    """Count the enclosed calls as the judges', and let them use the judge cache."""
+    ledger = current_ledger.get()
+    token = current_ledger.set(ledger and replace(ledger, scoring=True))
+    try:
+        yield
+    finally:
+        current_ledger.reset(token)
+
+
+@contextmanager
 def watching_calls() -> Iterator[list[ModelCall]]:
     """Collect the calls that the enclosed code makes."""
     calls: list[ModelCall] = []
@@ -152,7 +163,7 @@ def _note_stray(run: RunScope, call: ModelCall) -> None:
 
 def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
     """Fill in what the agent did not report from the calls that it was seen to make."""
-    calls, budget = list(ledger.calls), ledger.run.budget
+    calls, budget = [call for call in ledger.calls if not call.judge], ledger.run.budget
     counted = sum(call.cost or 0.0 for call in calls)
     if ledger.requested is not None and "tool_calls" not in measured:
         measured["tool_calls"] = ledger.requested

@@ -10,6 +10,7 @@ from tallymark.core.settings import whole
 from tallymark.datasets.dataset import Dataset, as_dataset
 from tallymark.engine.agent import Agent
 from tallymark.engine.pipeline import Trial
+from tallymark.results.run import EvalResults
 from tallymark.scorers.registry import resolve_all
 from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
@@ -138,5 +139,5 @@ def trials_of(
             yield Trial(case, index, repeat)
 
 
-evaluate = blocking(plan_evaluation, "evaluate")
-aevaluate = awaitable(plan_evaluation, "aevaluate")
+evaluate = blocking(plan_evaluation, "evaluate", EvalResults)
+aevaluate = awaitable(plan_evaluation, "aevaluate", EvalResults)

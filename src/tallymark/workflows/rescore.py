@@ -65,5 +65,5 @@ def plan_rescore(
     return Job(work, resolved, keywords, options, beside_source)
 
 
-rescore = blocking(plan_rescore, "rescore")
-arescore = awaitable(plan_rescore, "arescore")
+rescore = blocking(plan_rescore, "rescore", EvalResults)
+arescore = awaitable(plan_rescore, "arescore", EvalResults)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import CaseResult
+from tallymark.core.records import RETRIED, CaseResult
 from tallymark.core.run import RunSpec
 from tallymark.core.totals import Counter
 from tallymark.core.values import count, quoted
@@ -25,7 +25,7 @@ def remaining(
     spec = run.info.spec
     states = bytearray(spec.trials)
     for result in run.results():
-        redo = result.problem in ("agent failed", "scorer errored")
+        redo = result.problem in RETRIED
         states[result.index * spec.repeats + result.repeat] = _ERRORED if redo else _DONE
         if not redo:
             counter.add((result,))
@@ -62,7 +62,11 @@ def check_resumable(label: str, then: RunSpec, now: RunSpec) -> None:
 
 def _change(then: RunSpec, now: RunSpec) -> str | None:
     if (then.kind, then.source_run) != (now.kind, now.source_run):
-        kinds = {"evaluate": "calls an agent", "recorded": "scores recorded outputs"}
+        kinds = {
+            "evaluate": "calls an agent",
+            "recorded": "scores recorded outputs",
+            "simulate": "simulates conversations",
+        }
         return f"it {kinds.get(then.kind, f'rescores run {then.source_run}')}"
     if then.dataset.fingerprint != now.dataset.fingerprint:
         was, size = count(then.dataset.size, "case"), now.dataset.size

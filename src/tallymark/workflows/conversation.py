@@ -1,0 +1,103 @@
+"""One simulated conversation, which the engine runs as it would an agent."""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from msgspec import Struct
+
+from tallymark.agents.agent import Agent, AgentClient
+from tallymark.agents.tools import call_aside
+from tallymark.core.errors import ModelAccessError, SimulatedUserError
+from tallymark.core.records import AgentResult
+from tallymark.core.reply import read_reply
+from tallymark.core.scope import on_the_judges_account
+from tallymark.core.secrets import describe_error
+from tallymark.core.traces import Message
+from tallymark.core.values import as_text, fresh
+from tallymark.engine import agent as engine
+from tallymark.models.client import LLMClient
+from tallymark.models.replies import BadReply
+from tallymark.scorers.judges.consulting import consult
+from tallymark.tracing.spans import finish, step
+
+_FORM = '{"message": "<the next message, or nothing if done>", "done": <true|false>}'
+
+
+class Turn(Struct):
+    message: str
+    done: bool
+
+
+class Rehearsal:
+    """Has simulated users talk to one agent."""
+
+    def __init__(self, agent: Any) -> None:
+        agent = agent.agent if isinstance(agent, AgentClient) else agent
+        self._ours = agent if isinstance(agent, Agent) else None
+        self._agent = engine.Agent(agent.arun if self._ours else agent)
+        self.name = self._ours.name if self._ours else self._agent.name
+        self.users: Mapping[str, LLMClient] = {}
+        """The model that plays each persona, by scenario."""
+
+    async def converse(self, terms: dict[str, Any]) -> AgentResult:
+        """Return the agent's last answer, with the transcript and all its tool calls."""
+        said: list[Message] = []
+        history: list[Message] = []  # our own agent also remembers its tools' results
+        turns: list[dict[str, Any]] = []
+        with step("other", "simulation", terms["name"], starts=bool(self._ours)) as opened:
+            try:
+                while len(said) + 2 <= terms["max_turns"] and (
+                    text := await self._user(terms, said)
+                ):
+                    said.append({"role": "user", "content": text})
+                    output, measured = await self._reply([*history, said[-1]])
+                    said.append({"role": "assistant", "content": as_text(output)})
+                    history = measured["messages"] if self._ours else list(said)
+                    turns.append(measured)
+            except Exception as error:
+                error.add_note(f"The conversation so far: {as_text(said)}")
+                raise
+            finish(opened, "other", said[-1]["content"])
+
+        def joined(key: str) -> list[Any] | None:
+            given = [turn[key] for turn in turns if key in turn]
+            return (
+                [i for g in given for i in (g if isinstance(g, list) else [g])] if given else None
+            )
+
+        return AgentResult(
+            said[-1]["content"],
+            joined("tool_calls"),
+            joined("context"),
+            said,
+            cost=sum(t["cost"] for t in turns) if all(t.get("cost_known") for t in turns) else None,
+            latency_ms=sum(turn["latency_ms"] for turn in turns),
+        )
+
+    async def _reply(self, messages: list[Message]) -> tuple[Any, dict[str, Any]]:
+        started, spent = perf_counter(), list[Any]()
+        reply = await call_aside(self._agent.function, fresh(messages))
+        answer = read_reply(reply, messages, 1000 * (perf_counter() - started), spent)
+        if spent:
+            engine.charge(spent)
+        return answer
+
+    async def _user(self, terms: dict[str, Any], said: list[Message]) -> str | None:
+        if "script" in terms:
+            return next(iter(terms["script"][len(said) // 2 :]), None)
+
+        def validate(turn: Turn) -> None:
+            if not turn.message.strip() and not (turn.done and said):
+                raise BadReply("has no message")
+
+        data = {"persona": terms["persona"], "conversation": said}
+        try:
+            with on_the_judges_account():
+                user = self.users[terms["name"]]
+                turn = await consult(user, "simulated_user", data, (Turn, _FORM), validate)
+        except ModelAccessError:
+            raise
+        except Exception as error:
+            raise SimulatedUserError(describe_error(error)[0]) from error
+        return None if turn.done and said else turn.message
