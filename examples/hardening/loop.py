@@ -23,7 +23,7 @@ def tester_model(prompt):
         drafts = [{"name": i, "persona": f"Wants a refund for a {i}.", **success} for i in ITEMS]
         return json.dumps({"scenarios": drafts})
     if '{"message"' in prompt:
-        return json.dumps({"message": "I want my money back.", "done": "<conversation" in prompt})
+        return json.dumps({"message": "I want my money back.", "done": True})
     if '{"statements"' in prompt:
         asked = "order number?" in prompt
         reason = "It asked." if asked else "It refunded without asking."

@@ -9,7 +9,15 @@ import pytest
 
 from provider import Reply, error
 from support import never_called, python, shout, tallymark, write
-from tallymark import Agent, AgentResult, Benchmark, BenchmarkResults, PromptCatalog, UsageError
+from tallymark import (
+    Agent,
+    AgentResult,
+    Benchmark,
+    BenchmarkResults,
+    PromptCatalog,
+    ScorerResult,
+    UsageError,
+)
 
 DATA = pandas.DataFrame({"content": ["a", "b"], "reference": ["A", "x"], "tone": ["dry", "warm"]})
 
@@ -143,3 +151,22 @@ def test_the_command():
     assert tallymark(*command).returncode == 0
     done = tallymark(*command, "--model", "bad=models.py:bad")
     assert (done.returncode, "good cannot be told from bad: +0.500" in done.stdout) == (3, True)
+
+
+def test_junk_that_breaks_the_scorer_gains_nothing():
+    rows = [{"question": n, "answer": n} for n in range(10)]
+    benchmark = Benchmark("{question}", rows, lambda output, expected: int(output) == expected)
+    clients = {"junk": lambda n: n if n == "1" else "?", "solid": lambda n: min(int(n), 8)}
+    assert list(benchmark.run(clients).metrics["score"]) == [0.1, 0.9]
+
+
+def test_a_scorers_own_veto_holds():
+    vetoing = Benchmark("{content}", DATA, lambda output: ScorerResult(0.9, False, "leaks"))
+    assert list(vetoing.run({"m": shout}).metrics.iloc[0, :2]) == [0.9, 0]
+
+
+def test_resuming_refuses_another_model_under_the_same_name(provider):
+    benchmark = Benchmark("{content}", DATA, "exact_match")
+    name = benchmark.run({"m": "openai:one"}).name
+    with pytest.raises(UsageError, match="openai:one"):
+        benchmark.run({"m": "openai:two"}, resume=name)

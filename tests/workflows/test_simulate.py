@@ -60,7 +60,7 @@ def test_a_persona_with_our_agent_and_a_trajectory_scorer(provider):
 
     def persona(prompt):
         assert "It helps" not in prompt
-        return json.dumps({"message": "Well?", "done": prompt.count("Well?") == 2})
+        return json.dumps({"message": "Well?", "done": "Well?" in prompt})
 
     provider.says(Reply(tool_calls=[("look", "{}")]), "Here.")
     user, fields = (
@@ -76,7 +76,7 @@ def test_a_persona_with_our_agent_and_a_trajectory_scorer(provider):
     )
     assert gate(run, "cases=1")
     assert "found" in provider.seen[-1].prompt
-    assert (run.usage["agent"].calls, run.usage["judges"].calls) == (3, 4)
+    assert (run.usage["agent"].calls, run.usage["judges"].calls) == (3, 3)
     assert len(load_trace(run.results[0].trace_id).tool_calls) == 1
 
 
@@ -162,3 +162,13 @@ def test_the_example():
     loop = [sys.executable, ROOT / "examples" / "hardening" / "loop.py"]
     done = subprocess.run(loop, capture_output=True, text=True, timeout=60)
     assert "criteria: 0.00 → 1.00 (+1.00) better" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_script_runs_to_its_end_and_a_crash_keeps_its_transcript():
+    def agent(messages):
+        return None if messages[-1]["content"] == "d" else "Fine."
+
+    scenarios = [scripted(*"abcd"), Scenario("t", SimulatedUser(script=["a"]), ["It helps."])]
+    run = simulate(scenarios, agent, judge=judge_finding(True))
+    assert (run.pass_rate, len(run.results[0].transcript)) == (0.5, 7)
+    assert "returned None" in run.results[0].error

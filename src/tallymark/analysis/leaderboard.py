@@ -29,14 +29,14 @@ class Difference(Struct, frozen=True):
 
 
 class Standing:
-    """One model's run. A row that the model failed to answer scores 0, so failing gains nothing."""
+    """One model's run. A row with an error scores 0: junk that breaks the scorer gains nothing."""
 
     def __init__(self, run: StoredRun) -> None:
         self.scores: Scores = {}
         tally, clusters = Tally(), defaultdict[str, list[bool]](list)
         for result in run.results():
             [verdict] = result.scores.values()
-            if verdict.score is not None or result.error is not None:
+            if not verdict.skipped:
                 cluster, score = cluster_of(result) or result.id, verdict.score or 0.0
                 self.scores.setdefault(result.id, (cluster, []))[1].append(score)
                 clusters[cluster].append(verdict.passed)

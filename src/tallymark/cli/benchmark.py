@@ -71,8 +71,10 @@ def benchmark(
         if os.path.realpath(path) == os.path.realpath(dataset):
             raise UsageError(f"{path} is the dataset. Write to another file.")
     named = pairs([model if "=" in model else f"{model}={model}" for model in models], "a=ollama:b")
-    if len(named) < len(models) or len(scorers := load_scorers([scorer])) != 1:
-        raise UsageError("A benchmark takes one scorer, and each model under a name of its own.")
+    if len(named) < len(models):
+        raise UsageError("Two models have one name. Give each its own, as NAME=MODEL.")
+    if len(scorers := load_scorers([scorer])) != 1:
+        raise UsageError("A benchmark takes one scorer.")
     clients = {name: load_object(one) if ".py:" in one else one for name, one in named.items()}
     given = {key: v for key in ("temperature", "max_tokens") if (v := rest.pop(key)) is not None}
     data = Dataset.load(dataset, pairs(column, "input=Question")) if column else dataset

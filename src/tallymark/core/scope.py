@@ -91,6 +91,8 @@ class Ledger(Struct):
     """The tool calls that the agent's models asked for, if they were offered any tool."""
     spans: list[Any] | None = None
     """The agent's spans, as `Step`s, if it is traced."""
+    so_far: dict[str, Any] | None = None
+    """What to keep as measured if the agent raises."""
 
 
 LIVE_RUNS: dict[int, RunScope] = {}

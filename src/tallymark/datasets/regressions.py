@@ -26,7 +26,7 @@ def case_from_trace(
 def check_jsonl(path: PathLike) -> None:
     """Refuse a file of another format, which a line of JSON would break."""
     if not os.fspath(path).lower().endswith((".jsonl", ".ndjson")):
-        raise UsageError(f"Cases from traces go in a .jsonl file, not {os.fspath(path)}.")
+        raise UsageError(f"Name a .jsonl file, not {os.fspath(path)}.")
 
 
 def append_case(path: PathLike, case: Mapping[str, Any]) -> None:

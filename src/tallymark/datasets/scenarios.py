@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from tallymark.datasets.dataset import Dataset
 from tallymark.datasets.regressions import check_jsonl
 from tallymark.datasets.saving import write_jsonl
 
+_PERSONA_TURNS = 6
 _LISTS = ("script", "success_criteria", "failure_criteria")
 _KEYS = ("persona", "max_turns", "model_written", *_LISTS)
 
@@ -29,6 +31,8 @@ class SimulatedUser:
     def __post_init__(self) -> None:
         if is_blank(self.persona) == (not self.script):
             raise UsageError("A simulated user has either a persona or a script.")
+        if self.script and not all(map(str.strip, names("script", self.script))):
+            raise UsageError("A script has an empty message.")
         self.script = list(names("script", self.script)) if self.script else None
 
 
@@ -40,7 +44,7 @@ class Scenario:
     user: SimulatedUser
     success_criteria: Sequence[str] = ()
     failure_criteria: Sequence[str] = ()
-    max_turns: int = 6
+    max_turns: int | None = None
     _: KW_ONLY
     fields: dict[str, Any] = field(default_factory=dict)
     """For other scorers, as a case's fields are."""
@@ -48,11 +52,16 @@ class Scenario:
 
     def terms(self) -> dict[str, Any]:
         """Return what decides the conversation and its verdict, checked."""
-        if not isinstance(self.user, SimulatedUser) or whole("max_turns", self.max_turns) < 2:
-            raise UsageError(f"{self.name} needs a SimulatedUser, and a max_turns of 2 or more.")
+        if not isinstance(self.user, SimulatedUser):
+            raise UsageError(f"The user of {self.name} must be a SimulatedUser.")
+        turns = self.max_turns
+        if turns is None:
+            turns = 2 * len(self.user.script) if self.user.script else _PERSONA_TURNS
+        if whole("max_turns", turns) < 2:
+            raise UsageError(f"The max_turns of {self.name} counts both speakers, so is 2 or more.")
         user = {"script": self.user.script} if self.user.script else {"persona": self.user.persona}
         criteria = {key: list(names(key, getattr(self, key))) for key in _LISTS[1:]}
-        return {"name": self.name, **user, **criteria, "max_turns": self.max_turns}
+        return {"name": self.name, **user, **criteria, "max_turns": turns}
 
 
 def load_scenarios(path: PathLike) -> list[Scenario]:
@@ -72,7 +81,10 @@ def save_scenarios(scenarios: Iterable[Scenario], path: PathLike) -> None:
     """Write scenarios to a new JSONL file, to edit and to simulate."""
     check_new(path)
     rows = [
-        s.terms() | s.fields | ({"model_written": True} if s.model_written else {})
+        s.terms()
+        | {"max_turns": s.max_turns}
+        | s.fields
+        | ({"model_written": True} if s.model_written else {})
         for s in scenarios
     ]
     write_jsonl(path, lambda: rows, append=False)
@@ -92,13 +104,16 @@ def _scenario(name: str, item: Mapping[str, Any]) -> Scenario:
         if hint := suggest(key, _KEYS, 0.8):
             raise ValueError(f"there is no key {key!r}.{hint}")
     script, success, failure = (_texts(given.get(key, [])) for key in _LISTS)
-    turns = given.get("max_turns", 6)
+    turns: Any = given.get("max_turns")
+    if isinstance(turns, str | float):
+        with suppress(ValueError):
+            turns = int(float(turns)) if float(turns).is_integer() else turns
     return Scenario(
         name,
         SimulatedUser(persona=given.get("persona"), script=script),
         success,
         failure,
-        int(turns) if isinstance(turns, str) else turns,
+        turns,
         fields=fields,
         model_written=as_text(given.get("model_written")).lower() == "true",
     )

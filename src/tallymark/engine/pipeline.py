@@ -101,6 +101,7 @@ class Pipeline:
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
                 output, result = None, self._failed(trial, *describe_error(error))
+                result.measured = dict(ledger.so_far or ())
             if ledger.spans:
                 _read_trace(result, ledger.spans, self._scope.has_stray_spans)
             if ledger.calls or trial.spent or self._scope.budget:

@@ -34,14 +34,20 @@ def leaderboard_text(rows: Rows, ranked: Sequence[str], differences: Sequence[Di
         table(["model", "score", "pass rate", "95% CI", "errors", "latency", "cost"], cells),
         "",
     ]
-    neighbours = set(pairwise(ranked))
+    neighbours, told = set(pairwise(ranked)), set[str]()
     for one in differences:
-        if (one.ahead, one.behind) in neighbours:
+        # Neighbours may all be too close to tell apart, and the two ends not.
+        if (one.ahead, one.behind) in neighbours or (one.is_real and one.ahead not in told):
+            told |= {one.ahead} if one.is_real else set()
             verb = "is ahead of" if one.is_real else "cannot be told from"
             lines.append(
                 f"{one_line(one.ahead)} {verb} {one_line(one.behind)}: {one.delta:+.3f}, "
                 f"95% CI {one.interval[0]:+.3f} to {one.interval[1]:+.3f}"
             )
+    if len(differences) > 1:
+        lines.append(
+            f"The verdicts allow for {len(differences)} pairs; each interval is for its own."
+        )
     return "\n".join(lines).rstrip()
 
 

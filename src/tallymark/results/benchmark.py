@@ -8,7 +8,7 @@ from typing import Any, Self
 from tallymark.analysis.leaderboard import Difference, Standing, differences, ranking
 from tallymark.core.errors import optional_module
 from tallymark.core.files import PathLike, replacing
-from tallymark.core.values import as_text, plain
+from tallymark.core.values import as_text, plain, quoted
 from tallymark.reports.exports import spreadsheet_cell
 from tallymark.reports.leaderboard import chart, leaderboard_text
 from tallymark.reports.text import one_line, printable, why
@@ -88,4 +88,6 @@ class BenchmarkResults:
 
 
 def _first_error(run: EvalResults) -> str:
-    return f"{run.errored_count} errored, as in: {one_line(why(run.worst(1)[0]), 200)}"
+    case = run.worst(1)[0]
+    example = f"{case.problem} on {quoted(case.input, 40)}: {one_line(why(case), 200)}"
+    return f"{run.errored_count} errored; {example}"

@@ -51,6 +51,7 @@ class SimulationResults(EvalResults):
 
     @property
     def pass_rate(self) -> float | None:
-        """The share that passed of those that passed or failed."""
-        judged = self.pass_count + self.fail_count
+        """The share that passed of those that passed, failed, or that the agent crashed in."""
+        crashed = self.stored.totals.problems.get("agent failed", 0)
+        judged = self.pass_count + self.fail_count + crashed
         return self.pass_count / judged if judged else None

@@ -68,6 +68,8 @@ def _with_their_base(ours: type) -> Any:
 class DeepEvalScorer(Scorer):
     """The mean of some DeepEval metrics. It passes if each meets its own threshold."""
 
+    threshold = 1.0  # it has none of its own, so a benchmark goes by the mean alone
+
     def __init__(
         self,
         metrics: Sequence[Any],

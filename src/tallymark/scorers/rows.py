@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tallymark.core.fields import field_name
+from tallymark.core.fields import OWN_FIELD, field_name
 from tallymark.core.records import Case, Sample, ScorerResult
 from tallymark.core.scorer import Scorer, apply_any, is_coroutine_callable
 from tallymark.core.settings import share
@@ -31,11 +31,20 @@ def row_of(case: Case) -> Row:
     return Row(case.to_item() | {"content": case.input} | reference)
 
 
+def column(row: Row, name: str) -> Any:
+    """Return a column by the name that its file gave it, though the dataset has renamed it."""
+    keys = (f"original_{name}", name, OWN_FIELD.get(name, name))
+    return next((row[key] for key in keys if key in row), None)
+
+
 class RowScorer(Scorer):
     """An object whose `score(row)` returns a score and its feedback."""
 
     def __init__(self, scorer: Any) -> None:
         self._scorer, self.name = scorer, field_name(type(scorer).__name__.strip("_"))
+        given = inspect.signature(type(scorer).__init__).parameters
+        kept = getattr(scorer, "__dict__", {}).items()
+        self._settings = {key: value for key, value in kept if key.lstrip("_") in given}
 
     async def check(self, sample: Sample) -> ScorerResult:
         row, method = Row(fresh({**sample.measured, **row_of(sample.case)})), self._scorer.score
@@ -47,7 +56,7 @@ class RowScorer(Scorer):
 
     def __tallymark_settings__(self) -> dict[str, Any]:
         code = fingerprint(type(self._scorer))
-        return {"name": self.name, "type": "row", "settings": {}, "code": code}
+        return {"name": self.name, "type": "row", "settings": self._settings, "code": code}
 
 
 class AtMark(Scorer):
@@ -62,7 +71,8 @@ class AtMark(Scorer):
         verdict = await apply_any(self.parts[0], sample)
         if verdict.score is None:
             return verdict
-        return replace(verdict, passed=verdict.score >= self.threshold)
+        is_vetoed = not verdict.passed and verdict.score >= self.parts[0].threshold
+        return replace(verdict, passed=verdict.score >= self.threshold and not is_vetoed)
 
     def __tallymark_settings__(self) -> dict[str, Any]:
         inner = self.parts[0].__tallymark_settings__()

@@ -1,6 +1,7 @@
 """One prompt and one dataset, on several models. Each model's part is a run like any other."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from tallymark.engine.agent import Agent
 from tallymark.engine.pipeline import Trial
 from tallymark.results.benchmark import BenchmarkResults
 from tallymark.scorers.judges.templates import Template
-from tallymark.scorers.rows import AtMark, row_of
+from tallymark.scorers.rows import AtMark, column, row_of
 from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
 from tallymark.store.runs import Store
@@ -75,7 +76,8 @@ class Benchmark:
         name, repeats = resume or run_name or _new_name(), whole("repeats", repeats, MAX_REPEATS)
         parameters = dict(self.generate_kwargs or {})
         named = clients if isinstance(clients, Mapping) else {str(c): c for c in clients}
-        if not named or isinstance(clients, str):
+        is_listed = isinstance(clients, Mapping) or all(isinstance(c, str) for c in clients)
+        if not named or isinstance(clients, str) or not is_listed or len(named) < len(clients):
             raise UsageError('Give the clients by name, as in {"small": "ollama:qwen3"}.')
         contenders = {model: Contender(model, c, parameters) for model, c in named.items()}
 
@@ -102,6 +104,7 @@ class Benchmark:
                     "evaluate", self._cases.info, repeats, lambda: self._trials(repeats), agent
                 )
                 terms = {"prompt_template": self.prompt, "generate_kwargs": parameters}
+                terms["benchmarked"] = contender.identity
                 jobs[model] = Job(work, [self._scorer], terms, options)
                 jobs[model].resume_hint = lambda _: f"resume the benchmark {name}"
             return jobs
@@ -123,22 +126,29 @@ class Benchmark:
     def _trials(self, repeats: int) -> Iterator[Trial]:
         for trial in trials_of(self._cases, repeats, live=True):
             row = row_of(trial.case)
-            trial.asked = self._template.fill({c: as_text(row.get(c)) for c in self._columns})
+            trial.asked = self._template.fill({c: as_text(column(row, c)) for c in self._columns})
             yield trial
 
     def _checked_columns(self) -> list[str]:
         """Return the placeholders that are columns. Any other stays in the prompt as it is."""
         lacking: dict[str, Any] = {}
         used: dict[str, None] = {}
+        if not self._cases:
+            raise DatasetError("The benchmark's data has no rows.")
         for trial in trials_of(self._cases, 1, live=True):
             row = row_of(trial.case)
             for name in self._template.names:
-                if row.get(name) is None:
+                if column(row, name) is None:
                     lacking.setdefault(name, trial.case.input)
                 else:
                     used[name] = None
         if not used:
-            raise UsageError("The prompt needs {content}, or another column, and the data a row.")
+            raise UsageError(
+                f"The prompt needs {{content}}, or another column; it has {list(lacking)}."
+            )
+        if unfilled := [name for name in lacking if name not in used]:
+            message = "No column is named %s, so that goes to the models as it is, in braces."
+            logging.getLogger("tallymark").warning(message, " or ".join(unfilled))
         for name in used:
             if name in lacking:
                 raise DatasetError(f"The row {quoted(lacking[name])} has no {name} for the prompt.")

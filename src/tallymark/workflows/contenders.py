@@ -19,14 +19,18 @@ class Contender:
     def __init__(self, name: str, client: Any, parameters: Mapping[str, Any]) -> None:
         self._client, self._parameters = client, dict(parameters)
         self._lock = threading.Lock()
-        self.is_stateful = False
+        self.is_stateful = self._is_borrowed = False
+        self.identity: Any = getattr(client, "__qualname__", type(client).__qualname__)
+        """What must be the same for a run to be resumed under this name."""
         self.answer: Callable[[str], Any]
         if isinstance(client, Agent | AgentClient):
             agent = client if isinstance(client, Agent) else client.agent
             self.answer = partial(agent.arun, **parameters)
+            self.identity = [agent.llm.name, agent.system_prompt]
         elif isinstance(client, str | LLMClient):
             client = as_client(client)
             client.backend.check()
+            self.identity = client
             self.answer = partial(client.acomplete, **parameters)
         elif all(hasattr(client, member) for member in ("chat", "reset", "messages")):
             self.is_stateful, self.answer = True, self._chat
@@ -41,17 +45,24 @@ class Contender:
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Give a stateful client its messages back, however the enclosed work ends."""
-        saved = list(self._client.messages) if self.is_stateful else None
+        if not self.is_stateful:
+            yield
+            return
+        self._saved, self._is_borrowed = list(self._client.messages), True
         try:
             yield
         finally:
-            if saved is not None:
-                self._client.messages = saved
+            self._is_borrowed, self._client.messages = False, list(self._saved)
 
     def _chat(self, prompt: str) -> Any:
-        with self._lock:  # a call that has timed out may still be under way
-            _finished(self._client.reset())
-            return _finished(self._client.chat(prompt, dict(self._parameters) or None))
+        with self._lock:  # a call that has timed out may still be under way, or end late
+            if not self._is_borrowed:
+                raise TimeoutError("the benchmark has ended")
+            try:
+                _finished(self._client.reset())
+                return _finished(self._client.chat(prompt, dict(self._parameters) or None))
+            finally:
+                self._client.messages = list(self._saved)
 
 
 def _finished(result: Any) -> Any:

@@ -11,7 +11,7 @@ from tallymark.agents.tools import call_aside
 from tallymark.core.errors import ModelAccessError, SimulatedUserError
 from tallymark.core.records import AgentResult
 from tallymark.core.reply import read_reply
-from tallymark.core.scope import on_the_judges_account
+from tallymark.core.scope import current_ledger, on_the_judges_account
 from tallymark.core.secrets import describe_error
 from tallymark.core.traces import Message
 from tallymark.core.values import as_text, fresh
@@ -45,19 +45,21 @@ class Rehearsal:
         said: list[Message] = []
         history: list[Message] = []  # our own agent also remembers its tools' results
         turns: list[dict[str, Any]] = []
+        if ledger := current_ledger.get():
+            ledger.so_far = {"messages": said}
         with step("other", "simulation", terms["name"], starts=bool(self._ours)) as opened:
-            try:
-                while len(said) + 2 <= terms["max_turns"] and (
-                    text := await self._user(terms, said)
-                ):
-                    said.append({"role": "user", "content": text})
-                    output, measured = await self._reply([*history, said[-1]])
-                    said.append({"role": "assistant", "content": as_text(output)})
-                    history = measured["messages"] if self._ours else list(said)
-                    turns.append(measured)
-            except Exception as error:
-                error.add_note(f"The conversation so far: {as_text(said)}")
-                raise
+            is_last = False
+            while not is_last and len(said) + 2 <= terms["max_turns"]:
+                text, is_last = await self._user(terms, said)
+                if not text.strip() and is_last:
+                    break
+                said.append({"role": "user", "content": text})
+                output, measured = await self._reply([*history, said[-1]])
+                if output is None:
+                    raise TypeError("the agent returned None, which is no answer")
+                said.append({"role": "assistant", "content": as_text(output)})
+                history = measured["messages"] if self._ours else list(said)
+                turns.append(measured)
             finish(opened, "other", said[-1]["content"])
 
         def joined(key: str) -> list[Any] | None:
@@ -83,9 +85,11 @@ class Rehearsal:
             engine.charge(spent)
         return answer
 
-    async def _user(self, terms: dict[str, Any], said: list[Message]) -> str | None:
+    async def _user(self, terms: dict[str, Any], said: list[Message]) -> tuple[str, bool]:
+        """Return the user's next message, and whether it is their last."""
         if "script" in terms:
-            return next(iter(terms["script"][len(said) // 2 :]), None)
+            text, *rest = terms["script"][len(said) // 2 :]
+            return text, not rest
 
         def validate(turn: Turn) -> None:
             if not turn.message.strip() and not (turn.done and said):
@@ -100,4 +104,4 @@ class Rehearsal:
             raise
         except Exception as error:
             raise SimulatedUserError(describe_error(error)[0]) from error
-        return None if turn.done and said else turn.message
+        return turn.message, turn.done

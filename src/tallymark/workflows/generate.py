@@ -57,6 +57,8 @@ async def agenerate_scenarios(
     def keep_new(reply: Drafts) -> None:
         before = len(found)
         for draft in reply.scenarios:
+            draft.success_criteria = list(filter(str.strip, draft.success_criteria))
+            draft.failure_criteria = list(filter(str.strip, draft.failure_criteria))
             name = " ".join(draft.name.split())[:100]
             keys = {" ".join(text.casefold().split()) for text in (name, draft.persona)}
             if all(keys) and not keys & seen and any(draft.success_criteria) and name.isprintable():

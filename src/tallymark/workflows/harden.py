@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tallymark.agents.agent import description_of
+from tallymark.core.chat import is_chat, read_chat
 from tallymark.core.loop import run_sync, together
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import RunScope, inside, on_the_judges_account
@@ -58,9 +59,13 @@ class HardeningReport(Struct, frozen=True):
     recommendations: list[Recommendation]
     unexplained: list[str] = []
     """Failed cases that no recommendation is about."""
+    unjudged: int = 0
+    """Trials without a verdict, which may hide more failures."""
 
     def __repr__(self) -> str:
         lines = [f"{one_line(self.agent_name)} failed {count(self.failure_count, 'case')}."]
+        if self.unjudged:
+            lines.append(f"Not examined: {count(self.unjudged, 'result')} without a verdict.")
         for one in self.recommendations:
             rows = [
                 ("change", one.recommendation),
@@ -106,7 +111,10 @@ async def aharden(
                 cache.flush()
     explained = {id for one in found for id in one.cases}
     name = getattr(agent, "name", None) or run.info.attempts[-1].agent or "The agent"
-    return HardeningReport(name, len(failed), found, [id for id in failed if id not in explained])
+    unjudged = run.info.spec.trials - run.totals.cases.passed - run.totals.cases.failed
+    unjudged -= run.totals.problems.get("agent failed", 0)
+    rest = [id for id in failed if id not in explained]
+    return HardeningReport(name, len(failed), found, rest, unjudged)
 
 
 def harden(
@@ -130,11 +138,15 @@ def _finding(case: CaseResult) -> str:
     shown = {
         "input": case.input,
         "expected": case.expected,
-        "answer": case.measured.get("messages") or case.output,
+        "answer": case.output,
         "tool calls": case.measured.get("tool_calls"),
         "why it failed": why(case),
     }
-    return "\n".join(f"{k}: {shorten(as_text(v), 600)}" for k, v in shown.items() if v is not None)
+    lines = [f"{k}: {shorten(as_text(v), 600)}" for k, v in shown.items() if v is not None]
+    if is_chat(messages := case.measured.get("messages")) and (turns := read_chat(messages).turns):
+        room = max(40, 2400 // len(turns))
+        lines += [f"{turn['role']}: {shorten(turn['content'], room)}" for turn in turns[-60:]]
+    return "\n".join(lines)
 
 
 async def _merged(
