@@ -8,7 +8,7 @@ import click
 
 from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
-from tallymark.reports.imports import is_export
+from tallymark.core.run import is_export
 from tallymark.store.database import DEFAULT_PATH
 
 _PATHS = frozenset({"dataset", "db", "labels"})

@@ -10,6 +10,11 @@ COLLECTED = "pytest"
 """The kind of a run whose cases were not known ahead."""
 
 
+def is_export(ref: str) -> bool:
+    """Tell the path of an exported run from a run's id or name."""
+    return ref.lower().endswith((".json", ".jsonl"))
+
+
 class DatasetInfo(Struct, frozen=True):
     """Which cases were run. The cases themselves are stored with their results."""
 

@@ -14,11 +14,6 @@ from tallymark.core.values import decode
 from tallymark.store.runs import Store, StoredRun
 
 
-def is_export(ref: str) -> bool:
-    """Tell a file's path from a run's id or name."""
-    return str(ref).lower().endswith((".json", ".jsonl"))
-
-
 def read_export(path: str) -> StoredRun:
     """Load a `.json` or `.jsonl` export, or a JSON report, into a private store."""
     try:

@@ -10,7 +10,7 @@ from tallymark.analysis.metrics import MetricSummary
 from tallymark.core.errors import UsageError, optional_module, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import RunInfo
+from tallymark.core.run import RunInfo, is_export
 from tallymark.core.usage import Usage
 from tallymark.core.values import count
 from tallymark.store.database import Location
@@ -190,11 +190,11 @@ def run_or_export(
     run: EvalResults | PathLike, db: Location, beside: Store | None = None
 ) -> StoredRun:
     """Accept an exported file too. Without `db`, a name is looked for in the store `beside`."""
-    from tallymark.reports.imports import is_export, read_export
+    from tallymark.reports.imports import read_export
 
     if isinstance(run, EvalResults):
         return run.stored
-    if isinstance(run, os.PathLike) or is_export(run):
+    if isinstance(run, os.PathLike) or is_export(str(run)):
         return read_export(os.fspath(run))
     if os.path.splitext(str(run))[1] and os.path.isfile(str(run)):
         raise UsageError(f"Only a .json or .jsonl export can be compared, not {run}.")

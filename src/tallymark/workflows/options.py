@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
+from tallymark.core.run import is_export
 from tallymark.core.scope import Budget, RunScope
 from tallymark.core.settings import amount, whole
-from tallymark.reports.imports import is_export
 from tallymark.store.database import Location
 from tallymark.store.runs import LATEST, Store
 
