@@ -8,12 +8,11 @@ from typing import Any
 
 from tallymark.agents.loop import ToolError, converse
 from tallymark.agents.tools import by_name
-from tallymark.core.chat import is_chat, text_of
+from tallymark.core.chat import Message, is_chat, text_of
 from tallymark.core.loop import run_sync
 from tallymark.core.records import AgentResult
 from tallymark.core.scope import watching_calls
 from tallymark.core.settings import whole
-from tallymark.core.traces import Message
 from tallymark.core.usage import total_cost
 from tallymark.core.values import as_text
 from tallymark.models.client import as_client
@@ -64,7 +63,7 @@ class Agent:
                     error.add_note(f"Its trace is {opened.trace_id}.")
                 raise
             finish(opened, "agent", output := text_of(chat[-1].get("content")) or "")
-        cost = total_cost(spent)
+        cost = total_cost([call.cost for call in spent])
         return AgentResult(
             output,
             calls,

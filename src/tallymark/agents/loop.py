@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tallymark.core.chat import read_call
+from tallymark.core.chat import Message, read_call
 from tallymark.core.errors import EvalError, ModelAccessError
 from tallymark.core.secrets import describe_error
-from tallymark.core.traces import Message
 from tallymark.core.values import as_text, count, plain
 from tallymark.tracing.spans import finish, step
 

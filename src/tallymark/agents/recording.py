@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tallymark.core.chat import read_call
+from tallymark.core.chat import Message, read_call
 from tallymark.core.errors import UsageError
-from tallymark.core.traces import Message, Step, Trace, answer_of
+from tallymark.core.traces import Step, Trace, answer_of
 from tallymark.core.values import as_text
 
 

@@ -9,9 +9,10 @@ from msgspec import Struct
 from tallymark.agents.loop import Halt, ToolError, converse
 from tallymark.agents.recording import Recording
 from tallymark.agents.tools import Tool
+from tallymark.core.chat import Message
 from tallymark.core.errors import UsageError
 from tallymark.core.secrets import describe_error
-from tallymark.core.traces import Message, Step, answer_of
+from tallymark.core.traces import Step, answer_of
 from tallymark.core.values import as_text, plain, quoted
 from tallymark.models.client import LLMClient, as_client
 from tallymark.models.exchange import chat_message

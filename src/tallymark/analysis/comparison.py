@@ -112,7 +112,7 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
         added=[id for id in after if id not in before],
         changed_scorers=[name for name in new if new[name] != old[name]],
         unseen={name: pair.unseen for name, pair in pairs.items()},
-        latency_ms=_change(_mean_latency(baseline.totals), _mean_latency(current.totals)),
+        latency_ms=_change(baseline.totals.mean_latency_ms, current.totals.mean_latency_ms),
         cost=_change(_mean_cost(baseline.totals), _mean_cost(current.totals)),
     )
     for id, then in before.items():
@@ -149,10 +149,6 @@ def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
 
 def _change(baseline: float | None, current: float | None) -> Change | None:
     return None if baseline is None or current is None else Change(baseline, current)
-
-
-def _mean_latency(totals: Totals) -> float | None:
-    return totals.latency_ms / totals.timed if totals.timed else None
 
 
 def _mean_cost(totals: Totals) -> float | None:

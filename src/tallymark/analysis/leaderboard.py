@@ -55,7 +55,7 @@ class Standing:
             "pass_rate_low": low,
             "pass_rate_high": high,
             "error_rate": (errored_count(totals) + trials - totals.trials) / trials,
-            "latency_ms": totals.latency_ms / totals.timed if totals.timed else None,
+            "latency_ms": totals.mean_latency_ms,
             "cost": totals.agent.cost if totals.trials else None,
         }
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from tallymark.core.values import as_text, decode, plain, quoted
 
+Message = dict[str, Any]
+
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "AIMessageChunk")
 _CALL_ITEMS = ("function_call", "custom_tool_call", "mcp_call")

@@ -53,6 +53,11 @@ class Totals(Struct):
     agent: Usage = field(default_factory=Usage)
     judges: Usage = field(default_factory=Usage)
 
+    @property
+    def mean_latency_ms(self) -> float | None:
+        """The agent's mean, over the trials that were timed."""
+        return self.latency_ms / self.timed if self.timed else None
+
 
 def cluster_of(result: CaseResult) -> str | None:
     """Return the `group` that a trial's case is in, as a key that no case id can equal."""

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tallymark.core.chat import read_calls
+from tallymark.core.chat import Message, read_calls
+from tallymark.core.usage import total_cost
 
 Kind = Literal["agent", "model", "tool", "retriever", "guardrail", "other"]
-Message = dict[str, Any]
 
 _ANSWERING_TOOL = "final_result"  # how pydantic-ai has a model give a structured answer
 
@@ -148,7 +148,7 @@ class Trace:
     def cost(self) -> float | None:
         """US dollars, if every model call says what it cost."""
         costs = [step.cost for step in self._of("model")]
-        return sum(filter(None, costs), 0.0) if costs and None not in costs else None
+        return total_cost(costs) if costs else None
 
     def for_scorers(self) -> dict[str, Any]:
         """Return the fields that the trace can give scorers."""

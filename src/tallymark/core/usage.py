@@ -27,9 +27,8 @@ class ModelCall(Struct, frozen=True, omit_defaults=True):
     """Whether the judge cache answered, so that no call went out."""
 
 
-def total_cost(calls: list[ModelCall]) -> float | None:
-    """Return what some calls cost, or `None` if that of any is unknown."""
-    costs = [call.cost for call in calls]
+def total_cost(costs: list[float | None]) -> float | None:
+    """Return the sum of some costs, or `None` if any is unknown."""
     return None if None in costs else sum(filter(None, costs), 0.0)
 
 

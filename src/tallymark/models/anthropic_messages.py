@@ -2,16 +2,10 @@
 
 from typing import Any
 
-from tallymark.core.chat import arguments_of, text_of
+from tallymark.core.chat import Message, arguments_of, text_of
 from tallymark.core.usage import Tokens
 from tallymark.core.values import as_text, decode
-from tallymark.models.exchange import (
-    LLMResponse,
-    Message,
-    Request,
-    ToolCall,
-    with_schema_in_words,
-)
+from tallymark.models.exchange import LLMResponse, Request, ToolCall, with_schema_in_words
 from tallymark.models.providers import Provider
 from tallymark.models.schemas import closed
 

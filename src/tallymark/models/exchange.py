@@ -5,12 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.chat import text_of
+from tallymark.core.chat import Message, text_of
 from tallymark.core.errors import UsageError
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, quoted
-
-Message = dict[str, Any]
 
 
 class Request(Struct, frozen=True):

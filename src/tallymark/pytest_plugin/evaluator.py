@@ -39,11 +39,15 @@ class Evaluator:
     def __init__(self, item: pytest.Item, case: dict[str, Any] | None) -> None:
         self.unsent: list[dict[str, Any]] = []
         self.unawaited = 0
-        self.has_answered = False
         self._names = Counter[str]()
         self.failures: list[str] = []
         """Why cases did not pass, where that is left for the gate to judge."""
         self._item, self._case = item, case or {}
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether any case has been evaluated."""
+        return bool(self._names)
 
     def run(self, agent_fn: Any, **arguments: Any) -> Evaluated:
         """Run an agent on one case, and fail the test unless every scorer passes it.
@@ -81,7 +85,6 @@ class Evaluator:
     def _conclude(self, call: "_Call", job: Job, results: EvalResults) -> Evaluated:
         __tracebackhide__ = True
         [result] = results.cases
-        self.has_answered = True
         name = call.case_name or ""
         self._names[name] += 1
         name += f"#{self._names[name]}" if self._names[name] > 1 else ""

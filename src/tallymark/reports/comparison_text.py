@@ -47,6 +47,14 @@ def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Compari
     return "\n".join([*lines, "", *comparison_notes(baseline, current, comparison)])
 
 
+CHANGE_HEADINGS = ("scorer", "baseline", "current", "change", "95% CI", "p", "verdict")
+
+
+def change_rows(comparison: Comparison) -> list[list[str]]:
+    """Return the cells under `CHANGE_HEADINGS` for each scorer."""
+    return [[c.name, *change_cells(c), verdict_text(c)] for c in comparison.scorers.values()]
+
+
 TAG_HEADINGS = ("tag", "scorer", "cases", "baseline", "current", "change", "verdict")
 
 

@@ -75,12 +75,8 @@ def notebook_html(run: StoredRun) -> str:
 def _figures(decision: Decision) -> Iterator[str]:
     run, baseline, comparison = decision.run, decision.baseline, decision.comparison
     if baseline is not None and comparison is not None:
-        rows = [
-            [change.name, *compared.change_cells(change), compared.verdict_text(change)]
-            for change in comparison.scorers.values()
-        ]
         yield "<h2>Against the baseline</h2>"
-        yield _table(["scorer", "baseline", "current", "change", "95% CI", "p", "verdict"], rows)
+        yield _table(compared.CHANGE_HEADINGS, compared.change_rows(comparison))
         if tags := compared.tag_rows(comparison):
             yield _table(compared.TAG_HEADINGS, tags)
         yield _notes(compared.comparison_notes(baseline, run, comparison))

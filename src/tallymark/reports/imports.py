@@ -1,6 +1,5 @@
 """Reads an exported run back, so that CI can keep a baseline as a file."""
 
-import json
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -11,15 +10,14 @@ from tallymark.core.errors import UsageError
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import RunInfo
 from tallymark.core.values import decode
+from tallymark.datasets.text import json_encoding
 from tallymark.store.runs import Store, StoredRun
 
 
 def read_export(path: str) -> StoredRun:
     """Load a `.json` or `.jsonl` export, or a JSON report, into a private store."""
     try:
-        with open(path, "rb") as raw:
-            encoding = json.detect_encoding(raw.read(4))
-        with open(path, encoding=encoding) as file:
+        with open(path, encoding=json_encoding(path)) as file:
             if path.lower().endswith(".jsonl"):
                 records: Iterator[Any] = map(decode, filter(str.strip, file))
                 first = next(records)

@@ -10,13 +10,13 @@ from tallymark.core.files import append_lines
 from tallymark.core.values import count, encodable
 from tallymark.reports import text
 from tallymark.reports.comparison_text import (
+    CHANGE_HEADINGS,
     TAG_HEADINGS,
-    change_cells,
+    change_rows,
     comparison_notes,
     regression_text,
     regressions,
     tag_rows,
-    verdict_text,
 )
 
 _CASES_SHOWN = 10
@@ -34,12 +34,10 @@ def markdown(decision: Decision) -> str:
     baseline, comparison = decision.baseline, decision.comparison
     if baseline is not None and comparison is not None:
         rows = [
-            [_code(change.name), *change_cells(change), f"**{verdict_text(change)}**"]
-            for change in comparison.scorers.values()
+            [_code(name), *cells, f"**{verdict}**"]
+            for name, *cells, verdict in change_rows(comparison)
         ]
-        parts.append(
-            _table(["scorer", "baseline", "current", "change", "95% CI", "p", "verdict"], rows)
-        )
+        parts.append(_table(CHANGE_HEADINGS, rows))
         if tags := tag_rows(comparison):
             parts.append(_table(TAG_HEADINGS, [[*map(_code, row[:2]), *row[2:]] for row in tags]))
         parts.append(_block(comparison_notes(baseline, run, comparison)))

@@ -93,8 +93,8 @@ def footnotes(run: StoredRun) -> list[str]:
         line += f" ({', '.join(f'{n} {why}' for why, n in sorted(totals.problems.items()))})"
     lines = [line]
     spent = []
-    if totals.timed and totals.latency_ms / totals.timed >= 1:
-        spent.append(f"mean latency {totals.latency_ms / totals.timed:,.0f} ms")
+    if (latency := totals.mean_latency_ms or 0) >= 1:
+        spent.append(f"mean latency {latency:,.0f} ms")
     spent += _usage(totals.agent, unit_of(run))
     for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
         if parts:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from tallymark.core.errors import StoreError, UsageError, optional_module
 from tallymark.core.secrets import scrub
+from tallymark.core.values import encodable
 
 DEFAULT_PATH = os.path.join(".tallymark", "local.db")
 
@@ -185,6 +186,11 @@ class PostgreSQL(Database):
 
     def lock_schema(self) -> None:
         self.query("SELECT pg_advisory_xact_lock(hashtext('tallymark'))")
+
+
+def storable(text: str) -> str:
+    """Return text without what a database refuses in a column: NUL, and half a surrogate pair."""
+    return encodable(text).replace("\0", "")
 
 
 def locate(db: Location) -> str:

@@ -11,8 +11,8 @@ from tallymark.core.errors import StoreError, UsageError, suggest
 from tallymark.core.records import CaseResult
 from tallymark.core.run import Attempt, RunInfo, RunSpec
 from tallymark.core.totals import Counter, Totals
-from tallymark.core.values import encodable, encode
-from tallymark.store.database import Database, Location, SQLite, connect, exists, locate
+from tallymark.core.values import encode
+from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
 from tallymark.store.migrations import migrate
 
 LATEST = "latest"
@@ -76,7 +76,7 @@ class Store:
 
     def run(self, ref: str) -> "StoredRun":
         """Find a run by its id, by its name (the newest of that name), or as `latest`."""
-        key = encodable(ref).replace("\0", "")
+        key = storable(ref)
         found = self._select("AND id = ?", key) or self._select("AND name = ?", key)
         if not found and ref == LATEST:
             found = self._select("")

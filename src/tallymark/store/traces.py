@@ -8,7 +8,8 @@ import msgspec
 
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.traces import Step, Trace
-from tallymark.core.values import encodable, encode
+from tallymark.core.values import encode
+from tallymark.store.database import storable
 from tallymark.store.runs import LATEST, Store
 
 FILTERS = {
@@ -56,7 +57,7 @@ class Traces:
 
     def get(self, ref: str) -> Trace:
         """Find a trace by its id, by the start of its id, or as `latest`."""
-        start = _text(str(ref)).strip().lower()
+        start = storable(str(ref)).strip().lower()
         if ref == LATEST:
             found = list(islice(self._select("", []), 1))
         else:
@@ -79,14 +80,14 @@ class Traces:
                 f"Choose from: {', '.join(FILTERS)}."
             )
         condition = FILTERS[filter] + ("" if experiments else " AND experiment = 0")
-        given = {" AND agent = ?": agent and _text(agent), " AND started_at >= ?": since}
+        given = {" AND agent = ?": agent and storable(agent), " AND started_at >= ?": since}
         given = {sql: value for sql, value in given.items() if value is not None}
         return self._select(condition + "".join(given), list(given.values()))
 
     def mark(self, id: str, favorite: bool, note: str | None) -> None:
         """Set whether a trace is a favourite, and its note."""
         sql = "UPDATE traces SET favorite = ?, note = ? WHERE project = ? AND id = ?"
-        self._database.execute(sql, int(favorite), _text(note or "") or None, self._project, id)
+        self._database.execute(sql, int(favorite), storable(note or "") or None, self._project, id)
 
     def prune(self, before: float) -> int:
         """Delete traces that began earlier and are neither favourites nor noted."""
@@ -117,7 +118,9 @@ class Traces:
             by_trace.setdefault(span.trace_id, []).append(span)
         rows = []
         for id, group in sorted(by_trace.items()):
-            agents = [(s.start, _text(s.subject)) for s in group if s.kind == "agent" and s.subject]
+            agents = [
+                (s.start, storable(s.subject)) for s in group if s.kind == "agent" and s.subject
+            ]
             agent_at, agent = min(agents) if agents else (_NEVER, None)
             flags = zip(*((s.error is not None, s.fired, s.experiment) for s in group), strict=True)
             started = min(span.start for span in group)
@@ -125,7 +128,3 @@ class Traces:
                 (self._project, id, started, agent, agent_at, *(int(any(f)) for f in flags))
             )
         return rows
-
-
-def _text(value: str) -> str:
-    return encodable(value).replace("\0", "")

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tallymark.core.chat import arguments_of, part, role_of, text_of
-from tallymark.core.traces import Message
+from tallymark.core.chat import Message, arguments_of, part, role_of, text_of
 from tallymark.core.values import as_text
 
 _OMITTED = ("reasoning", "thinking", "redacted_thinking")

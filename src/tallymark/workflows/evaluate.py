@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import RECORDED
+from tallymark.core.scorer import Scorer
 from tallymark.core.settings import whole
 from tallymark.datasets.dataset import Dataset, as_dataset
 from tallymark.engine.agent import Agent
@@ -105,7 +106,11 @@ def plan_evaluation(
 
 
 def plan_part(
-    agent_fn: Any, item: dict[str, Any], scorers: Any, host: "Callable[[], Store]", **settings: Any
+    agent_fn: Any,
+    item: dict[str, Any],
+    scorers: Sequence[Scorer],
+    host: "Callable[[], Store]",
+    **settings: Any,
 ) -> Job:
     """Plan one case of a run that is kept elsewhere. `settings` are the `Options` that vary."""
     agent, cases = None if agent_fn is None else Agent(agent_fn), as_dataset([item])
@@ -121,7 +126,7 @@ def plan_part(
         **settings,
     )
     work = Work("evaluate", cases.info, 1, partial(trials_of, cases, 1, agent is not None), agent)
-    return Job(work, resolve_all(scorers), {}, options)
+    return Job(work, scorers, {}, options)
 
 
 def trials_of(

@@ -204,7 +204,7 @@ class ForkedReplay:
             steps=rerun.steps,
             comparison=first_divergence(recording.rest, rerun.steps),
             tool_dispositions=rerun.dispositions,
-            cost=total_cost(spent),
+            cost=total_cost([call.cost for call in spent]),
             trace_id=opened.trace_id,
             source_trace_id=trace.id,
             fork_step=self._step,
