@@ -9,6 +9,8 @@ from tallymark.core.errors import DatasetError as DatasetError
 from tallymark.core.errors import EvalError as EvalError
 from tallymark.core.errors import ModelAccessError as ModelAccessError
 from tallymark.core.errors import ModelError as ModelError
+from tallymark.core.errors import PlatformError as PlatformError
+from tallymark.core.errors import PlatformNotConnectedError as PlatformNotConnectedError
 from tallymark.core.errors import StoreError as StoreError
 from tallymark.core.errors import UsageError as UsageError
 from tallymark.core.records import AgentResult as AgentResult
@@ -31,6 +33,8 @@ from tallymark.models.exchange import ToolCall as ToolCall
 from tallymark.models.pricing import set_rate_overrides as set_rate_overrides
 from tallymark.pytest_plugin.marks import case as case
 from tallymark.pytest_plugin.marks import pytest_dataset as pytest_dataset
+from tallymark.remote.connection import connect as connect
+from tallymark.remote.connection import disconnect as disconnect
 from tallymark.results.benchmark import BenchmarkResults as BenchmarkResults
 from tallymark.results.comparison import RunComparison as RunComparison
 from tallymark.results.comparison import compare_runs as compare_runs

@@ -5,9 +5,9 @@ import click
 from tallymark.cli import options
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
+from tallymark.core.run import LATEST
 from tallymark.core.values import count
 from tallymark.reports.text import printable
-from tallymark.store.runs import LATEST
 
 
 @click.command()

@@ -16,9 +16,7 @@ from tallymark.core.settings import share
 
 @click.command()
 @click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
-@click.option(
-    "--column", multiple=True, metavar="FIELD=COLUMN", help="The file's name for a field."
-)
+@options.column
 @click.option(
     "--model",
     "models",

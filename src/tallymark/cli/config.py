@@ -8,13 +8,26 @@ import click
 
 from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
-from tallymark.core.run import is_export
+from tallymark.core.run import PUBLISHED, is_export
 from tallymark.store.database import DEFAULT_PATH
 
-_PATHS = frozenset({"dataset", "db", "labels"})
+_PATHS = frozenset({"dataset", "datasets", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.
 _PER_CALL = frozenset(
-    {"resume", "yes", "case", "format", "sample", "save", "favorite", "note", "append"}
+    {
+        "resume",
+        "yes",
+        "case",
+        "format",
+        "sample",
+        "save",
+        "favorite",
+        "note",
+        "append",
+        "name",
+        "project",
+        "read-only",
+    }
 )
 # These speak of the usual scorers and dataset, which other commands need not be about.
 _FOR_RUN = frozenset(
@@ -39,7 +52,7 @@ def load_defaults(root: click.Group) -> dict[str, Any]:
     path, table = _nearest_settings()
     if not table:
         return {}
-    table.setdefault("db", DEFAULT_PATH)
+    table = {"db": DEFAULT_PATH, "datasets": "datasets"} | table
     known = {key for key, _ in _options(root)}
     settings = {}
     for key, value in table.items():
@@ -111,7 +124,9 @@ def _anchored(key: str, value: Any, folder: str) -> Any:
     """Paths in the file start from its folder, wherever the command is run."""
     if isinstance(value, list):
         return [_anchored(key, item, folder) for item in value]
-    if not isinstance(value, str) or "://" in value or os.path.samefile(folder, "."):
+    if not isinstance(value, str) or "://" in value or value.startswith(PUBLISHED):
+        return value
+    if os.path.samefile(folder, "."):
         return value
     if key == "scorers" and len(scorers := list(split_list(value))) > 1:
         return ",".join(_anchored(key, scorers, folder))

@@ -15,7 +15,9 @@ from tallymark.cli.audit import audit
 from tallymark.cli.benchmark import benchmark
 from tallymark.cli.config import load_defaults
 from tallymark.cli.judges import judges
+from tallymark.cli.publishing import publish
 from tallymark.cli.running import rescore, run, simulate
+from tallymark.cli.serving import keys, serve, ui
 from tallymark.cli.stored import compare, delete, export, list_runs, show
 from tallymark.cli.traces import curate, traces
 from tallymark.core.errors import EvalError, UsageError
@@ -43,10 +45,8 @@ def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 
 
-cli.add_command(benchmark)
-cli.add_command(judges)
-cli.add_command(simulate)
-cli.add_command(traces)
+for command in (benchmark, judges, keys, publish, serve, simulate, traces, ui):
+    cli.add_command(command)
 
 
 class Invocation:

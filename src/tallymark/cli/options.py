@@ -24,6 +24,12 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 db = click.option(
     "--db", metavar="PATH|URL", help="The store.  [default: TALLYMARK_DB, else .tallymark/local.db]"
 )
+column = click.option(
+    "--column",
+    multiple=True,
+    metavar="FIELD=COLUMN",
+    help="The file's name for a field, such as input=Question. May be repeated.",
+)
 max_error_rate = click.option(
     "--max-error-rate",
     type=float,
@@ -70,7 +76,7 @@ gate = together(
     click.option(
         "--baseline",
         metavar="RUN|FILE",
-        help="Exit 1 on a regression from this run: its id, its name, or an exported file.",
+        help="Exit 1 on a regression from this run: its id or name, an export, or platform:NAME.",
     ),
     against,
     max_error_rate,
@@ -107,6 +113,7 @@ scoring = together(
     click.option("--run-name", metavar="NAME", help="A name to find the run by."),
     click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),
     click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),
+    click.option("--publish/--no-publish", help="Send the run to the team server.  [default: off]"),
     db,
     click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
 )

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.run import PUBLISHED
 from tallymark.core.secrets import describe_error
 from tallymark.scorers.registry import build, lookup
 
@@ -38,7 +39,8 @@ def load_scorers(specs: Iterable[str]) -> list[Any]:
     for spec in (part for text in specs for part in split_list(text)):
         call = re.fullmatch(r"(?s)((?:[^(]*|.*?\.py):[\w.]+|[\w.-]+)\s*\((.*)\)", spec)
         name = call[1] if call else spec
-        scorer: Any = load_object(name) if ":" in name else lookup(name) if call else name
+        is_code = ":" in name and not name.startswith(PUBLISHED)
+        scorer: Any = load_object(name) if is_code else lookup(name) if call else name
         if call:
             args, kwargs = _arguments(spec, call[2])
             scorer = build(scorer, *args, **kwargs)

@@ -18,6 +18,7 @@ from tallymark.core.records import RETRIED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count, decode
 from tallymark.reports.terminal import blocks
+from tallymark.reports.text import printable
 
 if TYPE_CHECKING:
     from tallymark.datasets.dataset import Dataset
@@ -31,12 +32,7 @@ if TYPE_CHECKING:
     help="The function or object to evaluate. Without it, the dataset's own outputs are scored.",
 )
 @click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
-@click.option(
-    "--column",
-    multiple=True,
-    metavar="FIELD=COLUMN",
-    help="The file's name for a field, such as input=Question. May be repeated.",
-)
+@options.column
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several have cases.")
 @click.option("--encoding", metavar="NAME", help="The file's encoding, if it is read wrongly.")
 @click.option("--tag", multiple=True, help="Only the cases with this tag. May be repeated.")
@@ -139,6 +135,7 @@ def _carry_out(
     scorers: Sequence[str],
     keywords: Sequence[str],
     dry_run: bool,
+    publish: bool,
     **settings: Any,
 ) -> int:
     fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
@@ -149,6 +146,10 @@ def _carry_out(
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
     parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
     gate.rules.check_baseline()
+    if publish:
+        from tallymark.remote.connection import connection
+
+        connection().check_can_write()
     if dry_run:
         size, names = count(job.spec.dataset.size, "case"), ", ".join(job.spec.scorer_names)
         repeats = f", {job.spec.repeats} times each" if job.spec.repeats > 1 else ""
@@ -171,6 +172,8 @@ def _carry_out(
             say(f"\nTo go on: {again(results.run_id)}")
         elif results.stored.totals.problems.keys() & RETRIED:
             say(f"\nTo retry the errored cases: {again(results.run_id)}")
+    if publish:
+        say(printable(f"\nPublished {results.publish()}"))
     return code
 
 

@@ -10,6 +10,7 @@ from tallymark.cli import options
 from tallymark.cli.gating import Gate
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
+from tallymark.core.run import LATEST
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports import text
@@ -17,7 +18,7 @@ from tallymark.reports.comparison_text import comparison_text, regression_text, 
 from tallymark.reports.terminal import blocks
 from tallymark.results.run import load_run, run_or_export, scorer_of
 from tallymark.store.database import exists, locate
-from tallymark.store.runs import LATEST, Store
+from tallymark.store.runs import Store
 
 
 @click.command("list")
@@ -46,7 +47,7 @@ def show(run: str, case: str | None, scorer: str | None, **rest: Any) -> int:
     gate = Gate(rest)
     results = load_run(run, db=rest["db"])
     if case is not None:
-        trials = list(results.stored.results(case_id=case))
+        trials = results.stored.results_of([case])
         if not trials and case.isdecimal() and len(case) < 10:
             trials = results.stored.results_at(int(case) - 1)
         if not trials:

@@ -7,10 +7,10 @@ import click
 
 from tallymark.cli import options
 from tallymark.cli.output import say
+from tallymark.core.run import LATEST
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports.text import printable
-from tallymark.store.runs import LATEST
 
 choosing = options.together(
     click.option(

@@ -16,6 +16,10 @@ class UsageError(EvalError, ValueError):
     """An argument is wrong, or does not fit the data."""
 
 
+class NotFoundError(UsageError):
+    """There is nothing by that name or id."""
+
+
 class DatasetError(UsageError):
     """A dataset is missing, broken or ambiguous."""
 
@@ -30,6 +34,14 @@ class ModelError(EvalError):
 
 class ModelAccessError(ModelError):
     """No call to this model can work now, for its key, quota or address. It stops a run."""
+
+
+class PlatformError(EvalError):
+    """The team server could not be reached, or could not do what was asked."""
+
+
+class PlatformNotConnectedError(PlatformError, UsageError):
+    """A team server is needed, and none has been named."""
 
 
 class SimulatedUserError(EvalError):

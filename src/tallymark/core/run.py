@@ -4,10 +4,34 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tallymark.core.errors import UsageError
+
 Status = Literal["running", "finished", "stopped"]
 
 COLLECTED = "pytest"
 """The kind of a run whose cases were not known ahead."""
+LATEST = "latest"
+PUBLISHED = "platform:"
+"""Before the name of a run, a dataset or a scorer, says that it is on the team server."""
+MAX_REPEATS = 10_000
+
+
+def check_run_name(name: object) -> None:
+    """Refuse a name that a run could not be found by."""
+    if name is not None and (not isinstance(name, str) or not name.isprintable() or name == LATEST):
+        raise UsageError(f"A run's name is one line of text other than {LATEST!r}, not {name!r}.")
+    if isinstance(name, str) and (is_export(name) or name.startswith(PUBLISHED)):
+        raise UsageError(
+            f"{name!r} would be taken for a file or a published run. Give the run another name."
+        )
+
+
+def published(ref: str) -> tuple[str, int | None]:
+    """Read `platform:NAME` or `platform:NAME@VERSION`."""
+    name, at, version = ref.removeprefix(PUBLISHED).partition("@")
+    if at and not (version.isascii() and version.isdecimal() and len(version) < 10):
+        raise UsageError(f"Write {ref!r} as {PUBLISHED}NAME, or with a version as NAME@3.")
+    return name, int(version) if at else None
 
 
 def is_export(ref: str) -> bool:
@@ -21,6 +45,13 @@ class DatasetInfo(Struct, frozen=True):
     name: str
     size: int
     fingerprint: str
+    version: int | None = None
+    """Set if the cases came from a team server, where `name` is the dataset's."""
+
+    @property
+    def label(self) -> str:
+        """The dataset as people refer to it."""
+        return self.name if self.version is None else f"{self.name}@{self.version}"
 
 
 class GitInfo(Struct, frozen=True):

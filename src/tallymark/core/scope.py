@@ -103,11 +103,11 @@ _watcher: ContextVar[list[ModelCall] | None] = ContextVar("watcher", default=Non
 
 
 @contextmanager
-def inside(run: RunScope) -> Iterator[None]:
+def inside(run: RunScope) -> Iterator[Ledger]:
     """Let scorers see a run's settings before it has any trial."""
-    token = current_ledger.set(Ledger(run))
+    token = current_ledger.set(ledger := Ledger(run))
     try:
-        yield
+        yield ledger
     finally:
         current_ledger.reset(token)
 

@@ -112,6 +112,19 @@ class Scorer:
         description: dict[str, Any] = describe_value(self)
         return description
 
+    def publish(self, name: str | None = None) -> int:
+        """Share a built-in scorer's settings on the team server, and return their version."""
+        from tallymark.scorers.sharing import publish_scorer
+
+        return publish_scorer(self, name)
+
+    @staticmethod
+    def from_platform(name: str, version: int | None = None, *, llm: Any = None) -> "Scorer":
+        """Make a scorer that was published. `llm` replaces the model of each judge in it."""
+        from tallymark.scorers.sharing import fetch_scorer
+
+        return fetch_scorer(name, version, llm)
+
     def __tallymark_settings__(self) -> dict[str, Any]:
         kind = type(self)
         settings: dict[str, Any] = {}

@@ -1,9 +1,11 @@
 """Checks on the values that users pass as settings."""
 
+import re
 from numbers import Integral, Real
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.values import quoted
 
 
 def share(name: str, value: Any) -> float:
@@ -27,6 +29,16 @@ def whole(name: str, value: Any, most: int | None = None) -> int:
     if most is not None and int(value) > most:
         raise UsageError(f"{name} can be at most {most}, not {value}.")
     return int(value)
+
+
+def shared_name(what: str, value: Any) -> str:
+    """Check a name that stands in URLs and in the names of files, on any system."""
+    if not isinstance(value, str) or not re.fullmatch(r"\w(?:[\w .-]{0,78}\w)?", value):
+        raise UsageError(
+            f"The name of a {what} is up to 80 letters and digits, with any of '.', '-', '_' and "
+            f"spaces between them; not {quoted(value)}."
+        )
+    return value
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Running totals of a run, in memory that does not grow with its trials."""
 
 from collections.abc import Iterable
+from math import log2
 from typing import Any, Self
 
 from msgspec import Struct, field
@@ -8,6 +9,10 @@ from msgspec import Struct, field
 from tallymark.core.records import CaseResult
 from tallymark.core.usage import Usage
 from tallymark.core.values import as_text, is_blank
+
+SCORE_BINS = 10
+STEPS_PER_DOUBLING = 8
+MAX_TAGS = 200
 
 
 class Tally(Struct):
@@ -28,6 +33,8 @@ class Tally(Struct):
     sum_nn: int = 0
     sum_np: int = 0
     sum_pp: int = 0
+    bins: list[int] = field(default_factory=lambda: [0] * SCORE_BINS)
+    """How many scores are in each tenth of the scale."""
 
     def add_cluster(self, n: int, passed: int) -> None:
         """Note that `n` of the verdicts, `passed` of them passes, belong together."""
@@ -52,6 +59,10 @@ class Totals(Struct):
     latency_ms: float = 0.0
     agent: Usage = field(default_factory=Usage)
     judges: Usage = field(default_factory=Usage)
+    latencies: dict[int, int] = {}
+    """How many trials took about 2 ** (key / STEPS_PER_DOUBLING) ms."""
+    tags: dict[str, list[int]] = {}
+    """The passed, failed and errored trials of the first `MAX_TAGS` tags that were seen."""
 
     @property
     def mean_latency_ms(self) -> float | None:
@@ -85,18 +96,19 @@ class Counter:
     def add(self, results: Iterable[CaseResult]) -> Self:
         """Count some trials."""
         totals = self.totals
-        tallies, cases = totals.scorers, totals.cases
+        tallies, cases, latencies = totals.scorers, totals.cases, totals.latencies
         for result in results:
             totals.trials += 1
             any_failed, any_unscored = False, not result.scores
             for name, verdict in result.scores.items():
                 tally = tallies[name]
-                if verdict.score is None:
+                if (score := verdict.score) is None:
                     any_unscored = True
                     tally.errored += verdict.errored
                     tally.skipped += verdict.skipped
                     continue
-                tally.score_sum += verdict.score
+                tally.score_sum += score
+                tally.bins[int(score * SCORE_BINS) if score < 1 else -1] += 1
                 if verdict.passed:
                     tally.passed += 1
                 else:
@@ -112,9 +124,13 @@ class Counter:
             else:
                 cases.passed += 1
             measured = result.measured
-            if "latency_ms" in measured:
+            if (latency := measured.get("latency_ms")) is not None:
                 totals.timed += 1
-                totals.latency_ms += measured["latency_ms"]
+                totals.latency_ms += latency
+                step = round(log2(latency) * STEPS_PER_DOUBLING) if latency > 1 else 0
+                latencies[step] = latencies.get(step, 0) + 1
+            if result.tags:
+                self._add_tags(result.tags, 2 if problem else any_failed)
             if result.calls or "cost_known" in measured:
                 self._add_usage(result)
             else:
@@ -128,6 +144,12 @@ class Counter:
         for key in list(self._open):
             self._close_cluster(key)
         return self.totals
+
+    def _add_tags(self, tags: tuple[str, ...], place: int) -> None:
+        known = self.totals.tags
+        for tag in tags:
+            if tag in known or len(known) < MAX_TAGS:
+                known.setdefault(tag, [0, 0, 0])[place] += 1
 
     def _add_usage(self, result: CaseResult) -> None:
         agent, judges = self.totals.agent, self.totals.judges

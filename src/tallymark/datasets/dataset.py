@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from tallymark.core.errors import DatasetError, UsageError, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import Case
-from tallymark.core.run import DatasetInfo
+from tallymark.core.run import PUBLISHED, DatasetInfo, published
 from tallymark.core.values import count, encode, quoted
 from tallymark.datasets.cases import Source, read_cases
 from tallymark.datasets.frames import frame_rows, is_frame
@@ -20,7 +20,7 @@ from tallymark.datasets.snapshot import Snapshot, take_snapshot
 Item = dict[str, Any]
 ColumnMap = Mapping[str, str] | None
 
-_FORMATS = {
+FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     ".json": "json",
     **dict.fromkeys((".csv", ".txt"), "csv"),
@@ -34,6 +34,8 @@ class Dataset:
 
     dropped: Mapping[str, int] = {}
     """After `from_traces`, how many traces gave no case, by reason."""
+    version: int | None = None
+    """The version that it has on the team server, if it came from there."""
 
     def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
@@ -68,6 +70,10 @@ class Dataset:
         `columns` maps a field to the file's name for it, as in `{"input": "Question"}`;
         `"reply.text"` reaches inside an object.
         """
+        if isinstance(path, str) and path.startswith(PUBLISHED):
+            if columns or encoding or sheet or format:
+                raise UsageError(f"{path} is not a file, so it has no columns to map, or format.")
+            return cls.from_platform(*published(path))
         name = os.path.expanduser(path)
         mapping = Columns(columns)
         try:
@@ -115,10 +121,32 @@ class Dataset:
         dataset.dropped = dict(dropped)
         return dataset
 
+    @classmethod
+    def from_platform(cls, name: str, version: int | None = None) -> Self:
+        """Fetch a dataset from the team server: one version, or the newest."""
+        from tallymark.remote.datasets import fetch_cases
+
+        number, items = fetch_cases(name, version)
+        dataset = cls(items, name=name)
+        dataset.version = number
+        return dataset
+
+    def publish(self, name: str) -> Self:
+        """Share the cases as the next version of `name`, and return them as that version.
+
+        If the newest version has these very cases, no other is made.
+        """
+        from tallymark.remote.datasets import publish_cases
+
+        shared = type(self).__new__(type(self))
+        shared._snapshot = self._snapshot
+        shared.name, shared.version = name, publish_cases(name, self)
+        return shared
+
     @property
     def info(self) -> DatasetInfo:
         """What a run records of this dataset."""
-        return DatasetInfo(self.name, len(self), self._snapshot.fingerprint)
+        return DatasetInfo(self.name, len(self), self._snapshot.fingerprint, self.version)
 
     def cases(self, order: Iterable[int] | None = None) -> Iterator[Case]:
         """Stream the cases, each with its identity; or those at the positions in `order`."""
@@ -156,7 +184,7 @@ class Dataset:
         """Write JSONL, JSON, CSV or TSV, as the file's name says."""
         from tallymark.datasets import saving
 
-        match _FORMATS.get(os.path.splitext(path)[1].lower()):
+        match FORMATS.get(os.path.splitext(path)[1].lower()):
             case "jsonl":
                 self.to_jsonl(path)
             case "json":
@@ -183,6 +211,7 @@ class Dataset:
     def _subset(self, cases: Iterable[Case]) -> Self:
         subset = type(self).__new__(type(self))
         subset.name, subset._snapshot = self.name, Snapshot(map(encode, cases))
+        subset.version = self.version
         return subset
 
     def __iter__(self) -> Iterator[Item]:
@@ -214,10 +243,10 @@ class Dataset:
         return len(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.name, list(self.cases()))
+        return _restore, (type(self), self.name, list(self.cases())), {"version": self.version}
 
     def __repr__(self) -> str:
-        return f"<Dataset {self.name!r}: {count(len(self), 'case')}>"
+        return f"<Dataset {self.info.label!r}: {count(len(self), 'case')}>"
 
 
 def as_dataset(dataset: Any) -> Dataset:
@@ -234,7 +263,7 @@ def _restore(kind: type[Dataset], name: str, cases: list[Case]) -> Dataset:
 def _format(path: str) -> str:
     if os.path.isdir(path):
         raise DatasetError(f"{path} is a folder. Name the dataset file inside it.")
-    return _FORMATS.get(os.path.splitext(path)[1].lower(), "")
+    return FORMATS.get(os.path.splitext(path)[1].lower(), "")
 
 
 def _open(

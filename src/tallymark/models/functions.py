@@ -22,6 +22,7 @@ class FunctionModel:
     """Calls `function(prompt)` with text, or `function(messages)` with the conversation."""
 
     host: str | None = None
+    is_portable = False
 
     def __init__(self, function: Callable[..., Any], model: str | None) -> None:
         named = getattr(function, "func", function)

@@ -73,6 +73,8 @@ class RemoteModel:
         self._endpoint, self._model = endpoint, model
         self._provider = find_provider(endpoint.provider)
         found = address(endpoint.provider, model, endpoint.base_url, endpoint.api_key)
+        self.is_portable = endpoint.base_url is None and not endpoint.headers
+        """Whether its name is all that another machine needs in order to call it."""
         self.host = urlsplit(found.url("")).hostname
         for header, value in endpoint.headers.items():
             token = value.rpartition(" ")[2]

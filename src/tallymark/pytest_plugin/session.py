@@ -10,6 +10,7 @@ from tallymark.analysis.decision import Decision, Rules, apply_rules
 from tallymark.analysis.gate import Check
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
+from tallymark.core.run import check_run_name
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count, encodable, shorten
 from tallymark.pytest_plugin.hooks import STOPPED, is_gated
@@ -18,7 +19,6 @@ from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
 from tallymark.workflows.collecting import Collector
 from tallymark.workflows.gating import Gating
-from tallymark.workflows.options import check_run_name
 
 _COLOURS = {"passed": "green", "failed": "red", "invalid": "yellow"}
 _SHOWN = 5

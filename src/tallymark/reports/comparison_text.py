@@ -101,13 +101,24 @@ def regressions(
 ) -> Iterator[tuple[CaseChange, CaseResult, CaseResult]]:
     """Yield regressed cases, each with a trial from before that passed and one that now fails."""
     for change in comparison.regressed[:limit]:
-        name = change.scorers[0]
-        then, now = (
-            baseline.results_at(change.baseline_index),
-            current.results_at(change.current_index),
+        yield change, *trials_of_change(baseline, current, change, regressed=True)
+
+
+def trials_of_change(
+    baseline: StoredRun, current: StoredRun, change: CaseChange, regressed: bool
+) -> tuple[CaseResult, CaseResult]:
+    """Return a trial from each run, whose verdicts differ in the way that the case moved."""
+
+    def one(run: StoredRun, index: int, passed: bool) -> CaseResult:
+        trials, outcome = run.results_at(index), "passed" if passed else "failed"
+        return next(
+            (t for t in trials if t.scores[change.scorers[0]].outcome == outcome), trials[0]
         )
-        before = next(result for result in then if result.scores[name].passed)
-        yield change, before, next(r for r in now if r.scores[name].outcome == "failed")
+
+    return (
+        one(baseline, change.baseline_index, regressed),
+        one(current, change.current_index, not regressed),
+    )
 
 
 def regression_rows(

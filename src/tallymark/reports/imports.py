@@ -12,6 +12,7 @@ from tallymark.core.run import RunInfo
 from tallymark.core.values import decode
 from tallymark.datasets.text import json_encoding
 from tallymark.store.runs import Store, StoredRun
+from tallymark.store.uploads import check_result
 
 
 def read_export(path: str) -> StoredRun:
@@ -59,14 +60,10 @@ def _document(document: Any) -> tuple[Any, Iterator[Any]]:
 
 def _result(record: dict[str, Any], run: StoredRun) -> CaseResult:
     result = msgspec.convert(record | {"scores": {}}, CaseResult)
-    if not (
-        0 <= result.index < run.info.spec.dataset.size
-        and 0 <= result.repeat < run.info.spec.repeats
-    ):
-        raise ValueError(f"the case {result.id} is not one of the run's")
     for name in run.info.spec.scorer_names:
         given = record["scores"][name]
         flags = {outcome: given["outcome"] == outcome for outcome in ("errored", "skipped")}
         verdict = {key: given.get(key) for key in ("score", "passed", "reason", "details")} | flags
         result.scores[name] = msgspec.convert(verdict, ScorerResult)
+    check_result(result, run.info)
     return result

@@ -121,7 +121,7 @@ def provenance_rows(run: StoredRun) -> list[tuple[str, str]]:
         f"outputs of run {info.spec.source_run}" if info.spec.source_run else "recorded outputs"
     )
     rows.append(("agent", ", then ".join(agents) or origin))
-    rows.append(("dataset", f"{info.spec.dataset.name} ({count(info.spec.dataset.size, 'case')})"))
+    rows.append(("dataset", f"{info.spec.dataset.label} ({count(info.spec.dataset.size, 'case')})"))
     rows.append(("scorers", ", ".join(map(_scorer_call, info.spec.scorers))))
     for git in dict.fromkeys(attempt.git for attempt in info.attempts if attempt.git):
         dirty = ", with uncommitted changes" if git.dirty else ""
@@ -206,7 +206,7 @@ def run_table(runs: Iterable[StoredRun]) -> str:
                 size,
                 "-" if rate is None else percent(rate),
                 str(errored_count(totals)),
-                info.spec.dataset.name,
+                info.spec.dataset.label,
             ]
         )
     return table(["id", "name", "started", "state", "cases", "passed", "errors", "dataset"], rows)
@@ -217,6 +217,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def dollars(cost: float) -> str:
+    """Return an amount with enough digits for a small one to show."""
+    return f"${cost:,.{6 if 0 < cost < 0.001 else 4 if 0 < cost < 1 else 2}f}"
 
 
 def local_time(seconds: float) -> str:
@@ -243,11 +248,9 @@ def _usage(usage: Usage, unit: str) -> list[str]:
         parts.append(count(usage.calls, "call") + cached)
     if usage.input_tokens:
         parts.append(f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out")
-    digits = 6 if 0 < usage.known_cost < 0.001 else 4 if 0 < usage.known_cost < 1 else 2
-    dollars = f"${usage.known_cost:.{digits}f}"
     if usage.known_cost or (usage.priced and not usage.unpriced):
         unknown = f" and more (unknown for {count(usage.unpriced, unit)})" if usage.unpriced else ""
-        parts.append(f"cost {dollars}{unknown}")
+        parts.append(f"cost {dollars(usage.known_cost)}{unknown}")
     elif parts:
         parts.append("cost unknown")
     return parts

@@ -10,7 +10,7 @@ from tallymark.analysis.metrics import MetricSummary
 from tallymark.core.errors import UsageError, optional_module, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import RunInfo, is_export
+from tallymark.core.run import PUBLISHED, RunInfo, is_export
 from tallymark.core.usage import Usage
 from tallymark.core.values import count
 from tallymark.store.database import Location
@@ -161,6 +161,12 @@ class EvalResults:
 
         export(self.stored, path, format)
 
+    def publish(self, run_name: str | None = None) -> str:
+        """Send the run to the team server, and return the URL of its page. Safe to repeat."""
+        from tallymark.remote.runs import publish_run
+
+        return publish_run(self.stored, run_name)
+
     def to_pandas(self) -> Any:
         """Return a DataFrame with one row for each trial."""
         from tallymark.reports.exports import columns, flat_rows
@@ -183,6 +189,10 @@ def stored_run(run: EvalResults | str, db: Location) -> StoredRun:
         return run.stored
     if not isinstance(run, str):
         raise UsageError(f"A run is its EvalResults, its id or its name, not {run!r}.")
+    if run.startswith(PUBLISHED):
+        from tallymark.remote.runs import fetch_run
+
+        return fetch_run(run.removeprefix(PUBLISHED))
     return Store.existing(db).run(run)
 
 
@@ -199,7 +209,8 @@ def run_or_export(
     if os.path.splitext(str(run))[1] and os.path.isfile(str(run)):
         raise UsageError(f"Only a .json or .jsonl export can be compared, not {run}.")
     if db is None and beside is not None and beside.lasting and isinstance(run, str):
-        return beside.run(run)
+        if not run.startswith(PUBLISHED):
+            return beside.run(run)
     return stored_run(run, db)
 
 

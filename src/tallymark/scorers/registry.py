@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from tallymark.core.errors import EvalError, UsageError, suggest
+from tallymark.core.run import PUBLISHED, published
 from tallymark.core.scorer import CodeScorer, Scorer, adapted
 
 ENTRY_POINT_GROUP = "tallymark.scorers"
@@ -106,7 +107,8 @@ def resolve(scorer: Any) -> Scorer:
     """Make a scorer of a name, a class, a function or a scorer."""
     name = scorer.strip() if isinstance(scorer, str) else None
     if name is not None:
-        scorer = lookup(name)
+        is_published = name.startswith(PUBLISHED)
+        scorer = Scorer.from_platform(*published(name)) if is_published else lookup(name)
     if isinstance(scorer, type) and issubclass(scorer, Scorer):
         scorer = build(scorer)
     if not isinstance(scorer, Scorer):

@@ -38,6 +38,8 @@ class Database:
     """The column type of a key that the database hands out, and never twice."""
     keyed_table: ClassVar[str] = ""
     """What follows `CREATE TABLE (...)` for narrow rows that are only reached by their key."""
+    like: ClassVar[str] = "LIKE"
+    """The operator that matches a pattern whatever the case of its ASCII letters."""
     _begin: ClassVar[str] = "BEGIN"
     _reads_never_wait: ClassVar[bool] = False
     _errors: tuple[type[Exception], ...]
@@ -45,6 +47,7 @@ class Database:
     def __init__(self, name: str) -> None:
         self.name = name
         self._lock = threading.RLock()
+        self._in_transaction = self.is_migrated = False
         with self._translated("open"):
             self._connection = self._connect()
             self.close = weakref.finalize(self, self._connection.close)
@@ -65,8 +68,8 @@ class Database:
         """Tell whether a table exists."""
         raise NotImplementedError
 
-    def lock_schema(self) -> None:
-        """Keep other processes from migrating until the current transaction ends."""
+    def take_turn(self, job: str) -> None:
+        """Keep other connections from this job until the current transaction ends."""
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         """Return the rows of a query."""
@@ -104,16 +107,22 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Make all of the enclosed writes, or none."""
+        """Make all of the enclosed writes, or none. One inside another is part of it."""
         with self._lock:
+            if self._in_transaction:
+                yield
+                return
             self.execute(self._begin)
             try:
+                self._in_transaction = True
                 yield
                 self.execute("COMMIT")
             except BaseException:
                 with suppress(*self._errors):  # a full disk has rolled it back already
                     self._execute("ROLLBACK")
                 raise
+            finally:
+                self._in_transaction = False
 
     @contextmanager
     def _translated(self, action: str) -> Iterator[None]:
@@ -164,6 +173,7 @@ class PostgreSQL(Database):
     """A database on a PostgreSQL server."""
 
     identity = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    like = "ILIKE"
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -184,8 +194,8 @@ class PostgreSQL(Database):
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
         return bool(self.query(sql, name))
 
-    def lock_schema(self) -> None:
-        self.query("SELECT pg_advisory_xact_lock(hashtext('tallymark'))")
+    def take_turn(self, job: str) -> None:
+        self.query("SELECT pg_advisory_xact_lock(hashtext(?))", job)
 
 
 def storable(text: str) -> str:

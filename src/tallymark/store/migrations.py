@@ -88,6 +88,49 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (project, name, model_id, version)
         )""",
     ),
+    (
+        "UPDATE runs SET totals = NULL",  # they lack distributions, and are counted when read
+        "CREATE INDEX cases_not_passed ON cases (run, outcome, trial) WHERE outcome <> 'passed'",
+        """CREATE TABLE versions (
+            pk {identity},
+            project TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            size BIGINT NOT NULL,
+            fingerprint TEXT NOT NULL,
+            UNIQUE (project, kind, name, version)
+        )""",
+        """CREATE TABLE version_items (
+            version BIGINT NOT NULL,
+            position BIGINT NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (version, position)
+        )""",
+        """CREATE TABLE replays (
+            project TEXT NOT NULL,
+            trace_id TEXT NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            id TEXT NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (project, trace_id, id)
+        ) {keyed_table}""",
+        """CREATE TABLE access_keys (
+            hash TEXT PRIMARY KEY,
+            id TEXT NOT NULL,
+            project TEXT NOT NULL,
+            name TEXT,
+            can_write INTEGER NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            revoked_at DOUBLE PRECISION
+        ) {keyed_table}""",
+        """CREATE TABLE sign_ins (
+            hash TEXT PRIMARY KEY,
+            key_hash TEXT NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL
+        ) {keyed_table}""",
+    ),
 )
 
 
@@ -96,7 +139,7 @@ def migrate(database: Database) -> None:
     if _version(database) == len(MIGRATIONS):
         return
     with database.transaction():
-        database.lock_schema()
+        database.take_turn("tallymark")
         database.execute("CREATE TABLE IF NOT EXISTS tallymark_schema (version INTEGER NOT NULL)")
         for version in range(_version(database), len(MIGRATIONS)):
             for statement in MIGRATIONS[version]:

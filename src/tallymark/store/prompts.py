@@ -30,8 +30,8 @@ class Prompt(Struct):
 class PromptCatalog:
     """The prompts in a store. Storing adds a version, and never replaces one."""
 
-    def __init__(self, db_path: Location = None) -> None:
-        store = Store.open(db_path)
+    def __init__(self, db_path: Location | Store = None) -> None:
+        store = db_path if isinstance(db_path, Store) else Store.open(db_path)
         self._database, self._project = store.database, store.project
 
     def store_prompt(self, prompt: Prompt) -> Prompt:
@@ -62,6 +62,14 @@ class PromptCatalog:
     def retrieve_model_ids(self) -> list[str]:
         """Return the models that have a prompt, sorted."""
         return self._distinct("model_id")
+
+    def retrieve_counts(self) -> dict[str, dict[str, int]]:
+        """Return how many versions there are, by name and then by model."""
+        sql = "SELECT name, model_id, COUNT(*) FROM prompts WHERE project = ? GROUP BY 1, 2"
+        counts: dict[str, dict[str, int]] = {}
+        for name, model_id, versions in sorted(self._database.query(sql, self._project)):
+            counts.setdefault(name, {})[model_id] = versions
+        return counts
 
     def close(self) -> None:
         """Close the connection."""

@@ -2,24 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
 
-from tallymark.core.errors import StoreError, UsageError, suggest
+from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.records import CaseResult
-from tallymark.core.run import Attempt, RunInfo, RunSpec
+from tallymark.core.run import LATEST, Attempt, RunInfo, RunSpec
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
 from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
 from tallymark.store.migrations import migrate
 
-LATEST = "latest"
-
 _PAGE = 200
-_RUN_COLUMNS = "pk, attempt, info, totals"
-_decode_result = msgspec.json.Decoder(CaseResult).decode
+_RUN_COLUMNS = "pk, attempt, updated_at, info, totals"
+_MOST_PARAMETERS = 10_000
+
+decode_result = msgspec.json.Decoder(CaseResult).decode
 
 _PUT_CASES = """INSERT INTO cases (run, trial, case_id, outcome, record) VALUES {rows}
     ON CONFLICT (run, trial) DO UPDATE SET outcome = excluded.outcome, record = excluded.record"""
@@ -32,7 +33,9 @@ class Store:
     """One project's part of a database."""
 
     def __init__(self, database: Database, project: str = "default") -> None:
-        migrate(database)
+        if not database.is_migrated:
+            migrate(database)
+            database.is_migrated = True
         self.database = database
         self.project = project
 
@@ -65,25 +68,30 @@ class Store:
         """Record a run that is about to start."""
         return self.adopt(RunInfo(os.urandom(6).hex(), name, "running", spec, [attempt]))
 
-    def adopt(self, info: RunInfo) -> "StoredRun":
-        """Record a run under the id that it has, without its results."""
+    def adopt(self, info: RunInfo, key: str | None = None) -> "StoredRun":
+        """Record a run without its results, under its id or another `key`, unless it is there."""
         self.database.execute(
             "INSERT INTO runs (project, id, name, attempt, updated_at, info) "
-            "VALUES (?, ?, ?, 1, ?, ?)",
-            *(self.project, info.id, info.name, info.started_at, encode(info).decode()),
+            "VALUES (?, ?, ?, 1, ?, ?) ON CONFLICT DO NOTHING",
+            *(self.project, key or info.id, info.name, time.time(), encode(info).decode()),
         )
-        return self.run(info.id)
+        return self.run(key or info.id)
+
+    def with_id(self, id: str) -> "StoredRun | None":
+        """Return the run that has this id, if there is one."""
+        return next(iter(self._select("AND id = ?", storable(id))), None)
+
+    def find(self, ref: str) -> "StoredRun | None":
+        """Look for a run by its id, by its name (the newest of that name), or as `latest`."""
+        named = ("",) if ref == LATEST else ("AND name = ?", storable(ref))
+        return self.with_id(ref) or next(iter(self._select(*named)), None)
 
     def run(self, ref: str) -> "StoredRun":
-        """Find a run by its id, by its name (the newest of that name), or as `latest`."""
-        key = storable(ref)
-        found = self._select("AND id = ?", key) or self._select("AND name = ?", key)
-        if not found and ref == LATEST:
-            found = self._select("")
-        if found:
-            return found[0]
+        """Find a run that must be there."""
+        if found := self.find(ref):
+            return found
         known = [text for run in self.runs(200) for text in (run.info.id, run.info.name) if text]
-        raise UsageError(
+        raise NotFoundError(
             f"No run has the id or name {ref!r} in {self.database.name}.{suggest(ref, known)} "
             "`tallymark eval list` shows the stored runs."
         )
@@ -91,6 +99,12 @@ class Store:
     def runs(self, limit: int) -> list["StoredRun"]:
         """Return the newest runs, newest first."""
         return self._select("", limit=limit)
+
+    def all_runs(self, before: "StoredRun | None" = None) -> Iterator["StoredRun"]:
+        """Stream the runs, newest first; or those that were stored before another."""
+        while page := self._select("AND pk < ?", before.pk if before else 2**62, limit=_PAGE):
+            yield from page
+            before = page[-1]
 
     def _select(self, condition: str, *values: Any, limit: int = 1) -> list["StoredRun"]:
         rows = self.database.query(
@@ -104,20 +118,27 @@ class Store:
 class StoredRun:
     """One run in a store. Its results are read a page at a time, in dataset order."""
 
-    def __init__(self, store: Store, pk: int, attempt: int, info: str, totals: str | None) -> None:
-        self.store = store
+    def __init__(
+        self, store: Store, pk: int, attempt: int, updated_at: float, info: str, totals: str | None
+    ) -> None:
+        self.store, self.pk, self.updated_at = store, pk, updated_at
         self.info = msgspec.json.decode(info, type=RunInfo)
+        self.has_totals = totals is not None
+        """Whether `totals` were recorded, so that they need no counting."""
         self._database = store.database
-        self._pk = pk
         self._attempt = attempt
-        self._totals = msgspec.json.decode(totals, type=Totals) if totals else None
+        self._recorded = totals
 
-    @property
+    @cached_property
     def totals(self) -> Totals:
         """The totals that were recorded when the run ended; else they are counted now."""
-        if self._totals is None:
-            self._totals = self.recount()
-        return self._totals
+        recorded = self._recorded
+        return msgspec.json.decode(recorded, type=Totals) if recorded else self.recount()
+
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        """Differs once the run has been written to."""
+        return self.pk, self._attempt, self.updated_at, self.info.status
 
     def recount(self) -> Totals:
         """Count the results that are stored now."""
@@ -132,24 +153,46 @@ class StoredRun:
         """Return an empty counter for this run's results."""
         return Counter(self.info.spec.scorer_names, self.info.spec.repeats)
 
-    def results(
-        self, first: int = 0, last: int = 2**62, case_id: str | None = None
-    ) -> Iterator[CaseResult]:
-        """Stream the results of the trials numbered `first` to `last`, or of one case."""
-        condition, values = ("", ()) if case_id is None else ("AND case_id = ?", (case_id,))
+    def results(self, first: int = 0, last: int = 2**62) -> Iterator[CaseResult]:
+        """Stream the results of the trials numbered `first` to `last`."""
         while True:
             rows = self._database.query(
                 "SELECT trial, record FROM cases WHERE run = ? AND trial BETWEEN ? AND ? "
-                f"{condition} ORDER BY trial LIMIT {_PAGE}",
-                *(self._pk, first, last, *values),
+                f"ORDER BY trial LIMIT {_PAGE}",
+                *(self.pk, first, last),
             )
             for _, record in rows:
-                yield _decode_result(record)
+                yield decode_result(record)
             if len(rows) < _PAGE:
                 break
             first = rows[-1][0] + 1
-        if not self._database.query("SELECT 1 FROM runs WHERE pk = ?", self._pk):
+        if not self._database.query("SELECT 1 FROM runs WHERE pk = ?", self.pk):
             raise StoreError(f"The run {self.info.label} has been deleted from the store.")
+
+    def results_of(self, case_ids: Iterable[str]) -> list[CaseResult]:
+        """Return every trial of the cases that have these ids."""
+        ids, rows = list(map(storable, case_ids)), []
+        for start in range(0, len(ids), _MOST_PARAMETERS):
+            some = ids[start : start + _MOST_PARAMETERS]
+            rows += self._database.query(
+                "SELECT trial, record FROM cases "
+                f"WHERE run = ? AND case_id IN ({','.join('?' * len(some))})",
+                *(self.pk, *some),
+            )
+        return [decode_result(record) for _, record in sorted(rows)]
+
+    def judged_trials(self, scorer: str) -> list[int]:
+        """Return the numbers of the trials that a scorer gave a score."""
+        rows = self._database.query(
+            "SELECT trial FROM verdicts WHERE run = ? AND scorer = ? AND score IS NOT NULL "
+            "ORDER BY trial",
+            *(self.pk, self.info.spec.scorer_names.index(scorer)),
+        )
+        return [trial for (trial,) in rows]
+
+    def trial_of(self, result: CaseResult) -> int:
+        """Return the number that a result is stored under."""
+        return result.index * self.info.spec.repeats + result.repeat
 
     def result(self, trial: int) -> CaseResult:
         """Return the result of one trial."""
@@ -165,7 +208,7 @@ class StoredRun:
         if self.complete:
             return list(self.results(start, stop - 1))
         sql = "SELECT trial FROM cases WHERE run = ? ORDER BY trial LIMIT ? OFFSET ?"
-        rows = self._database.query(sql, self._pk, stop - start, start)
+        rows = self._database.query(sql, self.pk, stop - start, start)
         return list(self.results(rows[0][0], rows[-1][0])) if rows else []
 
     def worst(self, limit: int, scorer: str | None = None) -> list[CaseResult]:
@@ -187,13 +230,13 @@ class StoredRun:
             "SELECT c.trial FROM cases c JOIN verdicts v ON v.run = c.run AND v.trial = c.trial "
             f"WHERE c.run = ? AND {condition} GROUP BY c.trial "
             "ORDER BY COALESCE(AVG(v.score), 0), c.trial LIMIT ?",
-            *(self._pk, *values, limit),
+            *(self.pk, *values, limit),
         )
         return [self.result(trial) for (trial,) in rows]
 
     def save(self, results: Sequence[CaseResult], *, with_info: bool = False) -> None:
         """Store results, each in place of any earlier result of its trial; and `info`, if asked."""
-        pk, repeats = self._pk, self.info.spec.repeats
+        pk, repeats = self.pk, self.info.spec.repeats
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
         for result in results:
@@ -215,11 +258,12 @@ class StoredRun:
         self.info.settled = None
         self._update("attempt = attempt + 1, totals = NULL, info = ?", encode(self.info).decode())
         self._attempt += 1
-        self._totals = None
+        self._recorded = None
+        vars(self).pop("totals", None)
 
     def end(self, totals: Totals, stop_reason: str | None) -> None:
         """Record that work on the run has ended, and why if it ended too soon."""
-        self._totals = totals
+        self.totals = totals
         self.info.status = "stopped" if stop_reason else "finished"
         self.info.stop_reason, self.info.ended_at = stop_reason, time.time()
         self._update("info = ?, totals = ?", encode(self.info).decode(), encode(totals).decode())
@@ -227,11 +271,11 @@ class StoredRun:
     def delete(self) -> None:
         """Remove the run and its results."""
         with self._database.transaction():
-            self._database.execute("DELETE FROM runs WHERE pk = ?", self._pk)
-            self._database.execute("DELETE FROM cases WHERE run = ?", self._pk)
-            self._database.execute("DELETE FROM verdicts WHERE run = ?", self._pk)
+            self._database.execute("DELETE FROM runs WHERE pk = ?", self.pk)
+            self._database.execute("DELETE FROM cases WHERE run = ?", self.pk)
+            self._database.execute("DELETE FROM verdicts WHERE run = ?", self.pk)
 
     def _update(self, assignments: str, *values: Any) -> None:
         sql = f"UPDATE runs SET {assignments} WHERE pk = ? AND attempt = ?"
-        if not self._database.execute(sql, *values, self._pk, self._attempt):
+        if not self._database.execute(sql, *values, self.pk, self._attempt):
             raise StoreError(f"Another process has resumed or deleted the run {self.info.label}.")

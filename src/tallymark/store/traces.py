@@ -1,16 +1,18 @@
 """Traces in the store. Spans may come in any order, and more than once."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from tallymark.core.errors import UsageError, suggest
+from tallymark.core.errors import NotFoundError, UsageError, suggest
+from tallymark.core.run import LATEST
 from tallymark.core.traces import Step, Trace
 from tallymark.core.values import encode
 from tallymark.store.database import storable
-from tallymark.store.runs import LATEST, Store
+from tallymark.store.runs import Store
 
 FILTERS = {
     "all": "",
@@ -64,16 +66,21 @@ class Traces:
             matching = self._select("AND id >= ? AND id <= ?", [start, start.ljust(32, "f")])
             found = [t for t in islice(matching, 2) if start and t.id.startswith(start)]
         if len(found) != 1:
-            raise UsageError(
+            raise NotFoundError(
                 f"{'More than one' if found else 'No'} trace in {self._database.name} has an id "
                 f"that starts with {ref!r}. `tallymark traces list` shows the stored traces."
             )
         return found[0]
 
     def find(
-        self, filter: str, agent: str | None, since: float | None, experiments: bool
+        self,
+        filter: str,
+        agent: str | None,
+        since: float | None,
+        experiments: bool,
+        after: Trace | None = None,
     ) -> Iterator[Trace]:
-        """Stream traces, newest first."""
+        """Stream traces, newest first; or those that come `after` one in that order."""
         if filter not in FILTERS:
             raise UsageError(
                 f"There is no filter {filter!r}.{suggest(str(filter), FILTERS)} "
@@ -82,7 +89,23 @@ class Traces:
         condition = FILTERS[filter] + ("" if experiments else " AND experiment = 0")
         given = {" AND agent = ?": agent and storable(agent), " AND started_at >= ?": since}
         given = {sql: value for sql, value in given.items() if value is not None}
-        return self._select(condition + "".join(given), list(given.values()))
+        return self._select(condition + "".join(given), list(given.values()), after)
+
+    def agents(self) -> list[str]:
+        """Return the names of the agents that have traces, sorted."""
+        sql = "SELECT DISTINCT agent FROM traces WHERE project = ? AND agent IS NOT NULL LIMIT 500"
+        return sorted(name for (name,) in self._database.query(sql, self._project))
+
+    def add_replay(self, trace_id: str, id: str, record: str) -> None:
+        """Keep what a rerun of a trace did, for as long as the trace is kept."""
+        row = (self._project, trace_id, time.time(), id, record)
+        self._database.insert("INSERT INTO replays VALUES {rows}", [row])
+
+    def replays(self, trace_id: str) -> dict[str, str]:
+        """Return the records of a trace's reruns by their ids, newest first."""
+        sql = "SELECT id, record FROM replays WHERE project = ? AND trace_id = ?"
+        rows = self._database.query(f"{sql} ORDER BY created_at DESC", self._project, trace_id)
+        return dict(rows)
 
     def mark(self, id: str, favorite: bool, note: str | None) -> None:
         """Set whether a trace is a favourite, and its note."""
@@ -93,14 +116,17 @@ class Traces:
         """Delete traces that began earlier and are neither favourites nor noted."""
         old = "FROM traces WHERE project = ? AND started_at < ? AND favorite = 0 AND note IS NULL"
         with self._database.transaction():
-            self._database.execute(
-                f"DELETE FROM spans WHERE project = ? AND trace_id IN (SELECT id {old})",
-                *(self._project, self._project, before),
-            )
+            for table in ("spans", "replays"):
+                self._database.execute(
+                    f"DELETE FROM {table} WHERE project = ? AND trace_id IN (SELECT id {old})",
+                    *(self._project, self._project, before),
+                )
             return self._database.execute(f"DELETE {old}", self._project, before)
 
-    def _select(self, condition: str, values: list[Any]) -> Iterator[Trace]:
-        after: Sequence[Any] = (_NEVER, "")
+    def _select(
+        self, condition: str, values: list[Any], last: Trace | None = None
+    ) -> Iterator[Trace]:
+        after: Sequence[Any] = (last.spans[0].start, last.id) if last else (_NEVER, "")
         while rows := self._database.query(
             f"SELECT started_at, id, favorite, note FROM traces WHERE project = ? {condition} "
             f"AND (started_at, id) < (?, ?) ORDER BY started_at DESC, id DESC LIMIT {_PAGE}",

@@ -5,7 +5,7 @@ import json
 import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -16,6 +16,9 @@ from tallymark.core.values import MAX_NESTING, as_text, quoted
 from tallymark.tracing.conventions import read_span
 
 MAX_BYTES = 256 * 2**20
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+"""What reading raises for content that is not as the formats say."""
 
 _PROTOBUF = (".pb", ".binpb", ".proto", ".protobuf", ".bin", ".otlp")
 _decoder = msgspec.json.Decoder()
@@ -38,23 +41,24 @@ def read_file(path: str) -> Iterator[Step]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"Could not read {path}: {cause}. Nothing of it was stored.") from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    except MALFORMED as error:
+        cause = fault_of(error)
         raise UsageError(
             f"Could not import {path}{f', after span {seen}' if seen else ''}: {cause}. Nothing of "
             "it was stored. It must be OTLP or Jaeger JSON, or OTLP protobuf named .pb."
         ) from None
 
 
-def from_json(content: bytes) -> Iterator[Step]:
-    """Read one document, a list of them, or one on each line."""
+def fault_of(error: Exception) -> str:
+    """Say what one of `MALFORMED` means."""
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+
+
+def from_json(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
+    """Read one document, a list of them, or one on each line.
+
+    A bad span raises; or, given `faults`, is left out, with a word on it there.
+    """
     text = content.decode(json.detect_encoding(content))
     for documents in _decoder.decode_lines(text):
         for document in documents if isinstance(documents, list) else [documents]:
@@ -62,7 +66,7 @@ def from_json(content: bytes) -> Iterator[Step]:
                 raise ValueError(f"{quoted(document)} is not an export of traces")
             if "data" in document or "spans" in document:
                 for trace in document.get("data", [document]) or ():
-                    yield from map(_jaeger_span, trace["spans"])
+                    yield from _each(_jaeger_span, trace["spans"], faults)
             elif document:
                 for resource in document["batches" if "batches" in document else "resourceSpans"]:
                     for scope in (
@@ -70,10 +74,10 @@ def from_json(content: bytes) -> Iterator[Step]:
                         or resource.get("instrumentationLibrarySpans")
                         or ()
                     ):
-                        yield from map(_otlp_span, scope.get("spans") or ())
+                        yield from _each(_otlp_span, scope.get("spans") or (), faults)
 
 
-def from_protobuf(content: bytes) -> Iterator[Step]:
+def from_protobuf(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
     """Read an `ExportTraceServiceRequest`."""
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -82,12 +86,28 @@ def from_protobuf(content: bytes) -> Iterator[Step]:
         request = ExportTraceServiceRequest.FromString(content)
     except DecodeError as error:
         raise ValueError(str(error)) from None
-    for span in (s for r in request.resource_spans for scope in r.scope_spans for s in scope.spans):
-        ids = (span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
-        step = _step(ids, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
-        step.error = span.status.message if span.status.code == 2 else None
-        events = ((event.name, _protobuf_pairs(event.attributes)) for event in span.events)
-        yield read_span(step, _protobuf_pairs(span.attributes), events)
+    spans = (s for r in request.resource_spans for scope in r.scope_spans for s in scope.spans)
+    yield from _each(_protobuf_span, spans, faults)
+
+
+def _each(
+    read: Callable[[Any], Step], spans: Iterable[Any], faults: list[str] | None
+) -> Iterator[Step]:
+    for span in spans:
+        try:
+            yield read(span)
+        except MALFORMED as error:
+            if faults is None:
+                raise
+            faults.append(fault_of(error))
+
+
+def _protobuf_span(span: Any) -> Step:
+    ids = (span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
+    step = _step(ids, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
+    step.error = span.status.message if span.status.code == 2 else None
+    events = ((event.name, _protobuf_pairs(event.attributes)) for event in span.events)
+    return read_span(step, _protobuf_pairs(span.attributes), events)
 
 
 def _protobuf_pairs(pairs: Any) -> dict[str, Any]:

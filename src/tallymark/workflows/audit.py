@@ -4,13 +4,14 @@ import csv
 import os
 import random
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from tallymark.analysis.audit import Agreement, agreement
 from tallymark.analysis.gate import unfinished
-from tallymark.core.errors import DatasetError, UsageError
+from tallymark.core.errors import DatasetError, NotFoundError, UsageError
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, replacing
 from tallymark.core.records import CaseResult
@@ -68,7 +69,7 @@ def audit_judge(
         labelled = _matched(stored, labels)
     judged = [(case, label) for case, label in labelled if case.scores[name].score is not None]
     if not judged:
-        raise UsageError(
+        raise NotFoundError(
             f"No answer that {name} judged in the run {stored.info.label} has a label. "
             "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in."
         )
@@ -94,15 +95,10 @@ def sample_to_label(
     The judge's verdicts are left out, so that they cannot sway whoever labels.
     """
     stored = stored_run(run, db)
-    name, rng = scorer_of(stored, scorer), random.Random(seed)
+    name = scorer_of(stored, scorer)
     if os.path.splitext(path)[1].lower() != ".csv" or os.path.exists(path):
         raise UsageError(f"Name a new .csv file for the sample, not {os.fspath(path)}.")
-    repeats: dict[int, list[int]] = {}
-    for result in stored.results():
-        if result.scores[name].score is not None:
-            repeats.setdefault(result.index, []).append(result.repeat)
-    chosen = rng.sample(list(repeats), min(whole("n", n), len(repeats)))
-    trials = [stored.result(i * stored.info.spec.repeats + rng.choice(repeats[i])) for i in chosen]
+    trials = list(map(stored.result, labelling_order(stored, name, seed)[: whole("n", n)]))
     extras = [
         field
         for field in ("context", "retrieval_context", "tool_calls")
@@ -128,11 +124,20 @@ def sample_to_label(
     return len(trials)
 
 
+def labelling_order(run: StoredRun, scorer: str, seed: int = 0) -> list[int]:
+    """Return one trial of each case that a scorer judged, in a random order."""
+    trials, repeats = run.judged_trials(scorer), run.info.spec.repeats
+    rng = random.Random(seed)
+    if repeats > 1:
+        trials = [rng.choice(list(case)) for _, case in groupby(trials, lambda t: t // repeats)]
+    return sorted(trials, key=lambda _: rng.random())
+
+
 def _from_store(run: StoredRun, scorer: str) -> tuple[list[tuple[CaseResult, bool]], int]:
     """Return the labelled trials, and how many labelled cases now have another answer."""
     known = stored_labels(run.store, scorer)
     ids = {id for id, _ in known.values()}
-    results = [result for result in run.results() if result.id in ids]
+    results = run.results_of(ids)
     # Repeats that gave one answer were labelled once.
     by_answer = {key: result for result in results if (key := answer_key(result)) in known}
     changed = {result.id for result in results} - {result.id for result in by_answer.values()}

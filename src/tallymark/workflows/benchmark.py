@@ -9,6 +9,7 @@ from typing import Any
 
 from tallymark.core.errors import DatasetError, ModelAccessError, UsageError
 from tallymark.core.loop import run_sync, together
+from tallymark.core.run import MAX_REPEATS
 from tallymark.core.settings import whole
 from tallymark.core.values import as_text, quoted
 from tallymark.datasets.dataset import Dataset, as_dataset
@@ -19,9 +20,9 @@ from tallymark.scorers.judges.templates import Template
 from tallymark.scorers.rows import AtMark, column, row_of
 from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
-from tallymark.store.runs import Store
+from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.contenders import Contender
-from tallymark.workflows.evaluate import MAX_REPEATS, trials_of
+from tallymark.workflows.evaluate import trials_of
 from tallymark.workflows.job import Job, Work
 from tallymark.workflows.options import Options
 
@@ -153,6 +154,14 @@ class Benchmark:
             if name in lacking:
                 raise DatasetError(f"The row {quoted(lacking[name])} has no {name} for the prompt.")
         return list(used)
+
+
+def part_of(run: StoredRun) -> tuple[str, str] | None:
+    """Return the names of the benchmark and of the model that a run is for, if it is for one."""
+    name, model, spec = run.info.name or "", run.info.attempts[0].agent, run.info.spec
+    if "benchmarked" in spec.keywords and len(spec.scorers) == 1 and spec.trials and model:
+        return (name.removesuffix(f"/{model}"), model) if name.endswith(f"/{model}") else None
+    return None
 
 
 def _dataset(data: Any) -> Dataset:

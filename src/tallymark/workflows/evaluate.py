@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import RECORDED
+from tallymark.core.run import MAX_REPEATS
 from tallymark.core.scorer import Scorer
 from tallymark.core.settings import whole
 from tallymark.datasets.dataset import Dataset, as_dataset
@@ -23,8 +24,6 @@ from tallymark.workflows.options import Options
 if TYPE_CHECKING:
     from tallymark.analysis.thresholds import Thresholds
     from tallymark.store.runs import Store
-
-MAX_REPEATS = 10_000
 
 
 def plan_evaluation(

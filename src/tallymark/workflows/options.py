@@ -6,21 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
-from tallymark.core.run import is_export
+from tallymark.core.run import check_run_name
 from tallymark.core.scope import Budget, RunScope
 from tallymark.core.settings import amount, whole
 from tallymark.store.database import Location
-from tallymark.store.runs import LATEST, Store
+from tallymark.store.runs import Store
 
 MAX_CONCURRENCY = 10_000
-
-
-def check_run_name(name: object) -> None:
-    """Refuse a name that a run could not be found by."""
-    if name is not None and (not isinstance(name, str) or not name.isprintable() or name == LATEST):
-        raise UsageError(f"A run's name is one line of text other than {LATEST!r}, not {name!r}.")
-    if isinstance(name, str) and is_export(name):
-        raise UsageError(f"{name!r} would be taken for a file. Give the run another name.")
 
 
 class Options(Struct, kw_only=True):

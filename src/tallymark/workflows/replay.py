@@ -1,6 +1,7 @@
 """Look through a stored trace, fork it, and keep the result as a test."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from msgspec import Struct
@@ -23,6 +24,8 @@ from tallymark.datasets.regressions import append_case, case_from_trace
 from tallymark.models.client import as_client
 from tallymark.reports.trace_text import trace_text
 from tallymark.store.database import Location
+from tallymark.store.runs import Store
+from tallymark.store.traces import Traces
 from tallymark.tracing import spans
 from tallymark.tracing.stored import load_trace
 
@@ -30,13 +33,20 @@ from tallymark.tracing.stored import load_trace
 class Replay:
     """A stored trace, as numbered steps."""
 
-    def __init__(self, trace: Trace, db: Location = None) -> None:
+    def __init__(self, trace: Trace, db: Location | Store = None) -> None:
         self.trace, self.db = trace, db
 
     @classmethod
     def load(cls, trace_id: str, *, db: Location = None) -> Self:
         """Open a trace by its id, by the start of its id, or as `"latest"`."""
         return cls(load_trace(trace_id, db=db), db)
+
+    @classmethod
+    def from_platform(cls, trace_id: str, *, db: Location = None) -> Self:
+        """Open a trace that is on the team server. Reruns are made here, and stored in `db`."""
+        from tallymark.remote.connection import connection
+
+        return cls(Trace(connection().call("GET", ["traces", trace_id], list[Step])), db)
 
     def steps(self) -> list[Step]:
         """Return the agent's steps. `fork_at` counts them from 0."""
@@ -122,6 +132,13 @@ class ForkedReplay:
     def __init__(self, replay: Replay, step: int, changes: Changes) -> None:
         self._replay, self._step, self._changes = replay, step, changes
 
+    @property
+    def system_prompt(self) -> str:
+        """The system prompt that the recording has at the fork."""
+        messages = Recording(self._replay.trace, self._step).messages
+        told = (m.get("content") for m in messages if m["role"] in ("system", "developer"))
+        return "\n\n".join(filter(None, map(text_of, told)))
+
     def modify_prompt(self, new_prompt: str) -> Self:
         """Replace the system prompt."""
         return self._with(prompt=as_text(new_prompt))
@@ -190,7 +207,7 @@ class ForkedReplay:
             )
         with (
             spans.outside_any_trace(),
-            inside(RunScope(db=self._replay.db)),
+            _traced_into(self._replay.db),
             spans.step("agent", trace.agent or "replay", input, starts=True) as opened,
             watching_calls() as spent,
         ):
@@ -218,3 +235,14 @@ class ForkedReplay:
     def _with(self, **changes: Any) -> Self:
         self._changes = replace(self._changes, **changes)
         return self
+
+
+@contextmanager
+def _traced_into(db: Location | Store) -> Iterator[None]:
+    """Keep the enclosed spans in a store, which may be one project's part of a database."""
+    with inside(
+        RunScope(keeps_traces=False) if isinstance(db, Store) else RunScope(db=db)
+    ) as ledger:
+        yield
+    if isinstance(db, Store):
+        Traces(db).add(ledger.spans or ())

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tallymark.core.run import PUBLISHED
 from tallymark.engine.pipeline import Trial
 from tallymark.results.run import EvalResults, stored_run
 from tallymark.scorers.registry import resolve_all
@@ -61,7 +62,8 @@ def plan_rescore(
 
     spec = source.info.spec
     work = Work("rescore", spec.dataset, spec.repeats, trials, source_run=source.info.id)
-    beside_source = (lambda: source.store) if persist and db is None else None
+    is_local = not (isinstance(run, str) and run.startswith(PUBLISHED))
+    beside_source = (lambda: source.store) if persist and db is None and is_local else None
     return Job(work, resolved, keywords, options, beside_source)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.run import MAX_REPEATS
 from tallymark.core.scope import inside
 from tallymark.core.settings import whole
 from tallymark.datasets.dataset import Dataset
@@ -19,7 +20,7 @@ from tallymark.store.database import Location
 from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.conversation import Rehearsal
 from tallymark.workflows.entry import awaitable, blocking
-from tallymark.workflows.evaluate import MAX_REPEATS, trials_of
+from tallymark.workflows.evaluate import trials_of
 from tallymark.workflows.job import Job, Work
 from tallymark.workflows.options import Options
 

@@ -15,7 +15,7 @@ from tallymark.core.values import as_text
 from tallymark.models.client import LLMClient, as_client, default_judge
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.asking import ask
-from tallymark.scorers.judges.templates import Fence, Template, load_template
+from tallymark.scorers.judges.templates import Fence, Template, built_in_prompts, load_template
 
 T = TypeVar("T")
 
@@ -72,6 +72,16 @@ class Judge(Scorer):
     @property
     def reads(self) -> tuple[str, ...]:
         return self.shows
+
+    @property
+    def prompt_text(self) -> str:
+        """Its prompt, wherever that was read from."""
+        return self._template.text
+
+    @property
+    def has_own_prompt(self) -> bool:
+        """Whether its prompt is other than the built-in one."""
+        return self.prompt_text != built_in_prompts()[f"{self.prompt}.md"].strip()
 
     @property
     def client(self) -> LLMClient:

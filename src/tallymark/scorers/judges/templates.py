@@ -33,9 +33,14 @@ class Template:
         return _PLACEHOLDER.sub(lambda found: values.get(found[1] or found[2], found[0]), self.text)
 
 
+def names_a_file(given: str) -> bool:
+    """Tell the path of a prompt from its text."""
+    return given.endswith((".md", ".txt")) and "{" not in given
+
+
 def load_template(name: str, given: Any = None) -> Template:
     """Return the text or file that was `given`, else the user's or the built-in prompt `name`."""
-    if isinstance(given, str) and not (given.endswith((".md", ".txt")) and "{" not in given):
+    if isinstance(given, str) and not names_a_file(given):
         return Template(given)
     if given is None and (folder := os.environ.get("TALLYMARK_PROMPTS")):
         if not os.path.isdir(folder):

@@ -1,0 +1,34 @@
+"""Sends datasets to the team server, and fetches them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Raw
+
+from tallymark.core.settings import shared_name
+from tallymark.core.values import encode
+from tallymark.remote.connection import connection
+from tallymark.remote.protocol import Cases
+from tallymark.store.versions import Version
+
+
+def publish_cases(name: str, items: Iterable[dict[str, Any]]) -> int:
+    """Return the version that has these cases."""
+    path, server = ["datasets", shared_name("dataset", name)], connection()
+    body = {"items": [Raw(encode(item)) for item in items]}
+    return server.call("POST", path, Version, body).version
+
+
+def fetch_cases(name: str, version: int | None) -> tuple[int, Iterator[dict[str, Any]]]:
+    """Return the number of one version, or of the newest, and its cases."""
+    path, server = ["datasets", shared_name("dataset", name)], connection()
+    number = server.call("GET", path, Version, version=version).version
+
+    def items() -> Iterator[dict[str, Any]]:
+        start: int | None = 0
+        while start is not None:
+            page = server.call("GET", [*path, "cases"], Cases, version=number, start=start)
+            yield from page.items
+            start = page.next
+
+    return number, items()

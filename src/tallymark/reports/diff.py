@@ -1,0 +1,78 @@
+"""Where two texts differ, word by word."""
+
+import re
+from collections.abc import Sequence
+
+from rapidfuzz.distance import Levenshtein
+
+Piece = tuple[str, bool]
+"""Some text, and whether the other side lacks it."""
+
+_MOST_WORDS = 20_000
+_FEW_WORDS = 12
+_LEAST_LIKENESS = 0.3
+_AROUND = 40
+_GAP = " … "
+# Chinese and Japanese have no spaces, so there each character is a word.
+_WORD = re.compile(r"\s*(?:[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S)|\s+")
+
+
+def word_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
+    """Return both texts, whole. Long texts with little in common get no marks: all would be one."""
+    unmarked = [(left, False)], [(right, False)]
+    if left == right or len(left) + len(right) > 50 * _MOST_WORDS:
+        return unmarked
+    ours, theirs = _WORD.findall(left), _WORD.findall(right)
+    longest = max(len(ours), len(theirs))
+    if longest > _MOST_WORDS:
+        return unmarked
+    edits = Levenshtein.opcodes(ours, theirs)
+    shared = sum(edit.src_end - edit.src_start for edit in edits if edit.tag == "equal")
+    if longest > _FEW_WORDS and shared < _LEAST_LIKENESS * longest:
+        return unmarked
+    return (
+        _joined([(ours[e.src_start : e.src_end], e.tag != "equal") for e in edits]),
+        _joined([(theirs[e.dest_start : e.dest_end], e.tag != "equal") for e in edits]),
+    )
+
+
+def excerpt(pieces: Sequence[Piece], limit: int) -> list[Piece]:
+    """Fit a text into about `limit` characters. What differs, and the end, are the last to go."""
+    if sum(len(text) for text, _ in pieces) <= limit:
+        return list(pieces)
+    if len(pieces) > 1:
+        pieces = [
+            (text if marked else _around(text, place > 0, place < len(pieces) - 1), marked)
+            for place, (text, marked) in enumerate(pieces)
+        ]
+    if sum(len(text) for text, _ in pieces) <= limit:
+        return list(pieces)
+    tail = _take([(text[::-1], marked) for text, marked in reversed(pieces)], limit // 2)
+    return [*_take(pieces, limit // 2), (_GAP, False), *((t[::-1], m) for t, m in reversed(tail))]
+
+
+def _joined(runs: list[tuple[list[str], bool]]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for words, marked in runs:
+        text = "".join(words)
+        if pieces and pieces[-1][1] == marked:
+            pieces[-1] = (pieces[-1][0] + text, marked)
+        elif text:
+            pieces.append((text, marked))
+    return pieces
+
+
+def _around(text: str, follows_mark: bool, precedes_mark: bool) -> str:
+    if len(text) <= 2 * _AROUND + len(_GAP):
+        return text
+    return text[: _AROUND * follows_mark] + _GAP + (text[-_AROUND:] if precedes_mark else "")
+
+
+def _take(pieces: Sequence[Piece], room: int) -> list[Piece]:
+    taken = []
+    for text, marked in pieces:
+        if room <= 0:
+            break
+        taken.append((text[:room], marked))
+        room -= len(text)
+    return taken

@@ -1,0 +1,59 @@
+"""Remembers what takes long to work out, for as long as its source stays the same."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tallymark.core.errors import EvalError
+
+T = TypeVar("T")
+
+_SLOW = 0.05
+
+
+class _Entry:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.known: tuple[Hashable, Any] | None = None
+        self.is_slow = False
+
+    def renew(self, stamp: Hashable, work: Callable[[], T]) -> T:
+        with self.lock:
+            if self.known is None or self.known[0] != stamp:
+                started = time.perf_counter()
+                self.known = (stamp, work())
+                self.is_slow = time.perf_counter() - started > _SLOW
+            value: T = self.known[1]
+            return value
+
+    def renew_aside(self, stamp: Hashable, work: Callable[[], Any]) -> None:
+        with suppress(EvalError):  # the next request meets it too
+            self.renew(stamp, work)
+
+
+class Memo:
+    """The `size` values that were last asked for."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+
+    def get(
+        self, key: Hashable, stamp: Hashable, work: Callable[[], T], *, may_lag: bool = False
+    ) -> T:
+        """Return the value for `stamp`; if it `may_lag`, the last one while that is renewed."""
+        with self._lock:
+            entry = self._entries.setdefault(key, _Entry())
+            self._entries.move_to_end(key)
+            if len(self._entries) > self._size:
+                self._entries.popitem(last=False)
+        known = entry.known
+        if known is None or not (may_lag and entry.is_slow):
+            return entry.renew(stamp, work)
+        if known[0] != stamp and not entry.lock.locked():
+            threading.Thread(target=entry.renew_aside, args=(stamp, work), daemon=True).start()
+        value: T = known[1]
+        return value

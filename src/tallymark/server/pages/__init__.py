@@ -1,0 +1,1 @@
+"""The pages. Each gathers what its template shows."""

@@ -1,0 +1,79 @@
+"""Leaderboards, and the versions of prompts."""
+
+from itertools import islice, zip_longest
+
+from litestar import get
+
+from tallymark.analysis.leaderboard import Standing, differences, ranking
+from tallymark.core.errors import NotFoundError
+from tallymark.reports.diff import word_diff
+from tallymark.server.pages.grid import PAGE, whole_number
+from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.site import Visit
+from tallymark.store.prompts import PromptCatalog
+from tallymark.store.runs import StoredRun
+from tallymark.workflows.benchmark import part_of
+
+_RECENT = 2000
+
+
+@get("/benchmarks", sync_to_thread=True)
+def benchmarks(request: AnyRequest, visit: Visit) -> Page:
+    found, start = list(_benchmarks(visit).items()), whole_number(request, "start") or 0
+    shown = found[start : start + PAGE]
+    return page(request, "benchmarks", benchmarks=shown, start=start, size=len(found))
+
+
+@get("/benchmarks/{run_id:str}", sync_to_thread=True)
+def leaderboard(request: AnyRequest, visit: Visit, run_id: str) -> Page:
+    """A benchmark is known by any of its runs."""
+    run = visit.run(run_id)
+    if (part := part_of(run)) is None:
+        raise NotFoundError(f"The run {run.info.label} is not part of a benchmark.")
+    found = _benchmarks(visit).get(_identity(run, part[0]), {}) | {part[1]: run}
+    runs = {model: visit.counted(one) for model, one in found.items()}
+
+    def standings() -> dict[str, object]:
+        each = {model: Standing(one) for model, one in runs.items()}
+        rows = {model: each[model].metrics for model in [*ranking(each), *each]}
+        return {"rows": rows, "differences": differences(each)}
+
+    stamp = tuple(one.stamp for one in runs.values())
+    board = visit.site.large.get(("leaderboard", run.pk), stamp, standings)
+    return page(request, "leaderboard", name=part[0], run=run, runs=runs, **board)
+
+
+@get("/prompts", sync_to_thread=True)
+def prompts(request: AnyRequest, visit: Visit, name: str = "", model: str = "") -> Page:
+    catalog = PromptCatalog(visit.store)
+    counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
+    name = name or next(iter(counts), "")
+    model = model or next(iter(counts.get(name, ())), "")
+    if name and model not in counts.get(name, ()):
+        raise NotFoundError("The catalog has no such prompt for that model.")
+    versions = catalog.retrieve_all(name, model) if name else []
+    rows = [
+        (version, word_diff(earlier.prompt if earlier else version.prompt, version.prompt))
+        for version, earlier in islice(zip_longest(versions, versions[1:]), start, start + PAGE)
+    ]
+    shown = {"name": name, "model": model, "start": start, "size": len(versions)}
+    return page(request, "prompts", counts=counts, rows=rows, **shown)
+
+
+def _identity(run: StoredRun, name: str) -> tuple[str, str]:
+    """A name may be used again; only runs of one prompt, dataset and scorer are ranked together."""
+    spec = run.info.spec
+    terms = [spec.keywords.get(key) for key in ("prompt_template", "generate_kwargs")]
+    return name, repr((spec.dataset.fingerprint, spec.scorers, spec.repeats, terms))
+
+
+def _benchmarks(visit: Visit) -> dict[tuple[str, str], dict[str, StoredRun]]:
+    """Return each benchmark's newest run of each model, the newest benchmark first."""
+    found: dict[tuple[str, str], dict[str, StoredRun]] = {}
+    for run in visit.store.runs(_RECENT):
+        if part := part_of(run):
+            found.setdefault(_identity(run, part[0]), {}).setdefault(part[1], run)
+    return found
+
+
+ROUTES = [benchmarks, leaderboard, prompts]

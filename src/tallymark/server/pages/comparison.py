@@ -1,0 +1,93 @@
+"""Two runs: the verdict, then what regressed."""
+
+from typing import Any, Literal
+
+from litestar import get
+
+from tallymark.analysis.comparison import CaseChange, Comparison, compare
+from tallymark.analysis.gate import GateReport
+from tallymark.analysis.regression import gate_comparison
+from tallymark.core.errors import UsageError
+from tallymark.core.values import as_text
+from tallymark.reports.comparison_text import tag_rows, trials_of_change
+from tallymark.server.pages.grid import PAGE, contrast, whole_number
+from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.site import Visit
+from tallymark.store.runs import StoredRun
+
+Kind = Literal["regressed", "improved", "errored", "edited", "added", "removed"]
+
+
+@get("/compare", sync_to_thread=True)
+def choose(request: AnyRequest, visit: Visit) -> Any:
+    """Of two runs that were ticked, the earlier is the baseline."""
+    ids = request.query_params.getall("run", [])
+    if len(ids) != 2:
+        raise UsageError("Tick two runs to compare them.")
+    runs = sorted(map(visit.run, ids), key=lambda run: run.info.started_at)
+    return see("compare", *(run.info.id for run in runs))
+
+
+@get("/compare/{baseline_id:str}/{current_id:str}", sync_to_thread=True)
+def comparison(
+    request: AnyRequest, visit: Visit, baseline_id: str, current_id: str, show: Kind = "regressed"
+) -> Page:
+    runs = baseline, current = visit.run(baseline_id), visit.run(current_id)
+    found = visit.site.large.get(
+        ("comparison", baseline.pk, current.pk),
+        (baseline.stamp, current.stamp),
+        lambda: compare(*runs),
+    )
+    gate, start = (
+        gate_comparison(*runs, found, 0.0, 0.0, False),
+        whole_number(request, "start") or 0,
+    )
+    listed = getattr(found, show)[start : start + PAGE]
+    if show in ("regressed", "improved"):
+        rows: list[Any] = [_row(baseline, current, change, show) for change in listed]
+    else:
+        run = baseline if show == "removed" else current
+        rows = [(run, result) for result in {r.id: r for r in run.results_of(listed)}.values()]
+    return page(
+        request,
+        "comparison",
+        baseline=baseline,
+        current=current,
+        found=found,
+        gate=gate,
+        verdict=_verdict(found, gate),
+        slices=tag_rows(found),
+        show=show,
+        start=start,
+        rows=rows,
+    )
+
+
+def _verdict(found: Comparison, gate: GateReport) -> str:
+    """Nothing is called better while anything is worse, or could be hiding."""
+    verdicts = {change.verdict for change in found.scorers.values()}
+    if "worse" in verdicts:
+        return "worse"
+    if gate.problems or found.changed_scorers:
+        return "invalid"
+    if "better" in verdicts:
+        return "better" if gate else "mixed"
+    is_same = not found.regressed and not found.improved
+    return "same" if is_same and not any(c.delta for c in found.scorers.values()) else "unclear"
+
+
+def _row(baseline: StoredRun, current: StoredRun, change: CaseChange, kind: str) -> dict[str, Any]:
+    before, now = trials_of_change(baseline, current, change, kind == "regressed")
+    good, bad = (before, now) if kind == "regressed" else (now, before)
+    right, wrong = contrast(good.output, bad.output, True, as_text, limit=200)
+    return {
+        "change": change,
+        "before": before,
+        "now": now,
+        "bad": bad,
+        "right": right,
+        "wrong": wrong,
+    }
+
+
+ROUTES = [choose, comparison]

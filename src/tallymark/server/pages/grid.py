@@ -1,0 +1,59 @@
+"""What the pages that list cases have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tallymark.core.errors import UsageError
+from tallymark.core.totals import SCORE_BINS
+from tallymark.core.values import shorten
+from tallymark.reports.diff import Piece, excerpt, word_diff
+from tallymark.reports.text import visible
+from tallymark.results.run import scorer_of
+from tallymark.server.replies import AnyRequest
+from tallymark.store.runs import StoredRun
+from tallymark.store.selection import ORDER, Selection
+
+PAGE = 50
+
+_MOST_SEARCHED = 200
+
+
+def whole_number(request: AnyRequest, name: str) -> int | None:
+    """Return a parameter that is a count or a place, if it is given."""
+    return as_whole(name, request.query_params.get(name, ""))
+
+
+def as_whole(name: str, text: str) -> int | None:
+    """Read a count or a place. Nothing is `None`."""
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise UsageError(f"{name} must be a whole number, not {shorten(text)!r}.")
+    return int(text) if text else None
+
+
+def selection_of(request: AnyRequest, run: StoredRun) -> tuple[Selection, dict[str, str]]:
+    """Return the trials that a request is about, and the parameters that say so."""
+    kept = {n: request.query_params.get(n, "") for n in ("q", "tag", "scorer", "outcome", "tenth")}
+    scorer = kept["scorer"] and scorer_of(run, kept["scorer"])
+    if not scorer:
+        kept |= {"tenth": "", "outcome": kept["outcome"].replace("skipped", "")}
+    if kept["outcome"] not in ("", *ORDER):
+        raise UsageError(f"An outcome is one of: {', '.join(ORDER)}.")
+    if len(kept["q"]) > _MOST_SEARCHED:
+        raise UsageError(f"Search for at most {_MOST_SEARCHED} characters.")
+    tenth = as_whole("tenth", kept["tenth"])
+    tenth = tenth and min(tenth, SCORE_BINS - 1)
+    outcome: Any = kept["outcome"] or None
+    return Selection(kept["q"].strip(), kept["tag"], scorer, outcome, tenth), kept
+
+
+def contrast(
+    right: Any, output: Any, is_wrong: bool, text_of: Callable[[Any], str], limit: int | None = None
+) -> tuple[list[Piece], list[Piece]]:
+    """Return what was wanted and the output; for a wrong one, with their differences marked."""
+    texts = "" if right is None else text_of(right), text_of(visible(output))
+    is_choice = isinstance(right, list) and not isinstance(output, list)
+    if is_wrong and right is not None and not is_choice:
+        left, wrong = word_diff(*texts)
+    else:
+        left, wrong = [(texts[0], False)], [(texts[1], False)]
+    return (left, wrong) if limit is None else (excerpt(left, limit), excerpt(wrong, limit))

@@ -1,0 +1,79 @@
+"""Labelling a random sample without seeing the judge's verdicts, and the audit that follows."""
+
+from litestar import get, post
+from litestar.response import Redirect
+
+from tallymark.core.errors import NotFoundError, UsageError
+from tallymark.results.run import EvalResults, scorer_of
+from tallymark.server.pages.cases import evidence
+from tallymark.server.pages.grid import PAGE, as_whole, whole_number
+from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.site import Visit, result_of
+from tallymark.store.labels import answer_key, save_labels, stored_labels
+from tallymark.store.runs import StoredRun
+from tallymark.workflows.audit import audit_judge, labelling_order
+
+
+@get("/runs/{run_id:str}/label", sync_to_thread=True)
+def label(request: AnyRequest, visit: Visit, run_id: str, scorer: str = "") -> Page:
+    run = visit.run(run_id)
+    scorer = _scorer(run, scorer)
+    order = visit.site.large.get(
+        ("labelling", run.pk, scorer), run.stamp, lambda: labelling_order(run, scorer)
+    )
+    known = stored_labels(visit.store, scorer)
+    if (place := whole_number(request, "at")) is None:
+        place = whole_number(request, "from") or 0
+        while place < len(order) and answer_key(run.result(order[place])) in known:
+            place += 1
+    shown = {"run": run, "scorer": scorer, "place": min(place, len(order)), "size": len(order)}
+    if place >= len(order):
+        return page(request, "label", result=None, **shown)
+    result = run.result(order[place])
+    key = answer_key(result)
+    settings = run.info.spec.scorers[run.info.spec.scorer_names.index(scorer)]["settings"]
+    return page(
+        request,
+        "label",
+        key=key,
+        given=known[key][1] if key in known else None,
+        criteria=settings.get("criteria"),
+        **shown,
+        **evidence(run, result, marked=False),
+    )
+
+
+@post("/runs/{run_id:str}/label", sync_to_thread=True)
+def save_label(visit: Visit, run_id: str) -> Redirect:
+    run, form = visit.run(run_id), visit.form
+    scorer = _scorer(run, form.get("scorer", ""))
+    result = result_of(run, as_whole("trial", form.get("trial", "")) or 0)
+    if form.get("label") not in ("pass", "fail"):
+        raise UsageError("A label is pass or fail.")
+    if form.get("key") != answer_key(result):
+        raise UsageError("That answer has changed since it was shown. Label it anew.")
+    following = (as_whole("at", form.get("at", "")) or 0) + 1
+    save_labels(visit.store, scorer, [(result, form["label"] == "pass")])
+    return see("runs", run_id, "label", scorer=scorer, **{"from": following})
+
+
+@get("/runs/{run_id:str}/audit", sync_to_thread=True)
+def audit(request: AnyRequest, visit: Visit, run_id: str, scorer: str = "") -> Page:
+    run = visit.run(run_id)
+    scorer = _scorer(run, scorer)
+    try:
+        found = audit_judge(EvalResults(run), scorer)
+    except NotFoundError:
+        found = None
+    start = whole_number(request, "start") or 0
+    rows = found.disagreements[start : start + PAGE] if found else []
+    return page(request, "audit", run=run, scorer=scorer, audit=found, rows=rows, start=start)
+
+
+def _scorer(run: StoredRun, name: str) -> str:
+    """With none named, the first judge is meant."""
+    judges = (s["name"] for s in run.info.spec.scorers if s["settings"].get("llm"))
+    return scorer_of(run, name or next(judges, next(iter(run.info.spec.scorer_names), "")))
+
+
+ROUTES = [label, save_label, audit]

@@ -1,0 +1,100 @@
+"""The list of runs with their trends, and one run with its cases."""
+
+from collections.abc import Iterator
+from itertools import islice
+from tempfile import TemporaryFile
+from typing import Literal
+
+from litestar import get
+from litestar.response import Stream
+
+from tallymark.core.records import CaseResult
+from tallymark.core.values import as_text
+from tallymark.reports.exports import write_case_lines, write_table
+from tallymark.reports.text import provenance_rows
+from tallymark.server import charts
+from tallymark.server.pages.grid import PAGE, contrast, selection_of, whole_number
+from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.site import Visit, result_of
+from tallymark.store.runs import StoredRun
+from tallymark.workflows.benchmark import part_of
+
+_RECENT = 1000
+_TREND_RUNS = 30
+_TRENDS = 6
+
+
+@get("/", sync_to_thread=True)
+def runs(
+    request: AnyRequest, visit: Visit, q: str = "", dataset: str = "", before: str = ""
+) -> Page:
+    def is_wanted(run: StoredRun) -> bool:
+        info, git = run.info, run.info.git
+        text = f"{info.label} {info.attempts[0].agent or ''}".lower()
+        text += f" {git.commit} {git.branch or ''}".lower() if git else ""
+        return dataset in ("", info.spec.dataset.name) and all(w in text for w in q.lower().split())
+
+    recent = visit.store.runs(_RECENT)
+    older = visit.store.all_runs(visit.run(before) if before else None)
+    shown = [visit.counted(run) for run in islice(filter(is_wanted, older), PAGE + 1)]
+    ended = [r for r in recent if r.info.status == "finished" and is_wanted(r) and not part_of(r)]
+    trended = dataset or (ended[0].info.spec.dataset.name if ended else "")
+    series = [run for run in ended if run.info.spec.dataset.name == trended]
+    series = sorted(series, key=lambda run: run.info.started_at)[-_TREND_RUNS:]
+    trends = charts.trends([run for run in map(visit.counted, series) if run.complete])
+    return page(
+        request,
+        "runs",
+        runs=shown[:PAGE],
+        has_more=len(shown) > PAGE,
+        datasets=sorted({run.info.spec.dataset.name for run in recent}),
+        trended=trended,
+        trends=trends[:_TRENDS] if len(series) > 1 and not before else [],
+    )
+
+
+@get("/runs/{run_id:str}", sync_to_thread=True)
+def run(request: AnyRequest, visit: Visit, run_id: str) -> Page:
+    run = visit.run(run_id)
+    selection, kept = selection_of(request, run)
+    after = whole_number(request, "after")
+    start = None if after is None else result_of(run, after)
+    results = list(islice(selection.select(run, start), PAGE + 1))
+    earlier = islice(visit.store.all_runs(run), _RECENT)
+    dataset = run.info.spec.dataset.name
+    previous = (r for r in earlier if r.info.spec.dataset.name == dataset and not part_of(r))
+    return page(
+        request,
+        "run",
+        run=run,
+        selection=selection,
+        kept=kept,
+        rows=[(result, *_cells(result, selection.scorer)) for result in results[:PAGE]],
+        has_more=len(results) > PAGE,
+        previous=None if part_of(run) else next((r for r in previous if r.info.ended_at), None),
+        benchmark=part_of(run),
+        about=provenance_rows(run)[1:],
+    )
+
+
+@get("/runs/{run_id:str}/download", sync_to_thread=True)
+def download(visit: Visit, run_id: str, format: Literal["csv", "jsonl"] = "csv") -> Stream:
+    run, encoding = visit.run(run_id), "utf-8-sig" if format == "csv" else "utf-8"
+
+    def chunks() -> Iterator[bytes]:
+        with TemporaryFile("w+", encoding=encoding, errors="replace", newline="") as file:
+            (write_table if format == "csv" else write_case_lines)(run, file)
+            file.seek(0)
+            while chunk := file.buffer.read(2**18):
+                yield chunk
+
+    headers = {"Content-Disposition": f'attachment; filename="{run.info.id}.{format}"'}
+    return Stream(chunks(), media_type="application/octet-stream", headers=headers)
+
+
+def _cells(result: CaseResult, scorer: str) -> tuple[object, object]:
+    wrong = (result.scores[scorer] if scorer else result).outcome == "failed"
+    return contrast(result.expected, result.output, wrong, as_text, limit=220)
+
+
+ROUTES = [runs, run, download]

@@ -1,0 +1,150 @@
+"""Traces: finding one, reading it, rerunning it, and keeping it as a test."""
+
+import os
+import time
+from itertools import islice
+
+import msgspec
+from litestar import get, post
+from litestar.response import Redirect
+
+from tallymark.core.errors import NotFoundError, UsageError
+from tallymark.core.traces import Step, Trace
+from tallymark.core.values import encode
+from tallymark.datasets.regressions import append_case, case_from_trace
+from tallymark.server import charts
+from tallymark.server.pages.datasets import typed_value
+from tallymark.server.pages.grid import PAGE, as_whole, contrast, whole_number
+from tallymark.server.rendering import pretty
+from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.site import Visit
+from tallymark.store.traces import FILTERS
+from tallymark.workflows.replay import Replay, ReplayResult
+
+_SPANS = 300
+_MOST_NOTED = 10_000
+
+
+@get("/traces", sync_to_thread=True)
+def traces(
+    request: AnyRequest,
+    visit: Visit,
+    filter: str = "all",
+    agent: str = "",
+    experiments: str = "",
+    after: str = "",
+) -> Page:
+    hours, last = whole_number(request, "hours"), visit.traces.get(after) if after else None
+    since = None if hours is None else time.time() - 3600 * hours
+    found = visit.traces.find(filter, agent or None, since, bool(experiments), last)
+    shown = list(islice(found, PAGE + 1))
+    agents, has_more = visit.traces.agents(), len(shown) > PAGE
+    return page(
+        request, "traces", traces=shown[:PAGE], has_more=has_more, agents=agents, filters=FILTERS
+    )
+
+
+@get("/traces/{trace_id:str}", sync_to_thread=True)
+def trace(request: AnyRequest, visit: Visit, trace_id: str, span: str = "") -> Page:
+    trace = visit.traces.get(trace_id)
+    bars = charts.waterfall(trace)
+    failed = [bar.span for bar in bars if bar.span.error is not None]
+    default = (
+        max(failed, key=lambda s: s.start) if failed else next(iter(trace.steps), bars[0].span)
+    )
+    chosen = next((bar.span for bar in bars if bar.span.id == span), default)
+    if (start := whole_number(request, "start")) is None:
+        start = [bar.span.id for bar in bars].index(chosen.id) // _SPANS * _SPANS
+    return page(
+        request,
+        "trace",
+        trace=trace,
+        bars=bars[start : start + _SPANS],
+        start=start,
+        spans_a_page=_SPANS,
+        span=chosen,
+        replays={id: _decoded(text) for id, text in visit.traces.replays(trace.id).items()},
+        **_fork(trace, chosen),
+    )
+
+
+@post("/traces/{trace_id:str}/mark", sync_to_thread=True)
+def mark(visit: Visit, trace_id: str) -> Redirect:
+    trace, form = visit.traces.get(trace_id), visit.form
+    if len(note := form.get("note", trace.note or "").strip()) > _MOST_NOTED:
+        raise UsageError(f"A note can have at most {_MOST_NOTED:,} characters.")
+    favorite = form["favorite"] == "1" if "favorite" in form else trace.favorite
+    visit.traces.mark(trace.id, favorite, note)
+    return see("traces", trace.id, span=form.get("span"))
+
+
+@post("/traces/{trace_id:str}/replays", sync_to_thread=True)
+def rerun(visit: Visit, trace_id: str) -> Redirect:
+    """No tool runs: each is answered from the recording, or blocked."""
+    trace, form, site = visit.traces.get(trace_id), visit.form, visit.site
+    fork = Replay(trace, visit.store).fork_at(as_whole("step", form.get("step", "")) or 0)
+    if not (model := form.get("model", "").strip()):
+        fork.with_determinism("recorded")
+    elif site.is_team and model not in site.replay_models:
+        raise UsageError("This server calls only the models that --replay-model names.")
+    else:
+        fork.with_model(model)
+    if (prompt := form.get("prompt", "")).split() not in ([], fork.system_prompt.split()):
+        fork.modify_prompt(prompt)
+    if form.get("input", "").strip():
+        fork.modify_input(form["input"])
+    id = os.urandom(6).hex()
+    visit.traces.add_replay(trace.id, id, encode(fork.rerun()).decode())
+    return see("traces", trace.id, "replays", id)
+
+
+@get("/traces/{trace_id:str}/replays/{replay_id:str}", sync_to_thread=True)
+def replay(request: AnyRequest, visit: Visit, trace_id: str, replay_id: str) -> Page:
+    trace = visit.traces.get(trace_id)
+    result = _replay(visit, trace, replay_id)
+    before, after = contrast(result.original_output, result.new_output, True, pretty)
+    return page(
+        request, "replay", trace=trace, id=replay_id, result=result, before=before, after=after
+    )
+
+
+@post("/traces/{trace_id:str}/save", sync_to_thread=True)
+def save(visit: Visit, trace_id: str) -> Redirect:
+    trace, form = visit.traces.get(trace_id), visit.form
+    name = form.get("dataset", "").strip()
+    name += "" if os.path.splitext(name)[1].lower() in (".jsonl", ".ndjson") else ".jsonl"
+    path, text = visit.folder.file(name), form.get("expected", "")
+    with visit.folder.editing:
+        if form.get("replay"):
+            result = _replay(visit, trace, form["replay"])
+            result.save_as_test(path, expected_output=typed_value(text, result.new_output))
+        else:
+            expected = typed_value(text, trace.output)
+            case = case_from_trace(trace.input, expected, trace.output, trace.id, note=trace.note)
+            append_case(path, case)
+    return see("files", name, saved=1)
+
+
+def _fork(trace: Trace, span: Step) -> dict[str, object]:
+    """Say whether a rerun can start at a span, and with which system prompt."""
+    numbers = [number for number, step in enumerate(trace.steps) if step.id == span.id]
+    if not numbers:
+        return {"step": None, "obstacle": "Choose a step of the agent to rerun from."}
+    try:
+        prompt = Replay(trace).fork_at(numbers[0]).system_prompt
+    except UsageError as error:
+        return {"step": None, "obstacle": str(error)}
+    return {"step": numbers[0], "prompt": prompt}
+
+
+def _replay(visit: Visit, trace: Trace, id: str) -> ReplayResult:
+    if (record := visit.traces.replays(trace.id).get(id)) is None:
+        raise NotFoundError("This trace has no such replay.")
+    return _decoded(record)
+
+
+def _decoded(record: str) -> ReplayResult:
+    return msgspec.json.decode(record, type=ReplayResult)
+
+
+ROUTES = [traces, trace, mark, rerun, replay, save]

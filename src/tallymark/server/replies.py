@@ -1,0 +1,106 @@
+"""Pages and refusals as responses."""
+
+import logging
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+from litestar.response import Redirect
+
+from tallymark.core.errors import ModelError, NotFoundError, StoreError, UsageError
+from tallymark.core.secrets import describe_error, scrub
+from tallymark.core.values import encodable, shorten
+from tallymark.remote.protocol import API
+from tallymark.server.rendering import asset, link, render
+
+AnyRequest = Request[Any, Any, Any]
+Page = Response[str]
+
+OTLP = "/v1/traces"
+PROTOBUF = "application/x-protobuf"
+
+
+def page(request: AnyRequest, template: str, **values: Any) -> Page:
+    """Return a page."""
+    visit, query = request.state.get("visit"), dict(request.query_params)
+    text = render(template, visit=visit, path=request.scope["path"], query=query, **values)
+    return Response(text, media_type="text/html")
+
+
+def see(*path: Any, **query: Any) -> Redirect:
+    """Send the browser on to a page, as after a form."""
+    return Redirect(link(*path, **query), status_code=303)
+
+
+def is_for_a_program(request: AnyRequest) -> bool:
+    """Tell a request to the API from one for a page."""
+    return request.scope["path"].startswith((f"{API}/", OTLP, "/health"))
+
+
+def refusal(request: AnyRequest, error: Exception) -> Response[Any]:
+    """Say why a request was not served, in the form that its sender reads."""
+    status, message = _status_and_message(error)
+    visit = request.state.get("visit")
+    message = shorten(encodable(scrub(visit.public(message) if visit else message)), 2000)
+    headers = dict(getattr(error, "headers", None) or {})
+    headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
+    content: Any = {"status_code": status, "detail": message}
+    kind = "application/json"
+    if request.scope["path"] == OTLP:
+        content = {"message": message}
+        if request.content_type[0] == PROTOBUF:
+            content, kind = _protobuf_status(message), PROTOBUF
+    elif not is_for_a_program(request):
+        query = request.scope["query_string"].decode("latin-1")
+        here = request.scope["raw_path"].decode("latin-1") + (query and f"?{query}")
+        wanted = request.state.get("wanted") or (here if request.method == "GET" else "/")
+        template, kind = "sign_in" if status == 401 else "refusal", "text/html"
+        content = page(request, template, message=message, code=status, wanted=wanted).content
+    return Response(content, status_code=status, media_type=kind, headers=headers)
+
+
+@cache
+def security_headers() -> list[tuple[bytes, bytes]]:
+    """Nothing runs or loads but our own files; and the sign-in page holds the stylesheet."""
+    style = b64encode(sha256(asset("style.css").text.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; style-src 'self' 'sha256-{style}'; script-src 'self'; "
+        "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    )
+    return [
+        (b"content-security-policy", policy.encode()),
+        (b"x-content-type-options", b"nosniff"),
+        (b"referrer-policy", b"same-origin"),
+        (b"cross-origin-resource-policy", b"same-origin"),
+        (b"cache-control", b"private, no-cache"),
+    ]
+
+
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        faults = error.extra if isinstance(error.extra, list) else []
+        told = "; ".join(f"{fault.get('key', 'the body')}: {fault['message']}" for fault in faults)
+        return error.status_code, told or error.detail
+    if isinstance(error, UsageError):
+        return 404 if isinstance(error, NotFoundError) else 400, str(error)
+    if isinstance(error, RecursionError):
+        return 400, "The request is nested too deeply."
+    if isinstance(error, ModelError):
+        return 424, str(error)
+    log = logging.getLogger("tallymark")
+    if isinstance(error, StoreError):
+        log.error("%s", error)
+        return 503, "The store cannot be used right now. The server's log says why."
+    log.error("%s", describe_error(error)[1])
+    return 500, "Tallymark crashed on this request. The server's log says where."
+
+
+def _protobuf_status(message: str) -> bytes:
+    """`google.rpc.Status` has its text in field 2, as this message of OTLP's does."""
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
+
+    return ExportTracePartialSuccess(error_message=message).SerializeToString()

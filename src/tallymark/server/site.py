@@ -1,0 +1,105 @@
+"""What all requests share, and what one request may reach."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+from tallymark.core.errors import NotFoundError, StoreError, UsageError
+from tallymark.core.records import CaseResult
+from tallymark.datasets.folder import Folder
+from tallymark.server.memo import Memo
+from tallymark.store.database import Database, Location, connect
+from tallymark.store.runs import Store, StoredRun
+from tallymark.store.traces import Traces
+
+
+class Site:
+    """One server. If it `is_team`, each request has a key, and the key says which project."""
+
+    def __init__(
+        self, db: Location, datasets: str, is_team: bool, replay_models: Sequence[str] = ()
+    ) -> None:
+        self.datasets, self.is_team, self.replay_models = datasets, is_team, list(replay_models)
+        self.small, self.large = Memo(2000), Memo(12)
+        self._db = db
+        self._idle: list[Database] = []
+        with self.store() as store:  # says now what is wrong with it
+            self.store_name = store.database.name
+
+    @contextmanager
+    def store(self, project: str = "default") -> Iterator[Store]:
+        """Lend a connection, for one project."""
+        database = self._working_connection()
+        try:
+            yield Store(database, project)
+        finally:
+            self._idle.append(database)
+
+    def _working_connection(self) -> Database:
+        while True:
+            try:
+                database = self._idle.pop()
+                database.query("SELECT 1")
+                return database
+            except IndexError:
+                return connect(self._db)
+            except StoreError:  # the database server has been restarted
+                continue
+
+
+class Visit:
+    """One request's view of its project. Handlers reach data through this and nothing else."""
+
+    def __init__(self, site: Site, store: Store, can_write: bool, body: bytes) -> None:
+        self.site, self.store, self.can_write, self.body = site, store, can_write, body
+        self.traces = Traces(store)
+
+    @cached_property
+    def folder(self) -> Folder:
+        """The project's dataset files."""
+        site = self.site
+        return Folder(os.path.join(site.datasets, self.store.project if site.is_team else ""))
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        """The fields of a form that was sent."""
+        return read_form(self.body)
+
+    def run(self, id: str) -> StoredRun:
+        """Return a run by its id."""
+        if run := self.store.with_id(id):
+            return self.counted(run)
+        raise NotFoundError(f"This project has no run with the id {id!r}.")
+
+    def counted(self, run: StoredRun) -> StoredRun:
+        """Give a run its totals. Those of a large run that is under way may be a moment old."""
+        if not run.has_totals:
+            is_live = run.info.status == "running"
+            run.totals = self.site.small.get(run.pk, run.stamp, run.recount, may_lag=is_live)
+        return run
+
+    def public(self, error: Any) -> str:
+        """Return a message without the places on a team server's machine."""
+        if not self.site.is_team:
+            return str(error)
+        text = str(error).replace(self.folder.path + os.sep, "")
+        return text.replace(f" in {self.site.store_name}", " in this project")
+
+
+def read_form(body: bytes) -> dict[str, str]:
+    """Return a form's fields. Browsers send each line break as two characters."""
+    try:
+        pairs = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=100)
+    except ValueError as error:
+        raise UsageError(f"The form cannot be read: {error}.") from None
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}
+
+
+def result_of(run: StoredRun, trial: int) -> CaseResult:
+    """Return the result of a trial by its number."""
+    if 0 <= trial < run.info.spec.trials and (result := next(run.results(trial, trial), None)):
+        return result
+    raise NotFoundError(f"The run {run.info.label} has no result numbered {trial}.")

@@ -1,0 +1,141 @@
+"""Runs that were made elsewhere. Each is checked, and is out of sight until it is whole."""
+
+import re
+import time
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from tallymark.core.errors import NotFoundError, UsageError
+from tallymark.core.records import CaseResult
+from tallymark.core.run import MAX_REPEATS, RunInfo, check_run_name
+from tallymark.core.values import MAX_NESTING, encode, quoted, too_deep
+from tallymark.store.runs import Store, StoredRun
+
+MAX_TRIALS = 10**9
+MAX_SCORERS = 1000
+
+_ABANDONED_AFTER = 86_400
+_LAST_TIME = 2**35
+
+
+class Uploads:
+    """One project's uploads. Every step may be repeated."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._database = store, store.database
+        self._waiting = Store(store.database, f"{store.project}/uploads")
+
+    def begin(self, info: RunInfo) -> tuple[str | None, int]:
+        """Return the upload's id and how many results it has; no id if the run is there."""
+        check_info(info)
+        if info.status == "running":
+            raise UsageError(f"The run {info.label} has not ended. Resume it, then publish it.")
+        if (known := self._earlier(info)) and known.info == info:
+            return None, known.totals.trials
+        for run in list(self._waiting.all_runs()):
+            if run.updated_at < time.time() - _ABANDONED_AFTER:
+                run.delete()
+        id = blake2b(encode(info), digest_size=12).hexdigest()
+        sql = "SELECT COUNT(*) FROM cases WHERE run = ?"
+        return id, self._database.query(sql, self._waiting.adopt(info, id).pk)[0][0]
+
+    def add(self, id: str, results: Sequence[CaseResult]) -> None:
+        """Store some of an upload's results."""
+        run = self._upload(id)
+        for result in results:
+            check_result(result, run.info)
+        by_trial = {run.trial_of(result): result for result in results}
+        run.save([by_trial[trial] for trial in sorted(by_trial)])
+
+    def finish(self, id: str, results: int) -> StoredRun:
+        """Show a run that has all of its `results`, in place of an earlier state of it."""
+        run = self._upload(id)
+        totals, info = run.recount(), run.info
+        if totals.trials != results:
+            raise UsageError(f"The upload has {totals.trials} results, not {results}.")
+        with self._database.transaction():
+            self._database.take_turn(f"publish {self._store.project} {info.id}")
+            if self._upload(id).stamp != run.stamp:
+                raise NotFoundError("The upload changed while it was being finished. Begin again.")
+            if known := self._earlier(info):
+                known.delete()
+            self._database.execute(
+                "UPDATE runs SET project = ?, id = ?, attempt = 2, totals = ? WHERE pk = ?",
+                *(self._store.project, info.id, encode(totals).decode(), run.pk),
+            )
+        return self._store.run(info.id)
+
+    def _upload(self, id: str) -> StoredRun:
+        if run := self._waiting.with_id(id):
+            return run
+        raise NotFoundError("There is no such upload: it is finished, or was abandoned.")
+
+    def _earlier(self, info: RunInfo) -> StoredRun | None:
+        """Return the stored run that `info` is a later state of, or the same one."""
+        known = self._store.with_id(info.id)
+        if known and known.info.attempts != info.attempts[: len(known.info.attempts)]:
+            raise UsageError(f"Another run, or a later state of this one, has the id {info.id}.")
+        return known
+
+
+def check_info(info: RunInfo) -> None:
+    """Refuse what no run could have recorded."""
+    check_run_name(info.name)
+    spec = info.spec
+    names = [scorer.get("name") for scorer in spec.scorers]
+    times = [attempt.started_at for attempt in info.attempts] + [info.ended_at or 0]
+    faults = {
+        "an id of up to 64 lower-case hex digits": not re.fullmatch("[0-9a-f]{1,64}", info.id),
+        "at least one attempt": not info.attempts,
+        "times in seconds since 1970": not all(0 <= moment < _LAST_TIME for moment in times),
+        f"1 to {MAX_REPEATS} repeats": not 1 <= spec.repeats <= MAX_REPEATS,
+        f"at most {MAX_TRIALS:,} trials": not 0 <= spec.trials <= MAX_TRIALS,
+        f"at most {MAX_SCORERS} scorers, each with settings and a name of its own": not (
+            all(isinstance(name, str) and name and name.isprintable() for name in names)
+            and len(set(names)) == len(names) <= MAX_SCORERS
+            and all(isinstance(scorer.get("settings"), dict) for scorer in spec.scorers)
+        ),
+        "settings that nest less deeply": too_deep([spec.scorers, spec.keywords]),
+    }
+    for needed, is_lacking in faults.items():
+        if is_lacking:
+            raise UsageError(f"A run must have {needed}.")
+
+
+def check_result(result: CaseResult, info: RunInfo) -> None:
+    """Refuse a result that cannot be one of this run's. Its verdicts are put in the run's order."""
+    spec, verdicts = info.spec, result.scores.values()
+    if not (0 <= result.index < spec.dataset.size and 0 <= result.repeat < spec.repeats):
+        fault = "is not one of the run's"
+    elif not result.id.isprintable():
+        fault = "has an id that is not one line of text"
+    elif result.scores.keys() != set(names := spec.scorer_names):
+        fault = "does not have one verdict for each of the run's scorers"
+    elif not all(
+        v.errored != v.skipped if v.score is None else 0 <= v.score <= 1 for v in verdicts
+    ):
+        fault = "has a verdict with no score from 0 to 1, that neither errored nor was skipped"
+    elif result.error is not None and any(verdict.score is not None for verdict in verdicts):
+        fault = "has both an error and a score"
+    elif not all(map(_is_amount, _amounts(result))):
+        fault = "has a latency, a cost or a count of tokens that is not a number, 0 or more"
+    elif too_deep([result.input, result.expected, result.output, *_nested(result)]):
+        fault = f"is nested more than {MAX_NESTING} levels deep"
+    else:
+        result.scores = {name: result.scores[name] for name in names}
+        return
+    raise UsageError(f"The case {quoted(result.id)} {fault}.")
+
+
+def _nested(result: CaseResult) -> list[object]:
+    details = [verdict.details for verdict in result.scores.values() if verdict.details]
+    return [value for held in (result.fields, result.measured, *details) for value in held.values()]
+
+
+def _amounts(result: CaseResult) -> list[object]:
+    calls = [n for call in result.calls for n in (call.input_tokens, call.output_tokens, call.cost)]
+    return [result.measured.get("latency_ms"), result.measured.get("cost"), *calls]
+
+
+def _is_amount(value: object) -> bool:
+    return value is None or (isinstance(value, int | float) and 0 <= value < 2**50)
