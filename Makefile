@@ -2,10 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-peers lint format bench clean
+.PHONY: demo tour test test-peers lint format bench clean
 
 demo: $(VENV)/.base
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/support/demo.sh
+
+tour: $(VENV)/.server
+	rm -rf $(VENV)/tour && mkdir $(VENV)/tour
+	cd $(VENV)/tour && export TALLYMARK_DB=tour.db && \
+		$(abspath $(BIN))/python $(abspath examples/tour/fill.py) && \
+		$(abspath $(BIN))/tallymark ui --datasets datasets
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
@@ -44,6 +50,6 @@ $(VENV)/.peers: pyproject.toml | $(BIN)/python
 	$(VENV)/peers/bin/python -m pip install --quiet --editable ".[peers]"
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.server: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(subst .,,$(@F))]"
 	@touch $@

@@ -144,8 +144,18 @@ def p10() -> list[bool]:
 
 
 def p11() -> list[bool]:
+    print("\nP11: runs of 100,000 cases among 1,000 small ones; 40 requests for each page")
+    [measure] = race("pages", SIDES[:1], 100_000, 8, rounds=1, expect="100000").values()
+    pages = json.loads(measure.output.splitlines()[0])
+    rate, peaks = pages.pop("spans"), []
+    met = [
+        verdict(
+            f"{name}: {1000 * p95:.0f} ms at p95, and {1000 * first:.0f} ms at first", p95 <= 0.2
+        )
+        for name, (first, p95) in pages.items()
+    ]
     print("\nP11: traces of 4 spans, with their messages")
-    met, peaks = [], []
+    met.append(verdict(f"OTLP: {rate:,.0f} spans a second; the target is 5,000", rate >= 5000))
     for size in (10_000, 100_000):
         store = WORK / f"traces-{size}.db"
         [taken] = race("intake", SIDES[:1], store, size, rounds=1, expect=str(size)).values()

@@ -16,7 +16,9 @@ from pathlib import Path
 
 import pytest
 
+from serving import Server
 from support import ROOT, write
+from tallymark import disconnect
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(.*)\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?", re.M)
@@ -30,6 +32,20 @@ def shell(script):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.fixture
+def team(page, monkeypatch):
+    """A team server, for the page that is about one."""
+    if page.name != "team.md":
+        yield
+        return
+    with Server("serve", "team.db") as server:
+        monkeypatch.setenv("TALLYMARK_URL", server.url)
+        monkeypatch.setenv("TALLYMARK_API_KEY", server.new_key("shop"))
+        yield
+    disconnect()
+
+
+@pytest.mark.usefixtures("team")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, monkeypatch, tmp_path, provider):
     monkeypatch.setenv("OLLAMA_BASE_URL", provider.url)

@@ -56,7 +56,9 @@ def agent(slips: float, weak_topic: str = "", crashes: float = 0):
             raise TimeoutError("the order system did not answer in 20 s")
         is_wrong = rng.random() < slips + 0.4 * (topic == weak_topic) + timing.gauss(0, 0.03)
         calls = [{"name": "find_order", "arguments": {"order": number}, "output": "found"}]
-        calls += [{"name": "issue_refund" if is_wrong and topic == "refunds" else TOPICS[topic][3][1]}]
+        calls += [
+            {"name": "issue_refund" if is_wrong and topic == "refunds" else TOPICS[topic][3][1]}
+        ]
         return AgentResult(
             wrong if is_wrong else right,
             calls,
@@ -65,11 +67,12 @@ def agent(slips: float, weak_topic: str = "", crashes: float = 0):
             latency_ms=timing.lognormvariate(6.8, 0.4),
         )
 
+    help_desk.__qualname__ = "help_desk"
     return help_desk
 
 
 def judge(prompt: str) -> str:
-    """Checks each sentence of the output against the rest of the prompt. It is too easily pleased."""
+    """Checks each sentence of the output against the rest of the prompt, a little too kindly."""
     output = re.search(r"(?s)<output-\w+>\n(.*?)\n</output", prompt)[1]
     rest = prompt.replace(f"\n{output}\n</output", "")
     claims = [

@@ -9,7 +9,7 @@ import tallymark
 from tallymark import LLMClient, LLMResponse, ToolCall
 
 PROMPT = "You are the help desk of a bicycle shop. Keep customers happy."
-cases = desk.cases(200)
+cases = tallymark.Dataset(desk.cases(200), name="help-desk")
 judge = LLMClient(function=desk.judge, model="scripted-judge")
 scorers = [
     "exact_match",
@@ -17,17 +17,6 @@ scorers = [
     tallymark.Faithfulness(judge),
     tallymark.LLMJudge("The answer is correct and helpful.", None, judge, "1-5", name="helpful"),
 ]
-
-for name, agent in {
-    "first-draft": desk.agent(0.42),
-    "add-policies": desk.agent(0.3),
-    "rerank-context": desk.agent(0.27, crashes=0.02),
-    "tool-descriptions": desk.agent(0.17),
-    "few-shot": desk.agent(0.15),
-    "main": desk.agent(0.1),
-    "shorter-prompt": desk.agent(0.09, weak_topic="refunds"),
-}.items():
-    tallymark.evaluate(agent, tallymark.Dataset(cases, name="help-desk"), scorers, run_name=name)
 
 
 def contender(slips: float, price: float):
@@ -40,11 +29,25 @@ def contender(slips: float, price: float):
 
 
 with tallymark.PromptCatalog() as catalog:
-    for prompt, gain in ((PROMPT, 0), (PROMPT.replace("Keep customers happy", "Quote our terms"), 0.06)):
+    for prompt, gain in (
+        (PROMPT, 0),
+        (PROMPT.replace("Keep customers happy", "Quote our terms"), 0.06),
+    ):
         models = {"large": (0.12, 4), "medium": (0.15, 1), "small": (0.4, 0.2)}
         clients = {name: contender(slips - gain, price) for name, (slips, price) in models.items()}
         benchmark = tallymark.Benchmark(prompt + "\n{content}", cases, "exact_match")
         benchmark.run(clients, run_name="desk-models").to_catalog(catalog, "help-desk")
+
+for name, agent in {
+    "first-draft": desk.agent(0.42),
+    "add-policies": desk.agent(0.3),
+    "rerank-context": desk.agent(0.27, crashes=0.02),
+    "tool-descriptions": desk.agent(0.17),
+    "few-shot": desk.agent(0.15),
+    "main": desk.agent(0.1),
+    "shorter-prompt": desk.agent(0.09, weak_topic="refunds"),
+}.items():
+    tallymark.evaluate(agent, cases, scorers, run_name=name)
 
 
 def find_order(order: int) -> dict:

@@ -1,9 +1,9 @@
 """The records that travel from a dataset, through the agent and the scorers, to the store."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
 from tallymark.core.chat import is_chat, read_calls, read_chat
@@ -127,7 +127,7 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
     """
 
     score: float | None = None
-    passed: bool = cast(bool, _DERIVED)
+    passed: bool = field(default_factory=lambda: _DERIVED)
     reason: str | None = None
     errored: bool = False
     skipped: bool = False

@@ -11,6 +11,7 @@ from litestar.exceptions import NotFoundException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
+from litestar.params import FromPath
 
 from tallymark.core.errors import UsageError
 from tallymark.core.version import __version__
@@ -28,7 +29,7 @@ _ASSETS = {"style.css": "text/css", "app.js": "text/javascript", "theme.js": "te
 
 
 @get("/static/{name:str}")
-async def static(name: str) -> Response[str]:
+async def static(name: FromPath[str]) -> Response[str]:
     if name not in _ASSETS:
         raise NotFoundException
     headers = {"Cache-Control": "private, max-age=31536000, immutable"}

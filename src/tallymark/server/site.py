@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
+from litestar.di import NamedDependency
+
 from tallymark.core.errors import NotFoundError, StoreError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.datasets.folder import Folder
@@ -87,6 +89,10 @@ class Visit:
             return str(error)
         text = str(error).replace(self.folder.path + os.sep, "")
         return text.replace(f" in {self.site.store_name}", " in this project")
+
+
+Visiting = NamedDependency[Visit]
+"""The type of a handler's parameter `visit`."""
 
 
 def read_form(body: bytes) -> dict[str, str]:

@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import blake2b
 
-from tallymark.core.errors import NotFoundError, UsageError
+from tallymark.core.errors import NotFoundError, StoreError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import MAX_REPEATS, RunInfo, check_run_name
 from tallymark.core.values import MAX_NESTING, encode, quoted, too_deep
@@ -45,12 +46,14 @@ class Uploads:
         for result in results:
             check_result(result, run.info)
         by_trial = {run.trial_of(result): result for result in results}
-        run.save([by_trial[trial] for trial in sorted(by_trial)])
+        with self._unless_finished(id):
+            run.save([by_trial[trial] for trial in sorted(by_trial)])
 
     def finish(self, id: str, results: int) -> StoredRun:
         """Show a run that has all of its `results`, in place of an earlier state of it."""
         run = self._upload(id)
-        totals, info = run.recount(), run.info
+        with self._unless_finished(id):
+            totals, info = run.recount(), run.info
         if totals.trials != results:
             raise UsageError(f"The upload has {totals.trials} results, not {results}.")
         with self._database.transaction():
@@ -64,6 +67,15 @@ class Uploads:
                 *(self._store.project, info.id, encode(totals).decode(), run.pk),
             )
         return self._store.run(info.id)
+
+    @contextmanager
+    def _unless_finished(self, id: str) -> Iterator[None]:
+        """Work on an upload fails if another client finishes it, which is no fault of the store."""
+        try:
+            yield
+        except StoreError:
+            self._upload(id)
+            raise
 
     def _upload(self, id: str) -> StoredRun:
         if run := self._waiting.with_id(id):

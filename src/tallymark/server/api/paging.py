@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, TypeVar
 
-from litestar.params import Parameter
+from litestar.params import QueryParameter
 
 from tallymark.core.values import encode
 
 T = TypeVar("T")
 
-Start = Annotated[int, Parameter(ge=0, le=2**53, description="0, or the `next` of the last page.")]
-Limit = Annotated[int, Parameter(ge=1, le=2000, description="A page may hold fewer.")]
+Start = Annotated[
+    int, QueryParameter(ge=0, le=2**53, description="0, or the `next` of the last page.")
+]
+Limit = Annotated[int, QueryParameter(ge=1, le=2000, description="A page may hold fewer.")]
 
 _PAGE_BYTES = 4 * 2**20
 

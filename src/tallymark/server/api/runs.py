@@ -3,6 +3,7 @@
 from itertools import islice
 
 from litestar import delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec import to_builtins
 
 from tallymark.analysis.metrics import error_rate, scorer_metrics
@@ -10,26 +11,28 @@ from tallymark.core.errors import NotFoundError
 from tallymark.core.run import RunInfo
 from tallymark.remote.protocol import Project, Results, Run, Upload, UploadEnd
 from tallymark.server.api.paging import Limit, Start, within_a_page
-from tallymark.server.site import Visit
+from tallymark.server.site import Visiting
 from tallymark.store.runs import StoredRun
 from tallymark.store.uploads import Uploads
 
 
 @get("/project")
-async def project(visit: Visit) -> Project:
+async def project(visit: Visiting) -> Project:
     """Tell which project the key is for, and whether it can write."""
     return Project(visit.store.project, visit.can_write)
 
 
 @get("/runs", sync_to_thread=True)
-def list_runs(visit: Visit, before: str | None = None, limit: Limit = 50) -> list[Run]:
+def list_runs(
+    visit: Visiting, before: FromQuery[str | None] = None, limit: Limit = 50
+) -> list[Run]:
     """List runs, newest first. For the next page, give the last one's id as `before`."""
     runs = visit.store.all_runs(None if before is None else visit.run(before))
     return [_described(visit.counted(run)) for run in islice(runs, limit)]
 
 
 @get("/runs/find", sync_to_thread=True)
-def find_run(visit: Visit, ref: str) -> Run:
+def find_run(visit: Visiting, ref: FromQuery[str]) -> Run:
     """Find a run by its id, by its name (the newest of that name), or as `latest`."""
     if run := visit.store.find(ref):
         return _described(visit.counted(run))
@@ -37,13 +40,15 @@ def find_run(visit: Visit, ref: str) -> Run:
 
 
 @get("/runs/{run_id:str}", sync_to_thread=True)
-def get_run(visit: Visit, run_id: str) -> Run:
+def get_run(visit: Visiting, run_id: FromPath[str]) -> Run:
     """Return a run and its rates."""
     return _described(visit.run(run_id))
 
 
 @get("/runs/{run_id:str}/results", sync_to_thread=True)
-def get_results(visit: Visit, run_id: str, start: Start = 0, limit: Limit = 2000) -> Results:
+def get_results(
+    visit: Visiting, run_id: FromPath[str], start: Start = 0, limit: Limit = 2000
+) -> Results:
     """Return a page of a run's results, in dataset order."""
     run = visit.run(run_id)
     results = list(within_a_page(run.results(start), limit))
@@ -52,26 +57,26 @@ def get_results(visit: Visit, run_id: str, start: Start = 0, limit: Limit = 2000
 
 
 @delete("/runs/{run_id:str}", sync_to_thread=True)
-def delete_run(visit: Visit, run_id: str) -> None:
+def delete_run(visit: Visiting, run_id: FromPath[str]) -> None:
     """Delete a run and its results, for good."""
     visit.run(run_id).delete()
 
 
 @post("/uploads", sync_to_thread=True, status_code=200)
-def begin_upload(visit: Visit, data: RunInfo) -> Upload:
+def begin_upload(visit: Visiting, data: JSONBody[RunInfo]) -> Upload:
     """Begin to publish a run that has ended; or learn how far its upload has got."""
     return Upload(*Uploads(visit.store).begin(data))
 
 
 @post("/uploads/{upload_id:str}/results", sync_to_thread=True, status_code=200)
-def upload_results(visit: Visit, upload_id: str, data: Results) -> Upload:
+def upload_results(visit: Visiting, upload_id: FromPath[str], data: JSONBody[Results]) -> Upload:
     """Add results, in dataset order. One that is sent twice is stored once."""
     Uploads(visit.store).add(upload_id, data.results)
     return Upload(upload_id, len(data.results))
 
 
 @post("/uploads/{upload_id:str}/finish", sync_to_thread=True, status_code=200)
-def finish_upload(visit: Visit, upload_id: str, data: UploadEnd) -> Run:
+def finish_upload(visit: Visiting, upload_id: FromPath[str], data: JSONBody[UploadEnd]) -> Run:
     """Show the run, if all of its results have come. Its rates are counted here."""
     return _described(Uploads(visit.store).finish(upload_id, data.results))
 

@@ -4,6 +4,7 @@ from hashlib import blake2b
 
 import msgspec
 from litestar import get, post
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from tallymark.core.errors import DatasetError
 from tallymark.core.values import decode, encode
@@ -11,25 +12,31 @@ from tallymark.datasets.dataset import Dataset
 from tallymark.remote.protocol import Cases, ScorerSettings
 from tallymark.scorers.sharing import check_settings
 from tallymark.server.api.paging import Limit, Start, within_a_page
-from tallymark.server.site import Visit
+from tallymark.server.site import Visit, Visiting
 from tallymark.store.versions import Version, Versions
 
 
 @get("/datasets", sync_to_thread=True)
-def list_datasets(visit: Visit) -> list[Version]:
+def list_datasets(visit: Visiting) -> list[Version]:
     """List the newest version of each dataset."""
     return Versions(visit.store, "dataset").newest()
 
 
 @get("/datasets/{name:str}", sync_to_thread=True)
-def get_dataset(visit: Visit, name: str, version: int | None = None) -> Version:
+def get_dataset(
+    visit: Visiting, name: FromPath[str], version: FromQuery[int | None] = None
+) -> Version:
     """Describe one version of a dataset, or the newest."""
     return Versions(visit.store, "dataset").get(name, version)
 
 
 @get("/datasets/{name:str}/cases", sync_to_thread=True)
 def get_cases(
-    visit: Visit, name: str, version: int | None = None, start: Start = 0, limit: Limit = 2000
+    visit: Visiting,
+    name: FromPath[str],
+    version: FromQuery[int | None] = None,
+    start: Start = 0,
+    limit: Limit = 2000,
 ) -> Cases:
     """Return a page of the cases of one version, or of the newest."""
     datasets = Versions(visit.store, "dataset")
@@ -39,7 +46,7 @@ def get_cases(
 
 
 @post("/datasets/{name:str}", sync_to_thread=True, status_code=200)
-def publish_dataset(visit: Visit, name: str, data: Cases) -> Version:
+def publish_dataset(visit: Visiting, name: FromPath[str], data: JSONBody[Cases]) -> Version:
     """Add a version. If the newest has these very cases, it is returned, and none is added."""
     return add_dataset(visit, name, Dataset(data.items, name=name))
 
@@ -53,13 +60,15 @@ def add_dataset(visit: Visit, name: str, cases: Dataset) -> Version:
 
 
 @get("/scorers", sync_to_thread=True)
-def list_scorers(visit: Visit) -> list[Version]:
+def list_scorers(visit: Visiting) -> list[Version]:
     """List the newest version of each scorer."""
     return Versions(visit.store, "scorer").newest()
 
 
 @get("/scorers/{name:str}", sync_to_thread=True)
-def get_scorer(visit: Visit, name: str, version: int | None = None) -> ScorerSettings:
+def get_scorer(
+    visit: Visiting, name: FromPath[str], version: FromQuery[int | None] = None
+) -> ScorerSettings:
     """Return the settings of one version of a scorer, or of the newest."""
     scorers = Versions(visit.store, "scorer")
     [record] = scorers.records(scorers.get(name, version), 0)
@@ -67,7 +76,7 @@ def get_scorer(visit: Visit, name: str, version: int | None = None) -> ScorerSet
 
 
 @post("/scorers/{name:str}", sync_to_thread=True, status_code=200)
-def publish_scorer(visit: Visit, name: str, data: ScorerSettings) -> Version:
+def publish_scorer(visit: Visiting, name: FromPath[str], data: JSONBody[ScorerSettings]) -> Version:
     """Add a version. Code, keys, endpoints and names of files are refused."""
     check_settings(data)
     record = encode(data)

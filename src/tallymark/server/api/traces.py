@@ -4,13 +4,14 @@ from typing import Any
 
 from litestar import Response, get, post
 from litestar.exceptions import HTTPException
+from litestar.params import FromPath
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from tallymark.core.errors import UsageError
 from tallymark.core.traces import Step
 from tallymark.core.values import encodable, shorten
 from tallymark.server.replies import OTLP, PROTOBUF, AnyRequest
-from tallymark.server.site import Visit
+from tallymark.server.site import Visiting
 from tallymark.tracing.files import MALFORMED, fault_of, from_json, from_protobuf
 from tallymark.tracing.privacy import Privacy
 
@@ -18,7 +19,7 @@ _READERS = {PROTOBUF: from_protobuf, "application/json": from_json}
 
 
 @post(OTLP, sync_to_thread=True, status_code=200)
-def intake(request: AnyRequest, visit: Visit) -> Response[Any]:
+def intake(request: AnyRequest, visit: Visiting) -> Response[Any]:
     """Take an OTLP `ExportTraceServiceRequest`, as protobuf or JSON. Spans may be sent twice."""
     kind, faults = request.content_type[0], list[str]()
     if kind not in _READERS:
@@ -38,6 +39,6 @@ def intake(request: AnyRequest, visit: Visit) -> Response[Any]:
 
 
 @get("/traces/{trace_id:str}", sync_to_thread=True)
-def trace(visit: Visit, trace_id: str) -> list[Step]:
+def trace(visit: Visiting, trace_id: FromPath[str]) -> list[Step]:
     """Return the spans of a trace, by its id, by the start of its id, or as `latest`."""
     return visit.traces.get(trace_id).spans

@@ -3,13 +3,14 @@
 from itertools import islice, zip_longest
 
 from litestar import get
+from litestar.params import FromPath, FromQuery
 
 from tallymark.analysis.leaderboard import Standing, differences, ranking
 from tallymark.core.errors import NotFoundError
 from tallymark.reports.diff import word_diff
 from tallymark.server.pages.grid import PAGE, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
-from tallymark.server.site import Visit
+from tallymark.server.site import Visit, Visiting
 from tallymark.store.prompts import PromptCatalog
 from tallymark.store.runs import StoredRun
 from tallymark.workflows.benchmark import part_of
@@ -18,14 +19,14 @@ _RECENT = 2000
 
 
 @get("/benchmarks", sync_to_thread=True)
-def benchmarks(request: AnyRequest, visit: Visit) -> Page:
+def benchmarks(request: AnyRequest, visit: Visiting) -> Page:
     found, start = list(_benchmarks(visit).items()), whole_number(request, "start") or 0
     shown = found[start : start + PAGE]
     return page(request, "benchmarks", benchmarks=shown, start=start, size=len(found))
 
 
 @get("/benchmarks/{run_id:str}", sync_to_thread=True)
-def leaderboard(request: AnyRequest, visit: Visit, run_id: str) -> Page:
+def leaderboard(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> Page:
     """A benchmark is known by any of its runs."""
     run = visit.run(run_id)
     if (part := part_of(run)) is None:
@@ -44,7 +45,9 @@ def leaderboard(request: AnyRequest, visit: Visit, run_id: str) -> Page:
 
 
 @get("/prompts", sync_to_thread=True)
-def prompts(request: AnyRequest, visit: Visit, name: str = "", model: str = "") -> Page:
+def prompts(
+    request: AnyRequest, visit: Visiting, name: FromQuery[str] = "", model: FromQuery[str] = ""
+) -> Page:
     catalog = PromptCatalog(visit.store)
     counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
     name = name or next(iter(counts), "")

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import Any, Literal
 
 from litestar import get
+from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 from rapidfuzz.distance import Levenshtein
 
@@ -16,7 +17,7 @@ from tallymark.engine.pipeline import sample_of
 from tallymark.server.pages.grid import contrast, selection_of, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit, result_of
+from tallymark.server.site import Visiting, result_of
 from tallymark.store.runs import StoredRun
 from tallymark.tracing.files import MALFORMED
 
@@ -26,7 +27,13 @@ _SHOWN_ABOVE = {"id", "output", *MEASURED, *spellings("expected_tool_calls")}
 
 
 @get("/runs/{run_id:str}/cases/{trial:int}", sync_to_thread=True)
-def case(request: AnyRequest, visit: Visit, run_id: str, trial: int, baseline: str = "") -> Page:
+def case(
+    request: AnyRequest,
+    visit: Visiting,
+    run_id: FromPath[str],
+    trial: FromPath[int],
+    baseline: FromQuery[str] = "",
+) -> Page:
     run = visit.run(run_id)
     result, before, trace_id = result_of(run, trial), None, None
     if baseline:
@@ -49,7 +56,11 @@ def case(request: AnyRequest, visit: Visit, run_id: str, trial: int, baseline: s
 
 @get("/runs/{run_id:str}/cases/{trial:int}/beside", sync_to_thread=True)
 def beside(
-    request: AnyRequest, visit: Visit, run_id: str, trial: int, side: Literal["next", "previous"]
+    request: AnyRequest,
+    visit: Visiting,
+    run_id: FromPath[str],
+    trial: FromPath[int],
+    side: FromQuery[Literal["next", "previous"]],
 ) -> Redirect:
     run = visit.run(run_id)
     selection, kept = selection_of(request, run)

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from litestar import get
+from litestar.params import FromPath, FromQuery
 
 from tallymark.analysis.comparison import CaseChange, Comparison, compare
 from tallymark.analysis.gate import GateReport
@@ -12,14 +13,14 @@ from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
 from tallymark.server.pages.grid import PAGE, contrast, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit
+from tallymark.server.site import Visiting
 from tallymark.store.runs import StoredRun
 
 Kind = Literal["regressed", "improved", "errored", "edited", "added", "removed"]
 
 
 @get("/compare", sync_to_thread=True)
-def choose(request: AnyRequest, visit: Visit) -> Any:
+def choose(request: AnyRequest, visit: Visiting) -> Any:
     """Of two runs that were ticked, the earlier is the baseline."""
     ids = request.query_params.getall("run", [])
     if len(ids) != 2:
@@ -30,7 +31,11 @@ def choose(request: AnyRequest, visit: Visit) -> Any:
 
 @get("/compare/{baseline_id:str}/{current_id:str}", sync_to_thread=True)
 def comparison(
-    request: AnyRequest, visit: Visit, baseline_id: str, current_id: str, show: Kind = "regressed"
+    request: AnyRequest,
+    visit: Visiting,
+    baseline_id: FromPath[str],
+    current_id: FromPath[str],
+    show: FromQuery[Kind] = "regressed",
 ) -> Page:
     runs = baseline, current = visit.run(baseline_id), visit.run(current_id)
     found = visit.site.large.get(
@@ -85,6 +90,7 @@ def _row(baseline: StoredRun, current: StoredRun, change: CaseChange, kind: str)
         "before": before,
         "now": now,
         "bad": bad,
+        "tells_expected": now.expected not in (None, good.output),
         "right": right,
         "wrong": wrong,
     }

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from litestar import get, post
+from litestar.params import FromPath, FromQuery
 from litestar.response import File, Redirect
 
 from tallymark.core.errors import DatasetError, UsageError
@@ -15,14 +16,14 @@ from tallymark.datasets.folder import Waiting, state_of
 from tallymark.server.api.shared import add_dataset
 from tallymark.server.pages.grid import PAGE, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit
+from tallymark.server.site import Visit, Visiting
 from tallymark.store.versions import Versions
 
 _RECENT = 1000
 
 
 @get("/datasets", sync_to_thread=True)
-def datasets(request: AnyRequest, visit: Visit) -> Page:
+def datasets(request: AnyRequest, visit: Visiting) -> Page:
     files = [
         (name, os.stat(visit.folder.existing(name)), _count_waiting(visit, name))
         for name in visit.folder.names()
@@ -32,7 +33,7 @@ def datasets(request: AnyRequest, visit: Visit) -> Page:
 
 
 @get("/datasets/{name:str}", sync_to_thread=True)
-def dataset(request: AnyRequest, visit: Visit, name: str) -> Page:
+def dataset(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
     versions, start = Versions(visit.store, "dataset"), whole_number(request, "start") or 0
     shown = versions.get(name, whole_number(request, "version"))
     runs = [
@@ -53,7 +54,9 @@ def dataset(request: AnyRequest, visit: Visit, name: str) -> Page:
 
 
 @get("/files/{name:str}", sync_to_thread=True)
-def file(request: AnyRequest, visit: Visit, name: str, saved: str = "") -> Page:
+def file(
+    request: AnyRequest, visit: Visiting, name: FromPath[str], saved: FromQuery[str] = ""
+) -> Page:
     try:
         cases, fault = _load(visit, name), None
     except DatasetError as error:
@@ -66,18 +69,18 @@ def file(request: AnyRequest, visit: Visit, name: str, saved: str = "") -> Page:
 
 
 @get("/files/{name:str}/download", sync_to_thread=True)
-def download(visit: Visit, name: str) -> File:
+def download(visit: Visiting, name: FromPath[str]) -> File:
     return File(visit.folder.existing(name), filename=name, media_type="application/octet-stream")
 
 
 @post("/files/{name:str}/publish", sync_to_thread=True)
-def publish(visit: Visit, name: str) -> Redirect:
+def publish(visit: Visiting, name: FromPath[str]) -> Redirect:
     added = add_dataset(visit, os.path.splitext(name)[0], _load(visit, name))
     return see("datasets", added.name, version=added.version)
 
 
 @get("/files/{name:str}/review", sync_to_thread=True)
-def queue(request: AnyRequest, visit: Visit, name: str) -> Page:
+def queue(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
     waiting, place = list(visit.folder.waiting(name)), whole_number(request, "at") or 0
     shown: dict[str, Any] = {"name": name, "size": len(waiting), "case": None}
     if waiting:
@@ -87,7 +90,7 @@ def queue(request: AnyRequest, visit: Visit, name: str) -> Page:
 
 
 @post("/files/{name:str}/review", sync_to_thread=True)
-def review(visit: Visit, name: str) -> Redirect:
+def review(visit: Visiting, name: FromPath[str]) -> Redirect:
     form, key = visit.form, visit.form.get("key", "")
     if form.get("decision") not in ("approve", "observed", "drop"):
         raise UsageError("Approve the case, or drop it.")
@@ -100,7 +103,7 @@ def review(visit: Visit, name: str) -> Redirect:
 
 
 @get("/scorers", sync_to_thread=True)
-def scorers(request: AnyRequest, visit: Visit, name: str = "") -> Page:
+def scorers(request: AnyRequest, visit: Visiting, name: FromQuery[str] = "") -> Page:
     versions = Versions(visit.store, "scorer")
     newest = versions.newest()
     name = versions.get(name).name if name else newest[0].name if newest else ""

@@ -1,6 +1,7 @@
 """Labelling a random sample without seeing the judge's verdicts, and the audit that follows."""
 
 from litestar import get, post
+from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 
 from tallymark.core.errors import NotFoundError, UsageError
@@ -8,14 +9,16 @@ from tallymark.results.run import EvalResults, scorer_of
 from tallymark.server.pages.cases import evidence
 from tallymark.server.pages.grid import PAGE, as_whole, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit, result_of
+from tallymark.server.site import Visiting, result_of
 from tallymark.store.labels import answer_key, save_labels, stored_labels
 from tallymark.store.runs import StoredRun
 from tallymark.workflows.audit import audit_judge, labelling_order
 
 
 @get("/runs/{run_id:str}/label", sync_to_thread=True)
-def label(request: AnyRequest, visit: Visit, run_id: str, scorer: str = "") -> Page:
+def label(
+    request: AnyRequest, visit: Visiting, run_id: FromPath[str], scorer: FromQuery[str] = ""
+) -> Page:
     run = visit.run(run_id)
     scorer = _scorer(run, scorer)
     order = visit.site.large.get(
@@ -44,7 +47,7 @@ def label(request: AnyRequest, visit: Visit, run_id: str, scorer: str = "") -> P
 
 
 @post("/runs/{run_id:str}/label", sync_to_thread=True)
-def save_label(visit: Visit, run_id: str) -> Redirect:
+def save_label(visit: Visiting, run_id: FromPath[str]) -> Redirect:
     run, form = visit.run(run_id), visit.form
     scorer = _scorer(run, form.get("scorer", ""))
     result = result_of(run, as_whole("trial", form.get("trial", "")) or 0)
@@ -58,7 +61,9 @@ def save_label(visit: Visit, run_id: str) -> Redirect:
 
 
 @get("/runs/{run_id:str}/audit", sync_to_thread=True)
-def audit(request: AnyRequest, visit: Visit, run_id: str, scorer: str = "") -> Page:
+def audit(
+    request: AnyRequest, visit: Visiting, run_id: FromPath[str], scorer: FromQuery[str] = ""
+) -> Page:
     run = visit.run(run_id)
     scorer = _scorer(run, scorer)
     try:

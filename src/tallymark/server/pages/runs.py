@@ -6,6 +6,7 @@ from tempfile import TemporaryFile
 from typing import Literal
 
 from litestar import get
+from litestar.params import FromPath, FromQuery
 from litestar.response import Stream
 
 from tallymark.core.records import CaseResult
@@ -15,7 +16,7 @@ from tallymark.reports.text import provenance_rows
 from tallymark.server import charts
 from tallymark.server.pages.grid import PAGE, contrast, selection_of, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
-from tallymark.server.site import Visit, result_of
+from tallymark.server.site import Visiting, result_of
 from tallymark.store.runs import StoredRun
 from tallymark.workflows.benchmark import part_of
 
@@ -26,7 +27,11 @@ _TRENDS = 6
 
 @get("/", sync_to_thread=True)
 def runs(
-    request: AnyRequest, visit: Visit, q: str = "", dataset: str = "", before: str = ""
+    request: AnyRequest,
+    visit: Visiting,
+    q: FromQuery[str] = "",
+    dataset: FromQuery[str] = "",
+    before: FromQuery[str] = "",
 ) -> Page:
     def is_wanted(run: StoredRun) -> bool:
         info, git = run.info, run.info.git
@@ -54,7 +59,7 @@ def runs(
 
 
 @get("/runs/{run_id:str}", sync_to_thread=True)
-def run(request: AnyRequest, visit: Visit, run_id: str) -> Page:
+def run(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> Page:
     run = visit.run(run_id)
     selection, kept = selection_of(request, run)
     after = whole_number(request, "after")
@@ -78,7 +83,9 @@ def run(request: AnyRequest, visit: Visit, run_id: str) -> Page:
 
 
 @get("/runs/{run_id:str}/download", sync_to_thread=True)
-def download(visit: Visit, run_id: str, format: Literal["csv", "jsonl"] = "csv") -> Stream:
+def download(
+    visit: Visiting, run_id: FromPath[str], format: FromQuery[Literal["csv", "jsonl"]] = "csv"
+) -> Stream:
     run, encoding = visit.run(run_id), "utf-8-sig" if format == "csv" else "utf-8"
 
     def chunks() -> Iterator[bytes]:
@@ -86,7 +93,7 @@ def download(visit: Visit, run_id: str, format: Literal["csv", "jsonl"] = "csv")
             (write_table if format == "csv" else write_case_lines)(run, file)
             file.seek(0)
             while chunk := file.buffer.read(2**18):
-                yield chunk
+                yield bytes(chunk)
 
     headers = {"Content-Disposition": f'attachment; filename="{run.info.id}.{format}"'}
     return Stream(chunks(), media_type="application/octet-stream", headers=headers)

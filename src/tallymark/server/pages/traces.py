@@ -6,6 +6,7 @@ from itertools import islice
 
 import msgspec
 from litestar import get, post
+from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 
 from tallymark.core.errors import NotFoundError, UsageError
@@ -17,7 +18,7 @@ from tallymark.server.pages.datasets import typed_value
 from tallymark.server.pages.grid import PAGE, as_whole, contrast, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit
+from tallymark.server.site import Visit, Visiting
 from tallymark.store.traces import FILTERS
 from tallymark.workflows.replay import Replay, ReplayResult
 
@@ -28,11 +29,11 @@ _MOST_NOTED = 10_000
 @get("/traces", sync_to_thread=True)
 def traces(
     request: AnyRequest,
-    visit: Visit,
-    filter: str = "all",
-    agent: str = "",
-    experiments: str = "",
-    after: str = "",
+    visit: Visiting,
+    filter: FromQuery[str] = "all",
+    agent: FromQuery[str] = "",
+    experiments: FromQuery[str] = "",
+    after: FromQuery[str] = "",
 ) -> Page:
     hours, last = whole_number(request, "hours"), visit.traces.get(after) if after else None
     since = None if hours is None else time.time() - 3600 * hours
@@ -45,7 +46,9 @@ def traces(
 
 
 @get("/traces/{trace_id:str}", sync_to_thread=True)
-def trace(request: AnyRequest, visit: Visit, trace_id: str, span: str = "") -> Page:
+def trace(
+    request: AnyRequest, visit: Visiting, trace_id: FromPath[str], span: FromQuery[str] = ""
+) -> Page:
     trace = visit.traces.get(trace_id)
     bars = charts.waterfall(trace)
     failed = [bar.span for bar in bars if bar.span.error is not None]
@@ -69,7 +72,7 @@ def trace(request: AnyRequest, visit: Visit, trace_id: str, span: str = "") -> P
 
 
 @post("/traces/{trace_id:str}/mark", sync_to_thread=True)
-def mark(visit: Visit, trace_id: str) -> Redirect:
+def mark(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
     trace, form = visit.traces.get(trace_id), visit.form
     if len(note := form.get("note", trace.note or "").strip()) > _MOST_NOTED:
         raise UsageError(f"A note can have at most {_MOST_NOTED:,} characters.")
@@ -79,7 +82,7 @@ def mark(visit: Visit, trace_id: str) -> Redirect:
 
 
 @post("/traces/{trace_id:str}/replays", sync_to_thread=True)
-def rerun(visit: Visit, trace_id: str) -> Redirect:
+def rerun(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
     """No tool runs: each is answered from the recording, or blocked."""
     trace, form, site = visit.traces.get(trace_id), visit.form, visit.site
     fork = Replay(trace, visit.store).fork_at(as_whole("step", form.get("step", "")) or 0)
@@ -99,7 +102,9 @@ def rerun(visit: Visit, trace_id: str) -> Redirect:
 
 
 @get("/traces/{trace_id:str}/replays/{replay_id:str}", sync_to_thread=True)
-def replay(request: AnyRequest, visit: Visit, trace_id: str, replay_id: str) -> Page:
+def replay(
+    request: AnyRequest, visit: Visiting, trace_id: FromPath[str], replay_id: FromPath[str]
+) -> Page:
     trace = visit.traces.get(trace_id)
     result = _replay(visit, trace, replay_id)
     before, after = contrast(result.original_output, result.new_output, True, pretty)
@@ -109,7 +114,7 @@ def replay(request: AnyRequest, visit: Visit, trace_id: str, replay_id: str) -> 
 
 
 @post("/traces/{trace_id:str}/save", sync_to_thread=True)
-def save(visit: Visit, trace_id: str) -> Redirect:
+def save(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
     trace, form = visit.traces.get(trace_id), visit.form
     name = form.get("dataset", "").strip()
     name += "" if os.path.splitext(name)[1].lower() in (".jsonl", ".ndjson") else ".jsonl"

@@ -1,0 +1,214 @@
+import html
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from serving import Server, otlp
+from support import graded, shout, shouting_cases, wait_until, write
+from tallymark import AgentResult, Benchmark, Dataset, Replay, evaluate, load_trace
+from tallymark.reports.diff import excerpt, word_diff
+from tallymark.store.selection import Selection
+
+TRACE = "ab" * 16
+
+
+def trials(ui, run, **query):
+    """Follow a run's pages to the end, and return the numbers of its rows."""
+    path, found = f"/runs/{run.run_id}?{urlencode(query)}", []
+    while path:
+        page = ui.get(path)
+        found += [int(re.search(r"cases/(\d+)", row)[1]) for row in page.rows()]
+        following = re.search(r'data-key="]" href="(.*?)"', page.text)
+        path = following and html.unescape(following[1])
+    return found
+
+
+def test_empty_pages_say_what_to_run(ui):
+    for path in ("/", "/traces", "/datasets", "/benchmarks", "/prompts", "/scorers"):
+        assert re.search(r'class="empty".*<pre>(tallymark |results\.|LLMJudge)', ui.get(path).text)
+
+
+def test_a_run_lists_failures_first_and_filters_them(ui):
+    def agent(n):
+        return {7: "Größe 100%", 8: 'say "hi"_', 9: "ПРИВЕТ"}.get(
+            n, "no" if n % 2 else f"ok {1 / n}"
+        )
+
+    def share(input):
+        return input / 120
+
+    rows = [
+        {"input": n, "expected": "ok", "tags": ["a", "ab"][n % 3 : n % 3 + 1]} for n in range(121)
+    ]
+    run = evaluate(agent, rows, ["contains", share])
+    passed = list(range(60, 121, 2))
+    assert trials(ui, run) == [n for n in range(1, 121) if n not in passed] + [0] + passed
+    assert trials(ui, run, outcome="errored") == trials(ui, run, q="zerodivision") == [0]
+    assert trials(ui, run, scorer="share", outcome="failed") == list(range(1, 60))
+    assert trials(ui, run, scorer="share", tenth=9) == list(range(108, 121))
+    assert trials(ui, run, tag="a", outcome="passed") == list(range(60, 121, 6))
+    for text, found in {"GRÖßE": [7], "0%": [7], '"hi"': [8], "привет": [9], "_": [8]}.items():
+        assert trials(ui, run, q=text) == found
+    assert trials(ui, run, q="latency_ms") == trials(ui, run, q="\0") == []
+    words = ui.get(f"/runs/{run.run_id}").words
+    assert "26% of 120 cases pass 95% interval 19–34%" in words
+    assert "1 case errored" in words
+    step = f"/runs/{run.run_id}/cases/119/beside?side="
+    assert [
+        ui.ask("GET", step + side).headers["Location"][-4:] for side in ("next", "previous")
+    ] == [
+        "es/0",
+        "/117",
+    ]
+    assert ui.get(f"/runs/{run.run_id}/download").text.count("\n") == 122
+    for query in ("scorer=no", "outcome=no", "after=x", "after=999", "scorer=share&tenth=-1"):
+        assert ui.ask("GET", f"/runs/{run.run_id}?{query}").status in (400, 404)
+
+
+@given(
+    st.lists(st.text('aB é%_!\\"İẞ\n', max_size=6), max_size=6), st.text('Ab É%_!\\"', max_size=3)
+)
+def test_search_finds_exactly_what_a_reader_would(outputs, text):
+    rows = [{"id": n, "input": 0, "output": f"={output}"} for n, output in enumerate(outputs)]
+    run = evaluate(None, rows, [lambda output: True], persist=False)
+    found = [case.index for case in Selection(text).select(run.stored)]
+    words = text.lower().split()
+    assert found == [n for n, o in enumerate(outputs) if all(w in o.lower() for w in words)]
+
+
+@given(st.text("ab 中\n.", max_size=60), st.text("ab 中\n.", max_size=60))
+def test_a_diff_keeps_both_texts_and_marks_all_that_differs(left, right):
+    sides = word_diff(left, right)
+    assert ["".join(text for text, _ in side) for side in sides] == [left, right]
+    shared = ["".join(text for text, marked in side if not marked) for side in sides]
+    assert shared[0] == shared[1] or shared == [left, right]
+
+
+def test_an_excerpt_keeps_the_wrong_part():
+    filler = "and so on " * 200
+    _, output = word_diff(f"{filler}it is 42 {filler}", f"{filler}it is 41 {filler}")
+    assert (" 41", True) in excerpt(output, 200)
+    assert excerpt([(f"{filler}so: 41", False)], 200)[-1][0].endswith("so: 41")
+
+
+def test_a_case_shows_everything_and_never_a_wrong_answer_as_right(ui):
+    long = "word " * 5000
+    chat = [{"role": "user", "content": "Hello there"}, {"role": "assistant", "content": "Hi you"}]
+    calls = [{"name": "find", "arguments": {"id": 2}}, {"name": "refund"}]
+    wanted = [{"name": "find", "arguments": {"id": 1}}, "check", "tell"]
+    rows = [{"input": "q", "expected": long + "blue", "expected_tools": wanted, "vip": True}]
+    run = evaluate(lambda _: AgentResult(long + "red", calls, messages=chat), rows)
+    for path in (f"/runs/{run.run_id}", f"/runs/{run.run_id}/cases/0"):
+        assert '<mark class="wrong">red</mark>' in ui.get(path).text
+    words = ui.get(f"/runs/{run.run_id}/cases/0").words
+    assert words.count("word") >= 10_000
+    for part in ("other arguments", "other tool", "missing", "user Hello there", "vip true"):
+        assert part in words
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        ([0] * 30 + [1] * 10 + [0] * 20, "Worse"),
+        ([1] * 60, "Better"),
+        ([0] + [1] * 41 + [0] * 18, "Unclear"),
+        ([1] * 40 + [0] * 20, "No change"),
+        ([1] * 39, "No verdict"),
+    ],
+)
+def test_a_comparison_gives_its_verdict_first(after, verdict):
+    before, now = graded([1] * 40 + [0] * 20), graded(after)
+    with Server("ui", ".tallymark/local.db") as ui:
+        page = ui.get(f"/compare?run={now.run_id}&run={before.run_id}")
+        assert page.words.partition("Swap ")[2].startswith(verdict)
+        assert len(page.rows()) == after[:40].count(0)
+        for show in ("improved", "removed", "added", "errored", "edited"):
+            for row in ui.get(f"/compare/{before.run_id}/{now.run_id}?show={show}").rows()[:1]:
+                ui.get(row)
+
+
+def test_a_run_is_shown_while_it_runs_and_left_out_of_the_trend(ui):
+    for _ in range(2):
+        evaluate(shout, shouting_cases(4))
+    evaluate(shout, shouting_cases(5))
+    release = threading.Event()
+
+    def agent(text):
+        return release.wait() if text == "q3" else shout(text)
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(evaluate, agent, shouting_cases(4))
+        try:
+            wait_until(lambda: "3 of 4" in ui.get("/").words)
+            page = ui.get(ui.get("/").rows()[0])
+            assert ("Running: 3 of 4" in page.words, "data-live" in page.text) == (True, True)
+            trend = ui.get("/").text.partition('class="trend"')[2].partition("</svg>")[0]
+            assert (trend.count("<circle"), trend.count('"join"')) == (3, 1)
+        finally:
+            release.set()
+        assert "data-live" not in ui.get(f"/runs/{running.result().run_id}").text
+
+
+def test_a_leaderboard_ranks_only_runs_of_one_prompt(ui):
+    cases = shouting_cases(20)
+    Benchmark("{content}!", cases, "contains").run({"old": shout}, run_name="b")
+    Benchmark("{content}", cases, "exact_match").run({"a/quiet": str, "loud": shout}, run_name="b")
+    newest, _ = ui.get("/benchmarks").rows()
+    assert re.search(r"1 loud 1.00 .* 2 a/quiet 0.00 .* loud is ahead of", ui.get(newest).words)
+    assert " old " not in ui.get(newest).words
+
+
+def test_saving_a_replay_writes_the_record_of_save_as_test(ui):
+    ui.ask("POST", "/v1/traces", data=otlp(TRACE))
+    ui.ask("POST", "/v1/traces", data=otlp("cd" * 16, failed=False))
+    ui.submit(f"/traces/{TRACE}/mark", note="one\r\ntwo")
+    ui.submit(f"/traces/{TRACE}/mark", favorite=1)
+    assert (load_trace(TRACE).favorite, load_trace(TRACE).note) == (True, "one\ntwo")
+    for filter in ("failed", "favorites", "noted"):
+        assert ui.get(f"/traces?filter={filter}").rows() == [f"/traces/{TRACE}"]
+    assert ui.get(f"/traces?after={'cd' * 16}").rows() == [f"/traces/{TRACE}"]
+    replay = ui.submit(f"/traces/{TRACE}/replays", step=1, prompt="Refund order 7.", model="")
+    ui.submit(f"/traces/{TRACE}/save", replay=replay[-12:], dataset="suite", expected="Sorry")
+    rerun = Replay.load(TRACE).fork_at(1).with_determinism("recorded").rerun()
+    rerun.save_as_test("datasets/suite.jsonl", expected_output="Sorry")
+    by_page, by_code = map(json.loads, Path("datasets/suite.jsonl").read_text().splitlines())
+    assert load_trace(by_page["fixed_trace_id"]).output == "Done: Refund order 7."
+    unique = {"created_at": None, "fixed_trace_id": None}
+    assert list((by_page | unique).items()) == list((by_code | unique).items())
+
+
+def test_reviewing_changes_one_line_and_nothing_else():
+    rows = [
+        {"input": "a", "needs_review": True, "observed_output": {"n": 1}},
+        {"question": "b", "Needs Review": "yes", "target": "old"},
+        {"input": "c", "needs_review": True},
+    ]
+    kept = b'{"input":   "kept", "needs_review": false}\r\n\r\n'
+    file = write("datasets/suite.jsonl", "")
+    file.write_bytes(kept + "\n".join(map(json.dumps, rows)).encode())
+    with Server("ui", "store.db") as ui:
+        assert "Review 3 cases" in ui.get("/datasets").words
+        for form in ({"decision": "observed"}, {"decision": "approve", "expected": " 42 "}):
+            key = re.search(r'name="key" value="(\w+)"', ui.get("/files/suite.jsonl/review").text)[
+                1
+            ]
+            ui.submit("/files/suite.jsonl/review", key=key, **form)
+        assert ui.ask("POST", "/files/suite.jsonl/review", form=form | {"key": key}).status == 404
+        key = re.search(r'name="key" value="(\w+)"', ui.get("/files/suite.jsonl/review").text)[1]
+        assert (
+            "Nothing to review"
+            in ui.get(ui.submit("/files/suite.jsonl/review", key=key, decision="drop")).words
+        )
+        assert "1 · 3 cases" in ui.get(ui.submit("/files/suite.jsonl/publish")).words
+    assert file.read_bytes().startswith(kept)
+    assert list(Dataset.load(file))[1:] == [
+        {"input": "a", "expected": {"n": 1}},
+        {"input": "b", "expected": "42"},
+    ]

@@ -1,0 +1,279 @@
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from msgspec import to_builtins
+
+import tallymark as tm
+from serving import Server, otlp
+from support import graded, shout, shouting_cases, tallymark, wait_until, write
+from tallymark import Dataset, LLMClient, LLMJudge, Scorer, UsageError, evaluate, gate, load_run
+from tallymark.scorers.registry import BUILT_IN, resolve
+from tallymark.store.runs import Store
+
+
+def test_a_dataset_has_versions_that_never_change_and_a_run_records_which(team):
+    odd = [{"id": 7, "input": {"a": [1, None]}, "expected": 0, "tags": ["é"], "Context": ["\0"]}]
+    first = Dataset(odd + shouting_cases(2500) + shouting_cases(1))
+    assert [first.publish("golden set").version for _ in range(2)] == [1, 1]
+    assert Dataset(shouting_cases(2)).publish("golden set").version == 2
+    fetched = Dataset.from_platform("golden set", version=1)
+    assert (fetched, list(fetched.cases())) == (first, list(first.cases()))
+    results = evaluate(shout, Dataset.from_platform("golden set"))
+    assert results.info.spec.dataset.label == "golden set@2"
+    assert len(Dataset.load("platform:golden set@1")) == 2502
+    results.publish()
+    assert "1 run on this version" in team.get("/datasets/golden%20set").words
+    with pytest.raises(UsageError, match="Did you mean 'golden set'"):
+        Dataset.from_platform("golden sets")
+    with pytest.raises(UsageError, match="versions 1 to 2, not 3"):
+        Dataset.from_platform("golden set", 3)
+    with pytest.raises(UsageError, match="holds no cases"):
+        Dataset([]).publish("nothing")
+
+
+def test_a_published_run_is_the_same_run_and_serves_as_a_baseline(team):
+    results = graded([1] * 2400 + [0] * 100, repeats=2)
+    url = results.publish(run_name="release/2.1")
+    assert url == results.publish(run_name="release/2.1") == f"{team.url}/runs/{results.run_id}"
+    fetched = load_run("platform:release/2.1")
+    assert (fetched.cases, fetched.metrics) == (results.cases, results.metrics)
+    assert len(team.get("/api/v1/runs").json) == 1
+    worse = graded([1] * 2300 + [0] * 200)
+    assert gate(worse, baseline="platform:release/2.1").outcome == "failed"
+    assert tm.rescore("platform:release/2.1", "contains").run_id == load_run("latest").run_id
+    assert team.ask("DELETE", f"/api/v1/runs/{results.run_id}").status == 204
+    with pytest.raises(UsageError, match="No run with the id or name"):
+        gate(worse, baseline="platform:release/2.1")
+
+
+def test_a_resumed_run_replaces_its_earlier_state_and_never_the_other_way(team):
+    first = evaluate(lambda text: 1 / 0, shouting_cases(3), run_name="flaky")
+    first.publish()
+    evaluate(shout, shouting_cases(3), resume="flaky").publish()
+    assert load_run("platform:flaky").metrics["exact_match"].passed == 3
+    with pytest.raises(UsageError, match="a later state"):
+        first.publish()
+
+
+def test_half_a_run_is_never_shown_and_a_forged_one_is_refused(team):
+    results = graded([1, 0, 1])
+    info, cases = to_builtins(results.info), to_builtins(list(results.cases))
+    upload = "/api/v1/uploads/" + team.ask("POST", "/api/v1/uploads", data=info).json["id"]
+    for _ in range(2):
+        assert team.ask("POST", f"{upload}/results", data={"results": cases[:2]}).status == 200
+    assert team.ask("POST", f"{upload}/finish", data={"results": 3}).status == 400
+    for forged in (
+        {"index": 3},
+        {"scores": {}},
+        {"scores": {"exact_match": {"score": 7, "passed": True}}},
+        {"scores": {"exact_match": {"passed": False, "errored": True, "skipped": True}}},
+        {"measured": {"latency_ms": "soon"}},
+        {"error": "crashed"},
+        {"id": "a\0b"},
+    ):
+        answer = team.ask("POST", f"{upload}/results", data={"results": [cases[2] | forged]})
+        assert answer.status == 400, forged
+    assert (team.get("/api/v1/runs").json, team.get("/").rows()) == ([], [])
+    assert team.ask("POST", "/api/v1/uploads", data=info).json["received"] == 2
+    results.publish()
+    assert load_run("platform:latest").cases == results.cases
+
+
+def test_twenty_clients_publish_while_the_server_is_killed(team):
+    rows = [{"input": f"{n} {'x' * 1000}", "expected": n % 3, "output": 1} for n in range(2000)]
+    runs = [evaluate(None, rows, run_name=f"client-{n}", db=f"{n}.db") for n in range(20)]
+    database = Store.open(team.db).database
+
+    def stored():
+        return database.query("SELECT COUNT(*) FROM cases")[0][0]
+
+    with ThreadPoolExecutor(20) as clients:
+        sent = [clients.submit(run.publish) for run in runs]
+        for reached in (8000, 30_000):
+            wait_until(lambda reached=reached: stored() >= reached)
+            team.kill()
+            assert not all(future.done() for future in sent)
+            team.start()
+            assert all(run["complete"] for run in team.get("/api/v1/runs").json)
+        assert len({future.result() for future in sent}) == 20
+    assert (stored(), database.query("SELECT COUNT(*) FROM runs")) == (40_000, [(20,)])
+    for run in runs:
+        assert load_run(f"platform:{run.info.name}").cases == run.cases
+
+
+def test_one_run_and_one_dataset_published_by_several_at_once_are_stored_once(team):
+    results, cases = graded([1] * 3000), Dataset(shouting_cases(50))
+    with ThreadPoolExecutor(6) as clients:
+        sent = [clients.submit(results.publish) for _ in range(6)]
+        assert {found.version for found in clients.map(cases.publish, ["same"] * 6)} == {1}
+        assert len({future.result() for future in sent}) == 1
+    results.publish()
+    assert [run["results"] for run in team.get("/api/v1/runs").json] == [3000]
+
+
+def test_every_built_in_scorer_travels(provider):
+    settings = write("schema.json", '{"type": "object"}'), write("mine.md", "Is {output} kind?")
+    scorers = [resolve(name) for name in BUILT_IN] + [
+        tm.JSONSchema(str(settings[0])),
+        tm.GEval(rubric={1: "bad", 5: "good"}, prompt_template="mine.md", llm="openai:gpt-6"),
+        tm.DecisionJudge(template="mine.md"),
+        tm.Faithfulness(LLMClient("openai:gpt-6", api_key="a-key-of-my-own", temperature=0.3)),
+        tm.AllOf("contains", tm.Not(tm.RegexMatch("[0-9]"), name="no digit")),
+        tm.Weighted({"contains": 2, tm.ForbiddenTools({"rm"}): 1}, 0.6),
+        tm.JudgePanel(["openai:a", "openai:b"], "Kind"),
+        tm.PromptInjection(llm="openai:a"),
+    ]
+    with Server("ui", "server.db") as server:
+        tm.connect(target=server.url)
+        described = [scorer.describe() for scorer in scorers]
+        versions = [scorer.publish("one") for scorer in scorers]
+        for path in settings:
+            path.unlink()
+        for version, original in zip(versions, described, strict=True):
+            again = Scorer.from_platform("one", version).describe()
+            for one in (again, original):
+                one["settings"] |= {"rubric": None, "template": None}  # in other forms
+            assert again == original
+        assert "rubric" in server.get("/scorers").words
+        tm.disconnect()
+    assert b"a-key-of-my-own" not in b"".join(p.read_bytes() for p in Path().glob("server.db*"))
+
+
+def test_code_keys_endpoints_and_files_do_not_travel(team, provider, caplog):
+    private = LLMClient("vllm:mine", base_url=provider.url, api_key="a-key-of-my-own")
+    LLMJudge("Polite", llm=private).publish("polite")
+    assert "without its model" in caplog.text
+    stored = team.get("/api/v1/scorers/polite").json
+    assert stored == {"scorer": "llm_judge", "settings": {"criteria": "Polite", "llm": None}}
+    results = evaluate(shout, shouting_cases(1), [Scorer.from_platform("polite", llm=private)])
+    assert results.usage["judges"].models == ["vllm:mine"]
+    for scorer in (Scorer.code(shout), tm.AllOf(lambda output: True)):
+        with pytest.raises(UsageError, match="is code"):
+            scorer.publish("mine")
+    with pytest.raises(UsageError, match="hold a key"):
+        LLMJudge("Never says a-key-of-my-own").publish("mine")
+    for scorer, given in [
+        ("checks.py:polite", {}),
+        ("llm_judge", {"prompt_template": "notes.txt"}),
+        ("llm_judge", {"llm": {"model": "openai:a", "base_url": "http://127.0.0.1:1"}}),
+        ("llm_judge", {"llm": "judge.py:ask"}),
+        ("json_schema", {"schema": "schema.json"}),
+        ("semantic_similarity", {"embedder": "someone/model"}),
+        ("not", {"scorer": {"scorer": "json_schema", "settings": {"schema": "schema.json"}}}),
+        ("all_of", {"scorers": ["checks.py:polite"]}),
+    ]:
+        data = {"scorer": scorer, "settings": given}
+        assert team.ask("POST", "/api/v1/scorers/bad", data=data).status == 400
+        # Nor does a client trust what a server holds.
+        database = Store.open(team.db).database
+        database.execute("UPDATE version_items SET record = ?", json.dumps(data))
+        with pytest.raises(UsageError):
+            Scorer.from_platform("polite")
+
+
+def test_the_command_line_publishes_and_gates(team, monkeypatch):
+    monkeypatch.setenv("TALLYMARK_URL", team.url)
+    monkeypatch.setenv("TALLYMARK_API_KEY", team.key)
+    write("agent.py", "good = str.upper\nbad = str.lower")
+    Dataset(shouting_cases(3)).to_csv("golden.csv")
+    assert "platform:golden@1" in tallymark("publish", "dataset", "golden.csv").stdout
+    assert "platform:same@1" in tallymark("publish", "scorer", "exact_match(name=same)").stdout
+    run = ["eval", "run", "--dataset", "platform:golden", "--scorers", "platform:same", "--publish"]
+    done = tallymark(*run, "--agent", "agent.py:good", "--run-name", "main")
+    assert (done.returncode, f"Published {team.url}/runs/" in done.stdout) == (0, True)
+    against = ["--agent", "agent.py:bad", "--baseline", "platform:main", "--db", "other.db"]
+    assert tallymark(*run, *against).returncode == 1
+    assert tallymark("publish", "run", "main", "--name", "renamed").returncode == 0
+    assert [one["run"]["name"] for one in team.get("/api/v1/runs").json] == ["renamed", None]
+    monkeypatch.setenv("TALLYMARK_API_KEY", team.new_key("shop", can_write=False))
+    refused = tallymark(*run, "--agent", "agent.py:good", "--db", "unused.db")
+    assert (refused.returncode, Path("unused.db").exists()) == (2, False)
+
+
+def test_connecting_says_what_is_wrong(team, provider):
+    results = graded([1])
+    for arguments, message in [
+        (("wrong", team.url), "wrong, or has been revoked"),
+        ((team.key, team.url, "bakery"), "for the project 'shop'"),
+        ((team.key, "localhost:8765"), "URL is like"),
+        ((team.key, provider.origin), "not as Tallymark does"),
+    ]:
+        with pytest.raises(tm.EvalError, match=message):
+            tm.connect(*arguments)
+    with pytest.raises(tm.PlatformNotConnectedError, match="TALLYMARK_URL"):
+        results.publish()
+    tm.connect(team.key, team.url, patience=0.2)
+    team.kill()
+    with pytest.raises(tm.PlatformError, match="Could not reach") as caught:
+        results.publish()
+    assert f"tallymark publish run {results.run_id}" in caught.value.__notes__[0]
+    team.start()
+    results.publish()
+
+
+def test_a_run_that_is_under_way_cannot_be_published(team):
+    release = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(evaluate, lambda _: release.wait(), shouting_cases(1), db="own.db")
+        wait_until(lambda: Store.open("own.db").find("latest"))
+        with pytest.raises(UsageError, match="has not ended"):
+            load_run("latest", db="own.db").publish()
+        release.set()
+        running.result().publish()
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "deflate"])
+def test_the_official_exporter_delivers(team, compression):
+    from opentelemetry.exporter.otlp.proto.http import Compression
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    exporter = OTLPSpanExporter(
+        f"{team.url}/v1/traces",
+        headers={"X-API-Key": team.key},
+        compression=Compression(compression),
+    )
+    tracing = TracerProvider()
+    tracing.add_span_processor(BatchSpanProcessor(exporter))
+    tracer = tracing.get_tracer("shop")
+    about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "refund", "token": "x"}
+    with tracer.start_as_current_span("request"), tracer.start_span("tool", attributes=about):
+        pass
+    tracing.shutdown()
+    [step] = tm.Replay.from_platform("latest").steps()
+    assert (step.subject, step.attributes["token"]) == ("refund", "***")
+
+
+def test_a_bad_span_costs_only_itself_and_a_repeat_nothing(team):
+    from google.rpc.status_pb2 import Status
+
+    document = otlp("ab" * 16)
+    assert [team.ask("POST", "/v1/traces", data=document).json for _ in range(2)] == [{}, {}]
+    document = otlp("cd" * 16)
+    document["resourceSpans"][0]["scopeSpans"][0]["spans"][1]["spanId"] = "no"
+    partly = team.ask("POST", "/v1/traces", data=document).json["partialSuccess"]
+    assert partly == {"rejectedSpans": "1", "errorMessage": "'no' is not an id of 8 bytes"}
+    assert [len(team.get(f"/api/v1/traces/{id}").json) for id in ("ab", "cd")] == [4, 3]
+    junk = team.ask(
+        "POST", "/v1/traces", b"\xff", headers={"Content-Type": "application/x-protobuf"}
+    )
+    assert (junk.status, Status.FromString(junk.body).message[:16]) == (400, "This is not OTLP")
+
+
+def test_schemathesis_finds_no_crash(team):
+    import subprocess
+    import sys
+
+    graded([1, 0]).publish()
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "--no-color", "--seed", "1"]
+    command += [f"{team.url}/api/v1/schema/openapi.json", "-H", f"X-API-Key: {team.key}"]
+    command += ["--checks", "not_a_server_error,response_schema_conformance", "-n", "25"]
+    command += ["--generation-database", "none", "--suppress-health-check", "all"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout[-6000:]
+    assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 17
