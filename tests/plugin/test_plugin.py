@@ -200,3 +200,9 @@ def test_our_options_make_way_for_fastaiagents():
     write("fastaiagent.py", "def pytest_addoption(parser): parser.addoption('--eval-fail-under')")
     code, shown = run_pytest("-p", "fastaiagent", "--tallymark-fail-under=overall=1")
     assert (code, "Gate: PASSED" in shown) == (0, True), shown
+
+
+def test_a_failed_test_stays_with_the_run():
+    write("test_more.py", "def test_other(): assert False")
+    assert run_pytest(MARK)[0] == 1
+    assert gate("latest", "overall.pass_rate=0.8").outcome == "failed"

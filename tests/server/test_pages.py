@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from serving import Server, otlp
 from support import graded, shout, shouting_cases, wait_until, write
-from tallymark import AgentResult, Benchmark, Dataset, Replay, evaluate, load_trace
-from tallymark.reports.diff import excerpt, word_diff
+from tallymark import AgentResult, Benchmark, Dataset, Replay, Scorer, evaluate, load_trace
+from tallymark.analysis.comparison import compare
+from tallymark.analysis.regression import overall_verdict
+from tallymark.reports.diff import short_diff, word_diff
 from tallymark.store.selection import Selection
 
 TRACE = "ab" * 16
@@ -93,9 +95,9 @@ def test_a_diff_keeps_both_texts_and_marks_all_that_differs(left, right):
 
 def test_an_excerpt_keeps_the_wrong_part():
     filler = "and so on " * 200
-    _, output = word_diff(f"{filler}it is 42 {filler}", f"{filler}it is 41 {filler}")
-    assert (" 41", True) in excerpt(output, 200)
-    assert excerpt([(f"{filler}so: 41", False)], 200)[-1][0].endswith("so: 41")
+    _, output = short_diff(f"{filler}it is 42 {filler}", f"{filler}it is 41 {filler}", 200)
+    assert ((" 41", True) in output, sum(len(text) for text, _ in output) < 220) == (True, True)
+    assert short_diff("42", f"{filler * 9}so: 41", 200)[1][-1][0].endswith("so: 41")
 
 
 def test_a_case_shows_everything_and_never_a_wrong_answer_as_right(ui):
@@ -121,6 +123,7 @@ def test_a_case_shows_everything_and_never_a_wrong_answer_as_right(ui):
         ([0] + [1] * 41 + [0] * 18, "Unclear"),
         ([1] * 40 + [0] * 20, "No change"),
         ([1] * 39, "No verdict"),
+        ([0] + [1] * 9, "No verdict"),
     ],
 )
 def test_a_comparison_gives_its_verdict_first(after, verdict):
@@ -132,6 +135,19 @@ def test_a_comparison_gives_its_verdict_first(after, verdict):
         for show in ("improved", "removed", "added", "errored", "edited"):
             for row in ui.get(f"/compare/{before.run_id}/{now.run_id}?show={show}").rows()[:1]:
                 ui.get(row)
+
+
+def test_a_gain_does_not_cover_a_drop_or_a_missing_scorer():
+    def run(first, second, scorers=2):
+        both = [Scorer.code("a")(lambda input: input < first), Scorer.code("b")(lambda b: b)]
+        rows = [{"input": n, "output": 0, "b": n < second} for n in range(40)]
+        stored = evaluate(None, rows, both[:scorers]).stored
+        stored.info.spec.scorers[0]["code"] = "the same"
+        return stored
+
+    before, mixed, lacking = run(10, 40), run(40, 39), run(9, 40, scorers=1)
+    verdicts = [overall_verdict(before, now, compare(before, now)) for now in (mixed, lacking)]
+    assert verdicts == [("mixed", []), ("invalid", ["the current run lacks the scorer b"])]
 
 
 def test_a_run_is_shown_while_it_runs_and_left_out_of_the_trend(ui):
@@ -182,6 +198,23 @@ def test_saving_a_replay_writes_the_record_of_save_as_test(ui):
     assert load_trace(by_page["fixed_trace_id"]).output == "Done: Refund order 7."
     unique = {"created_at": None, "fixed_trace_id": None}
     assert list((by_page | unique).items()) == list((by_code | unique).items())
+
+
+@pytest.mark.parametrize(
+    ("row", "form", "expected"),
+    [
+        ({"expected": "old", "observed_output": {"x": 1}}, {"expected": '{"x": 2}'}, {"x": 2}),
+        ({"expected": "  x\n"}, {"expected": "  x\r\n"}, "  x\n"),
+        ({"observed_output": ""}, {"decision": "observed"}, None),
+    ],
+)
+def test_a_review_stores_what_was_meant_or_nothing(row, form, expected):
+    file = write("datasets/a.jsonl", json.dumps({"input": "q", "needs_review": True, **row}))
+    with Server("ui", "store.db") as ui:
+        key = re.search(r'name="key" value="(\w+)"', ui.get("/files/a.jsonl/review").text)[1]
+        ui.ask("POST", "/files/a.jsonl/review", form={"key": key, "decision": "approve", **form})
+    [item] = Dataset.load(file)
+    assert (item.get("expected"), "needs_review" in item) == (expected, expected is None)
 
 
 def test_reviewing_changes_one_line_and_nothing_else():

@@ -1,7 +1,9 @@
 import json
 import re
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,44 @@ def test_a_published_run_is_the_same_run_and_serves_as_a_baseline(team):
         gate(worse, baseline="platform:release/2.1")
 
 
+def test_a_name_means_the_last_run_that_was_given_it(team):
+    bad, good = graded([0], run_name="main"), graded([1], run_name="nightly")
+
+    def meant(name):
+        return {bad.run_id: "bad", good.run_id: "good"}[load_run(f"platform:{name}").run_id]
+
+    for run, name in [(bad, None), (good, "main"), (good, "v1"), (good, None), (bad, None)]:
+        run.publish(name)
+    assert [meant("main"), meant("v1")] == ["good", "good"]
+    bad.publish("main")
+    assert [meant("main"), meant("v1")] == ["bad", "good"]
+    team.ask("DELETE", f"/api/v1/runs/{bad.run_id}")
+    assert meant("main") == "good"
+
+
+def test_labels_of_a_published_run_are_kept_here(team):
+    graded([1, 0]).publish("main")
+    labels = {case.id: True for case in load_run("platform:main").cases}
+    tm.audit_judge("platform:main", labels=labels, save=True)
+    assert tm.audit_judge("platform:main").false_fail.count == 1
+
+
+def test_stalled_downloads_hold_nobody_up(team):
+    results = evaluate(
+        None, [{"input": n, "output": "x" * 2**20, "expected": 1} for n in range(12)]
+    )
+    results.publish()
+    asked = (
+        f"GET /runs/{results.run_id}/download HTTP/1.1\r\nHost: x\r\nX-API-Key: {team.key}\r\n\r\n"
+    )
+    with ExitStack() as stack:
+        for _ in range(17):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", team.port), 30))
+            stalled.sendall(asked.encode())
+            assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert len(team.get("/").rows()) == 1
+
+
 def test_a_resumed_run_replaces_its_earlier_state_and_never_the_other_way(team):
     first = evaluate(lambda text: 1 / 0, shouting_cases(3), run_name="flaky")
     first.publish()
@@ -64,8 +104,13 @@ def test_half_a_run_is_never_shown_and_a_forged_one_is_refused(team):
     info, cases = to_builtins(results.info), to_builtins(list(results.cases))
     upload = "/api/v1/uploads/" + team.ask("POST", "/api/v1/uploads", data=info).json["id"]
     for _ in range(2):
-        assert team.ask("POST", f"{upload}/results", data={"results": cases[:2]}).status == 200
-    assert team.ask("POST", f"{upload}/finish", data={"results": 3}).status == 400
+        assert team.ask("POST", f"{upload}/results", data={"results": cases[1:]}).status == 200
+    assert team.ask("POST", f"{upload}/finish", data={"results": 3}).status == 404
+    assert team.ask("POST", f"{upload}/finish", data={"results": 2}).status == 400
+    stranger = team.new_key("bakery")
+    for step, data in {"results": cases[2:], "finish": 2}.items():
+        answer = team.ask("POST", f"{upload}/{step}", data={"results": data}, key=stranger)
+        assert answer.status == 404
     for forged in (
         {"index": 3},
         {"scores": {}},
@@ -187,8 +232,15 @@ def test_the_command_line_publishes_and_gates(team, monkeypatch):
     assert (done.returncode, f"Published {team.url}/runs/" in done.stdout) == (0, True)
     against = ["--agent", "agent.py:bad", "--baseline", "platform:main", "--db", "other.db"]
     assert tallymark(*run, *against).returncode == 1
+    for baseline in ("platform:main", "main"):  # a retry must not be held to the failure
+        again = [*run, "--agent", "agent.py:bad", "--baseline", baseline, "--run-name", "main"]
+        assert [tallymark(*again).returncode for _ in range(2)] == [1, 1]
     assert tallymark("publish", "run", "main", "--name", "renamed").returncode == 0
-    assert [one["run"]["name"] for one in team.get("/api/v1/runs").json] == ["renamed", None]
+    assert [one["run"]["name"] for one in team.get("/api/v1/runs").json][3:] == [
+        "main (failed)",
+        None,
+        "renamed",
+    ]
     monkeypatch.setenv("TALLYMARK_API_KEY", team.new_key("shop", can_write=False))
     refused = tallymark(*run, "--agent", "agent.py:good", "--db", "unused.db")
     assert (refused.returncode, Path("unused.db").exists()) == (2, False)

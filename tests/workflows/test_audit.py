@@ -96,3 +96,19 @@ def test_labels_of_answers_that_have_changed_give_no_corrected_rate():
     audit = audit_judge(evaluate(None, rows, [judge]))
     assert (audit.n, audit.corrected_pass_rate) == (20, None)
     assert "the answer has changed in 80 labelled cases" in str(audit)
+
+
+def test_labels_of_another_run_do_not_pick_out_the_good_repeats():
+    def lenient(output):
+        return True
+
+    rows, seen = [{"input": n} for n in range(40)], []
+
+    def flaky(n):
+        seen.append(n)
+        return "right" if seen.count(n) == 1 else "garbage"
+
+    first = evaluate(lambda _: "right", rows, [lenient])
+    audit_judge(first, labels={case.id: True for case in first.cases}, save=True)
+    audit = audit_judge(evaluate(flaky, rows, [lenient], repeats=3))
+    assert (audit.corrected_pass_rate, "has changed" in audit.uncorrected) == (None, True)

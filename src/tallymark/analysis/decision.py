@@ -1,11 +1,9 @@
 """The one verdict on a run, from its thresholds and its baseline."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from tallymark.analysis.comparison import Comparison, compare
-from tallymark.analysis.gate import Check, GateReport, decide, gate_run, unfinished
+from tallymark.analysis.gate import GateReport, decide, gate_run, unfinished
 from tallymark.analysis.regression import gate_comparison
 from tallymark.analysis.thresholds import Thresholds
 from tallymark.core.errors import EvalError
@@ -46,17 +44,15 @@ class Decision(Struct, frozen=True):
         return bool(self.report.checks or self.report.problems)
 
 
-def apply_rules(
-    run: StoredRun, rules: Rules, problems: Sequence[str] = (), more: Sequence[Check] = ()
-) -> Decision:
-    """Hold a run to the rules. `problems` and `more` checks count too."""
+def apply_rules(run: StoredRun, rules: Rules) -> Decision:
+    """Hold a run to the rules."""
     reports = [gate_run(run, rules.fail_under, rules.max_error_rate)]
     comparison = None
     if rules.baseline is not None:
         comparison = compare(rules.baseline, run)
         limits = (rules.tolerance, rules.max_error_rate, rules.allow_changes)
         reports.append(gate_comparison(rules.baseline, run, comparison, *limits))
-    checks = [check for report in reports for check in report.checks] + list(more)
-    found = dict.fromkeys([*problems, *(p for report in reports for p in report.problems)])
+    checks = [check for report in reports for check in report.checks]
+    found = dict.fromkeys(problem for report in reports for problem in report.problems)
     notes = [note for report in reports for note in report.notes]
     return Decision(run, decide(run, checks, list(found), notes), rules.baseline, comparison)

@@ -94,6 +94,7 @@ def distrust(run: StoredRun, max_error_rate: float, *, settled: bool = False) ->
     allowed = share("max_error_rate", max_error_rate)
     totals = run.totals
     problems = [f"the run {state}"] if not settled and (state := unfinished(run)) else []
+    problems += run.info.doubts
     if error_rate(totals) > allowed + SLACK:
         causes = ", ".join(f"{n} {problem}" for problem, n in sorted(totals.problems.items()))
         problems.append(
@@ -136,6 +137,8 @@ def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> G
             if (tally := run.totals.scorers.get(threshold.subject)) and tally.skipped:
                 text += f" ({tally.skipped} of {run.totals.trials} were skipped)"
         checks.append(Check(metric, minimum, value, passed, text))
+    if failed := run.info.failed_tests:
+        checks.append(Check("tests", 1, 0, False, f"{count(failed, 'test')} failed, and none may"))
     return decide(run, checks, distrust(run, max_error_rate), [])
 
 

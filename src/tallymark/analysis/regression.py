@@ -1,11 +1,15 @@
 """The gate on a comparison: has anything got worse than the baseline?"""
 
+from typing import Literal
+
 from tallymark.analysis.comparison import Comparison, ScorerChange
 from tallymark.analysis.gate import SLACK, Check, GateReport, decide, distrust, unfinished
 from tallymark.analysis.statistics import Z_ONE_SIDED
 from tallymark.core.settings import share
 from tallymark.core.values import count
 from tallymark.store.runs import StoredRun
+
+Verdict = Literal["worse", "invalid", "better", "mixed", "unclear", "same"]
 
 _ACCEPT = "if that is meant, pass --allow-changes or allow_changes=True"
 _MAY_BE_NOISE = (
@@ -23,15 +27,7 @@ def gate_comparison(
 ) -> GateReport:
     """Fail if any scorer has dropped by more than `tolerance`, and doubt what could hide that."""
     tolerance = share("tolerance", tolerance)
-    problems = distrust(current, max_error_rate)
-    if baseline.info.id == current.info.id:
-        problems.append("the baseline is the current run itself")
-    elif state := unfinished(baseline):
-        problems.append(f"the baseline {state}")
-    elif not comparison.shared:
-        problems.append("the two runs have no case in common")
-    elif not comparison.scorers:
-        problems.append("no scorer judged the same case in both runs")
+    problems = distrust(current, max_error_rate) + _mismatch(baseline, current, comparison)
     found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
     failing = [change for change, check in found if not check.passed]
     if not problems and not allow_changes and not failing:
@@ -41,6 +37,33 @@ def gate_comparison(
     if comparison.added:
         notes.append(f"the baseline lacks {count(len(comparison.added), 'case')} of this run")
     return decide(current, [check for _, check in found], problems, notes)
+
+
+def overall_verdict(
+    baseline: StoredRun, current: StoredRun, comparison: Comparison
+) -> tuple[Verdict, list[str]]:
+    """Return one word for a comparison, and whatever could be hiding a drop."""
+    doubts = distrust(current, 0.0) + _mismatch(baseline, current, comparison)
+    doubts += _doubts(baseline, comparison, 0.0)
+    changes = comparison.scorers.values()
+    verdicts = {change.verdict for change in changes}
+    if "worse" in verdicts or doubts:
+        return "worse" if "worse" in verdicts else "invalid", doubts
+    if "better" in verdicts:
+        has_drop = any(min(round(c.delta, 6), c.pass_rate_delta) < 0 for c in changes)
+        return "mixed" if has_drop else "better", []
+    has_moved = comparison.regressed or comparison.improved or any(c.delta for c in changes)
+    return "unclear" if has_moved else "same", []
+
+
+def _mismatch(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
+    if baseline.info.id == current.info.id:
+        return ["the baseline is the current run itself"]
+    if state := unfinished(baseline):
+        return [f"the baseline {state}"]
+    if not comparison.shared:
+        return ["the two runs have no case in common"]
+    return [] if comparison.scorers else ["no scorer judged the same case in both runs"]
 
 
 def _allowed(noise: float | None, tolerance: float) -> float:

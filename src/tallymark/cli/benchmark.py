@@ -45,6 +45,7 @@ from tallymark.core.settings import share
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
 @options.max_error_rate
+@options.backend
 @options.db
 def benchmark(
     dataset: str,

@@ -106,7 +106,7 @@ def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, 
         return {name: _default_map(child, settings) for name, child in command.commands.items()}
     defaults = {}
     if command.name in ("benchmark", "simulate"):  # the usual dataset and scorers are not theirs
-        settings = {key: settings[key] for key in ("db", "judge") if key in settings}
+        settings = {key: settings[key] for key in ("db", "judge", "backend") if key in settings}
     for key, option in _options(command):
         if key in settings and option.name and (command.name == "run" or key not in _FOR_RUN):
             value = settings[key]

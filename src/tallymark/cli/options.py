@@ -30,6 +30,12 @@ column = click.option(
     metavar="FIELD=COLUMN",
     help="The file's name for a field, such as input=Question. May be repeated.",
 )
+backend = click.option(
+    "--backend",
+    type=click.Choice(["local", "ray"]),
+    default="local",
+    help="ray: on the cluster of RAY_ADDRESS, else on this machine's cores.  [default: local]",
+)
 max_error_rate = click.option(
     "--max-error-rate",
     type=float,
@@ -110,6 +116,7 @@ scoring = together(
     click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
     click.option("--dry-run", is_flag=True, help="Check everything, and call nothing."),
     click.option("--concurrency", type=int, default=4, show_default=True, help="Cases at a time."),
+    backend,
     click.option("--run-name", metavar="NAME", help="A name to find the run by."),
     click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),
     click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),

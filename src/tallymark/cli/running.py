@@ -163,8 +163,11 @@ def _carry_out(
     finally:
         click.get_current_context().obj.abandoned = job.abandoned
     decision = gate.decide(results.stored)
+    renamed = gate.protect_baseline(decision, settings["run_name"])
     say("\n\n".join(blocks(decision, gate.show)))
     code = gate.conclude(decision)
+    if renamed:
+        say(printable(renamed))
     if results.stored.store.lasting:
         if results.info.settled:
             say(f"\nTo run the rest: {again(results.run_id)} --no-stop-early")

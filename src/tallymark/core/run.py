@@ -14,12 +14,15 @@ LATEST = "latest"
 PUBLISHED = "platform:"
 """Before the name of a run, a dataset or a scorer, says that it is on the team server."""
 MAX_REPEATS = 10_000
+MAX_NAME = 500
 
 
 def check_run_name(name: object) -> None:
     """Refuse a name that a run could not be found by."""
     if name is not None and (not isinstance(name, str) or not name.isprintable() or name == LATEST):
         raise UsageError(f"A run's name is one line of text other than {LATEST!r}, not {name!r}.")
+    if isinstance(name, str) and len(name) > MAX_NAME:
+        raise UsageError(f"A run's name can have at most {MAX_NAME} characters.")
     if isinstance(name, str) and (is_export(name) or name.startswith(PUBLISHED)):
         raise UsageError(
             f"{name!r} would be taken for a file or a published run. Give the run another name."
@@ -88,6 +91,10 @@ class RunSpec(Struct, frozen=True):
         """The scorers' names, in the order given."""
         return [scorer["name"] for scorer in self.scorers]
 
+    def scorer(self, name: str) -> dict[str, Any]:
+        """Return what is recorded of one scorer."""
+        return self.scorers[self.scorer_names.index(name)]
+
     @property
     def trials(self) -> int:
         """How many results the run has once it is whole."""
@@ -113,6 +120,10 @@ class RunInfo(Struct):
     stop_reason: str | None = None
     ended_at: float | None = None
     settled: Settled | None = None
+    failed_tests: int = 0
+    """Under a pytest gate, the tests that failed for reasons other than their scores."""
+    doubts: list[str] = []
+    """What else it is that the run cannot be trusted for."""
 
     @property
     def label(self) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -76,6 +76,8 @@ class RunScope(Struct):
     keeps_traces: bool = True
     has_stray_spans: bool = False
     """Whether a tool or a retriever was traced outside any trial."""
+    agree: Callable[[str, str], Awaitable[str]] | None = None
+    """Where a run has several processes: returns the first text that any gave for a key."""
 
 
 class Ledger(Struct):

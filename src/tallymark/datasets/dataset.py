@@ -20,6 +20,7 @@ from tallymark.datasets.snapshot import Snapshot, take_snapshot
 Item = dict[str, Any]
 ColumnMap = Mapping[str, str] | None
 
+UNNAMED = ("the list", "the DataFrame")
 FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     ".json": "json",
@@ -40,9 +41,9 @@ class Dataset:
     def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
         if is_frame(items):
-            source = Source(name or "the DataFrame", enumerate(frame_rows(items), 1), "row")
+            source = Source(name or UNNAMED[1], enumerate(frame_rows(items), 1), "row")
         elif isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping):
-            source = Source(name or "the list", enumerate(items, 1), "item")
+            source = Source(name or UNNAMED[0], enumerate(items, 1), "item")
         else:
             raise DatasetError(
                 "A dataset is a path, a list of dicts, a DataFrame or a Dataset, "

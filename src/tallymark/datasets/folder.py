@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
@@ -68,19 +68,19 @@ class Folder:
             with open(self.existing(name), "rb") as file:
                 yield from filter(None, map(_waiting, enumerate(file, 1)))
 
-    def review(self, name: str, key: str, expected: Any, keep: bool) -> None:
-        """Approve a case with its expected value, or drop it. Other lines stay as they are."""
+    def review(self, name: str, key: str, expected: Callable[[Waiting], Any] | None) -> None:
+        """Approve a case with the value that `expected` gives, or drop it. Other lines stay."""
         path = self.existing(name)
         with self.editing:
             before = state_of(path)
             found = next((one for one in self.waiting(name) if one.key == key), None)
             if found is None:
                 raise NotFoundError("That case has been reviewed or edited meanwhile.")
-            line = encode(_approved(found.row, expected)).decode() + "\n" if keep else ""
+            line = encode(_approved(found.row, expected(found))) + b"\n" if expected else b""
             with replacing(path) as draft:
                 with open(path, "rb") as file:
                     for number, old in enumerate(file, 1):
-                        draft.buffer.write(line.encode() if number == found.line else old)
+                        draft.buffer.write(line if number == found.line else old)
                 if state_of(path) != before:
                     raise UsageError(f"Another program is writing to {name}. Try again.")
 

@@ -85,7 +85,7 @@ class Pipeline:
         self._inline = [s for s in scorers if s.inline and not is_async(s)]
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
-        self._timeout = timeout or math.inf
+        self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
 
     async def run(self, trial: Trial, watch: Watch, threads: Threads) -> CaseResult:
@@ -100,7 +100,7 @@ class Pipeline:
                 output, result = await self._answer(self._agent, trial, watch, threads)
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
-                output, result = None, self._failed(trial, *describe_error(error))
+                output, result = None, self.failed(trial, *describe_error(error))
                 result.measured = dict(ledger.so_far or ())
             if ledger.spans:
                 _read_trace(result, ledger.spans, self._scope.has_stray_spans)
@@ -127,7 +127,7 @@ class Pipeline:
         if watch.result is not None:
             reason = f"TimeoutError: no verdict in {self._scoring_timeout:g} s"
             return self.cut_short(watch.result, reason)
-        result = self._late(trial)
+        result = self.late(trial)
         result.calls = [*trial.spent, *watch.ledger.calls]
         return result
 
@@ -146,7 +146,7 @@ class Pipeline:
         self, agent: Agent, trial: Trial, watch: Watch, threads: Threads
     ) -> tuple[Any, CaseResult]:
         started = perf_counter()
-        watch.deadline = started + self._timeout
+        watch.deadline = started + self.timeout
         input = trial.case.input if trial.asked is None else trial.asked
         input = input if type(input) is str else fresh(input)
         if agent.is_async:
@@ -156,12 +156,12 @@ class Pipeline:
             reply, crash, seconds = await threads.call(_timed, agent.function, input)
             if crash is not None:
                 raise_if_it_ends_the_run(crash)
-                return None, self._failed(trial, *describe_error(crash))
+                return None, self.failed(trial, *describe_error(crash))
         if type(reply) is not str and hasattr(reply, "__await__"):
             reply = await isolated(reply)
             seconds = perf_counter() - started
-        if seconds > self._timeout:
-            return None, self._late(trial)
+        if seconds > self.timeout:
+            return None, self.late(trial)
         spent: list[Any] = []
         output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
         if spent:
@@ -174,10 +174,10 @@ class Pipeline:
         earlier = trial.earlier
         if earlier is None:
             if "output" not in trial.case.fields:
-                return self._failed(trial, "the case has no recorded output")
+                return self.failed(trial, "the case has no recorded output")
             return self._unscored(trial, *read_recorded(trial.case))
         if earlier.error is not None:
-            return self._failed(trial, earlier.error, earlier.traceback)
+            return self.failed(trial, earlier.error, earlier.traceback)
         result = self._unscored(trial, earlier.output, earlier.measured)
         result.calls = earlier.calls
         result.scores |= {name: v for name, v in earlier.scores.items() if not v.errored}
@@ -191,8 +191,9 @@ class Pipeline:
             result.scores = dict.fromkeys(self._names, _UNREVIEWED)
         return result
 
-    def _late(self, trial: Trial) -> CaseResult:
-        return self._failed(trial, f"TimeoutError: no answer within {self._timeout:g} s")
+    def late(self, trial: Trial) -> CaseResult:
+        """Return the result of a trial whose agent gave no answer in time."""
+        return self.failed(trial, f"TimeoutError: no answer within {self.timeout:g} s")
 
     async def _score_slowly(
         self, sample: Sample, scores: dict[str, ScorerResult], threads: Threads
@@ -212,7 +213,8 @@ class Pipeline:
             jobs.append(threads.call(block))
         await (isolated(jobs[0]) if len(jobs) == 1 else together(jobs))
 
-    def _failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
+    def failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
+        """Return the result of a trial that has no output."""
         result = _result(trial, None, {})
         result.error, result.traceback = error, traceback
         result.scores = dict.fromkeys(self._names, _NO_OUTPUT)

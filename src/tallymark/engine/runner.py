@@ -4,7 +4,7 @@ import asyncio
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import perf_counter
 from typing import Protocol
@@ -44,9 +44,13 @@ class Runner:
     for, so code that ignores its cancellation or blocks a thread holds nothing up.
     """
 
-    def __init__(self, pipeline: Pipeline, trials: Iterator[Trial], concurrency: int) -> None:
+    def __init__(
+        self, pipeline: Pipeline, trials: Iterator[Trial] | None, concurrency: int
+    ) -> None:
+        """With no `trials`, it works on those that it is offered, until it is stopped."""
         self._pipeline = pipeline
-        self._trials = trials
+        self._trials, self._is_open = trials or iter(()), trials is None
+        self._wake: Callable[[], object] = lambda: None
         self._concurrency = concurrency
         self._returned: deque[Trial] = deque()
         self._workers: set[_Worker] = set()
@@ -58,6 +62,30 @@ class Runner:
     def stop(self, error: BaseException) -> None:
         """End the run with `error`. Any thread may call this."""
         self._error = self._error or error
+
+    def offer(self, trials: Iterable[Trial], concurrency: int) -> None:
+        """Queue trials, and set how many may be under way. Any thread may call this."""
+        self._concurrency = concurrency
+        self._returned.extend(trials)
+        self._wake()
+
+    def take_back(self) -> list[Trial]:
+        """Return the queued trials, none of which will then be started."""
+        taken = []
+        with suppress(IndexError):
+            while True:
+                taken.append(self._returned.pop())
+        return taken[::-1]
+
+    @property
+    def queued(self) -> int:
+        """How many of the offered trials wait."""
+        return len(self._returned)
+
+    @property
+    def running(self) -> int:
+        """How many trials are under way, at most."""
+        return len(self._workers)
 
     async def run(self, sink: Sink) -> None:
         """Work until no trial is left, on the running loop."""
@@ -72,10 +100,18 @@ class Runner:
             workers.add(worker)
             worker.task = loop.create_task(self._work(worker, workers, sink, threads, idle))
 
+        def hire_for_the_queue() -> None:
+            for _ in range(min(self._concurrency - len(workers), len(self._returned))):
+                if workers is self._workers and self._error is None:
+                    hire()
+
+        self._wake = lambda: loop.call_soon_threadsafe(hire_for_the_queue)
         try:
             for _ in range(self._concurrency):
                 hire()
-            while workers and self._error is None:
+            while (workers or self._is_open) and self._error is None:
+                if self._is_open:
+                    hire_for_the_queue()
                 await asyncio.wait([idle], timeout=_TICK)
                 self._beats += 1
                 for worker in _overdue(workers):
@@ -177,9 +213,10 @@ class Runner:
         rested = perf_counter()
         try:
             while self._error is None and worker in workers:
-                trial = worker.trial = returned.popleft() if returned else next(self._trials, None)
+                trial = self._queued() if returned else next(self._trials, None)
                 if trial is None:
                     break
+                worker.trial = trial
                 result = await run(trial, worker, threads)
                 if worker not in workers:
                     return
@@ -196,8 +233,13 @@ class Runner:
                 self.stop(error)
         else:
             workers.discard(worker)
-        if not idle.done() and (self._error is not None or not workers):
+        if not idle.done() and (self._error is not None or not (workers or self._is_open)):
             idle.set_result(None)
+
+    def _queued(self) -> Trial | None:
+        with suppress(IndexError):  # another thread has taken it back
+            return self._returned.popleft() if len(self._workers) <= self._concurrency else None
+        return None
 
 
 def _overdue(workers: set[_Worker]) -> list[_Worker]:

@@ -32,6 +32,11 @@ def set_rate_overrides(rates: Mapping[str, Sequence[float]] | None) -> None:
     _overrides = {prefix: _rate(prefix, rate) for prefix, rate in (rates or {}).items()}
 
 
+def rate_overrides() -> Rates:
+    """Return what `set_rate_overrides` was last given."""
+    return _overrides
+
+
 def current_rates() -> Rates:
     """Return the user's catalog of prices, which a run reads once."""
     if (ledger := current_ledger.get()) is None:

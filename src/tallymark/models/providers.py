@@ -2,12 +2,12 @@
 
 import os
 from typing import Literal
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError, suggest
-from tallymark.core.secrets import remember_secret, scrub
+from tallymark.core.secrets import scrub
 
 ANTHROPIC_VERSION = "2026-10-21"
 
@@ -123,8 +123,6 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
         raise UsageError(f"{name}:{model} needs a key. Set {variables}, or pass api_key=.")
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"The key in {source} has a character that no key has. Copy it again.")
-    for secret in (key, *(value for name, value in parse_qsl(query) if "version" not in name)):
-        remember_secret(secret)
 
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     if name == "anthropic":

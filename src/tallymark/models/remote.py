@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakSet
 
 from msgspec import Struct
@@ -51,6 +51,9 @@ def warm_up(models: Iterable["RemoteModel"]) -> None:
                 step(model)
 
 
+_TOKEN = r"(?=.*\d)[\w.~+/=-]{16,}"
+
+
 class Endpoint(Struct, frozen=True):
     """A client's settings for reaching its provider."""
 
@@ -76,22 +79,28 @@ class RemoteModel:
         self.is_portable = endpoint.base_url is None and not endpoint.headers
         """Whether its name is all that another machine needs in order to call it."""
         self.host = urlsplit(found.url("")).hostname
-        for header, value in endpoint.headers.items():
-            token = value.rpartition(" ")[2]
-            if re.search("(?i)auth|key|token", header) or re.fullmatch(
-                r"(?=.*\d)[\w.~+/=-]{16,}", token
-            ):
-                remember_secret(token)
         self._address = replace(found, headers=found.headers | endpoint.headers)
         self._siblings: dict[str, RemoteModel] = {}
         self._connection: Connection | None = None
         self.identity = [self.name, found.base, found.query, endpoint.headers]
         """All that decides which model answers."""
         self.sameness: object = repr(self.identity)
-        UNCONNECTED.add(self)
+        self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_connection": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Whichever process has this model must know its credentials, to hide them."""
+        vars(self).update(state)
+        for header, value in self._address.headers.items():
+            token = value.rpartition(" ")[2]
+            is_named = re.search("(?i)auth|key|token", header)
+            if is_named or (header in self._endpoint.headers and re.fullmatch(_TOKEN, token)):
+                remember_secret(token)
+        for name, value in parse_qsl(self._address.query[1:]):
+            remember_secret("" if "version" in name else value)
+        UNCONNECTED.add(self)
 
     @property
     def _protocol(self) -> Any:

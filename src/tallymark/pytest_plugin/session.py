@@ -7,12 +7,11 @@ import msgspec
 import pytest
 
 from tallymark.analysis.decision import Decision, Rules, apply_rules
-from tallymark.analysis.gate import Check
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import check_run_name
 from tallymark.core.secrets import scrub
-from tallymark.core.values import count, encodable, shorten
+from tallymark.core.values import encodable, shorten
 from tallymark.pytest_plugin.hooks import STOPPED, is_gated
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.terminal import blocks
@@ -80,13 +79,15 @@ class Session:
         try:
             for test in self._running & set(crashes):
                 self._errored(test, "the pytest worker crashed")
-            run = self._collector.finish(gap)
             # A worker's crash may have taken cases that nothing here has heard of.
             doubts = [f"a pytest worker crashed in {test}" for test in crashes]
+            run = self._collector.finish(gap, doubts, session.testsfailed if self._gated else 0)
             rules = self._gating.rules if run.info.spec.scorers else Rules()
-            failed = f"{count(session.testsfailed, 'test')} failed, and none may"
-            tests = [Check("tests", 1, 0, False, failed)] if session.testsfailed else []
-            self._decision = decision = apply_rules(run, rules, doubts, tests)
+            if not self._gated and session.testsfailed:  # for its reports
+                run.info.failed_tests = session.testsfailed
+            self._decision = decision = apply_rules(run, rules)
+            name = self._config.getoption("tallymark_run_name")
+            self._last_words += filter(None, [self._gating.protect_baseline(decision, name)])
             self._gating.write(decision)
         except EvalError as error:
             self._last_words.append(f"Error: {scrub(str(error))}")

@@ -95,7 +95,12 @@ class Connection:
             except (OSError, HTTPException) as error:
                 cause = getattr(error, "reason", error)
             deadline = deadline or time.monotonic() + self._patience
-            if time.monotonic() + wait > deadline or isinstance(cause, ssl.CertificateError):
+            if isinstance(cause, ssl.CertificateError):
+                raise PlatformError(
+                    f"The certificate of {self.url} is not trusted ({cause.verify_message}). If it "
+                    "is your own, name its file in SSL_CERT_FILE."
+                )
+            if time.monotonic() + wait > deadline:
                 raise PlatformError(
                     f"Could not reach the team server at {self.url} ({scrub(str(cause))}). "
                     "Nothing is lost here; try again once it is up."

@@ -40,6 +40,12 @@ class UploadEnd(Struct):
     results: Annotated[int, Meta(ge=0)]
 
 
+class Name(Struct):
+    """A name for a run."""
+
+    name: str
+
+
 class Run(Struct):
     """A run and its rates."""
 

@@ -1,5 +1,6 @@
 """Sends runs to the team server, and fetches them, a batch at a time."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -12,7 +13,7 @@ from tallymark.core.records import CaseResult
 from tallymark.core.run import RunInfo, check_run_name
 from tallymark.core.values import encode
 from tallymark.remote.connection import Connection, connection
-from tallymark.remote.protocol import Results, Run, Upload, UploadEnd
+from tallymark.remote.protocol import Name, Results, Run, Upload, UploadEnd
 from tallymark.store.runs import Store, StoredRun
 
 _BATCH_RESULTS = 2000
@@ -27,20 +28,27 @@ def publish_run(run: StoredRun, name: str | None) -> str:
         return _publish(run, name)
     except PlatformError as error:
         if run.store.lasting:
-            error.add_note(
-                f"The run is stored here. To send it: tallymark publish run {run.info.id}"
-            )
+            command = [
+                "tallymark",
+                "publish",
+                "run",
+                run.info.id,
+                *(["--name", name] if name else []),
+            ]
+            error.add_note(f"The run is stored here. To send it: {shlex.join(command)}")
         raise
 
 
 def _publish(run: StoredRun, name: str | None) -> str:
     server, info = connection(), replace(run.info, name=name or run.info.name)
-    for _ in range(_TRIES):
+    for tried in range(_TRIES):
         upload = server.call("POST", ["uploads"], Upload, info)
         # An upload that has gone was finished by a request whose reply was lost, or by others.
         with suppress(NotFoundError):
             if upload.id is not None:
-                _upload(server, run, upload.id, upload.received)
+                _upload(server, run, upload.id, 0 if tried else upload.received)
+            if name:
+                server.call("POST", ["runs", info.id, "names"], Run, Name(name))
             return f"{server.url}/runs/{info.id}"
     raise PlatformError(f"{server.url} keeps losing the upload of {info.label}. Try again later.")
 
@@ -75,6 +83,6 @@ def fetch_run(ref: str) -> StoredRun:
         page = server.call("GET", ["runs", info.id, "results"], Results, start=start)
         run.save(page.results)
         start = page.next
-    if server.call("GET", ["runs", info.id], Run) != found:
+    if server.call("GET", ["runs", info.id], Run).run.attempts != info.attempts:
         raise PlatformError(f"The run {info.label} was published anew meanwhile. Try again.")
     return run

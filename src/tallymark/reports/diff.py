@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Levenshtein, Postfix, Prefix
+
+from tallymark.core.values import shorten
 
 Piece = tuple[str, bool]
 """Some text, and whether the other side lacks it."""
@@ -36,8 +38,22 @@ def word_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
     )
 
 
-def excerpt(pieces: Sequence[Piece], limit: int) -> list[Piece]:
-    """Fit a text into about `limit` characters. What differs, and the end, are the last to go."""
+def short_diff(left: str, right: str, limit: int) -> tuple[list[Piece], list[Piece]]:
+    """Return about `limit` characters of each. What differs, and the end, are the last to go."""
+    if len(left) + len(right) > 20 * limit:
+        start = max(0, int(Prefix.similarity(left, right)) - limit)
+        spare = max(0, int(Postfix.similarity(left[start:], right[start:])) - limit)
+        left, right = (
+            _GAP * bool(start)
+            + shorten(text[start : len(text) - spare], 6 * limit)
+            + _GAP * bool(spare)
+            for text in (left, right)
+        )
+    ours, theirs = word_diff(left, right)
+    return _excerpt(ours, limit), _excerpt(theirs, limit)
+
+
+def _excerpt(pieces: Sequence[Piece], limit: int) -> list[Piece]:
     if sum(len(text) for text, _ in pieces) <= limit:
         return list(pieces)
     if len(pieces) > 1:

@@ -18,7 +18,16 @@ from tallymark.core.version import __version__
 from tallymark.remote.protocol import API, KEY_HEADER
 from tallymark.server.api import runs, shared, traces
 from tallymark.server.guard import Guard
-from tallymark.server.pages import benchmarks, cases, comparison, datasets, labels
+from tallymark.server.pages import (
+    benchmarks,
+    cases,
+    comparison,
+    datasets,
+    labels,
+    prompts,
+    review,
+    scorers,
+)
 from tallymark.server.pages import runs as run_pages
 from tallymark.server.pages import traces as trace_pages
 from tallymark.server.rendering import asset
@@ -44,6 +53,7 @@ async def _visit(request: AnyRequest) -> Visit:
 def routes() -> Litestar:
     """Return the application without its guard, so without any way to the store."""
     modules: list[Any] = [run_pages, cases, comparison, labels, benchmarks, trace_pages, datasets]
+    modules += [review, prompts, scorers]
     pages = [static, *(route for module in modules for route in module.ROUTES)]
     return Litestar(
         [

@@ -12,9 +12,8 @@ _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 
 
 async def read_body(request: AnyRequest, limit: int) -> bytes:
-    """Return the body. Reading ends as soon as it is known to be too large."""
-    encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding not in ("", "identity", *_WINDOWS):
+    """Return the body as it is sent. Reading ends as soon as it is known to be too large."""
+    if _encoding(request) not in ("", "identity", *_WINDOWS):
         raise HTTPException("A body may be compressed with gzip or deflate.", status_code=415)
     stated = request.headers.get("content-length", "")
     _check(int(stated) if stated.isdecimal() and len(stated) < 20 else 0, limit)
@@ -31,12 +30,20 @@ async def read_body(request: AnyRequest, limit: int) -> bytes:
         _check(len(body), limit)
         if not message.get("more_body"):
             break
-    if encoding in _WINDOWS:
-        return await asyncio.to_thread(_inflated, body, _WINDOWS[encoding], limit)
     return bytes(body)
 
 
-def _inflated(body: bytearray, window: int, limit: int) -> bytes:
+async def decompressed(request: AnyRequest, body: bytes, limit: int) -> bytes:
+    """Return a body's content."""
+    window = _WINDOWS.get(_encoding(request))
+    return await asyncio.to_thread(_inflated, body, window, limit) if window and body else body
+
+
+def _encoding(request: AnyRequest) -> str:
+    return request.headers.get("content-encoding", "").strip().lower()
+
+
+def _inflated(body: bytes, window: int, limit: int) -> bytes:
     inflater = zlib.decompressobj(window)
     try:
         content = inflater.decompress(body, limit + 1)

@@ -44,7 +44,7 @@ def trends(runs: Sequence[StoredRun]) -> list[Trend]:
         for place, run in enumerate(runs):
             tally, spec = run.totals.scorers.get(name), run.info.spec
             if tally and (metric := summarise(name, tally)).interval:
-                terms = (spec.dataset.fingerprint, spec.scorers[spec.scorer_names.index(name)])
+                terms = (spec.dataset.fingerprint, spec.scorer(name))
                 across = round(100 * (place + 0.5) / len(runs), 2)
                 points.append(Point(run, metric, across, terms == before))
                 before, ends = terms, [*ends, *metric.interval]

@@ -12,20 +12,22 @@ from tallymark.core.errors import EvalError
 T = TypeVar("T")
 
 _SLOW = 0.05
+_MOST_LAG = 8.0
 
 
 class _Entry:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.known: tuple[Hashable, Any] | None = None
-        self.is_slow = False
+        self.is_slow, self.renewed_at = False, 0.0
 
     def renew(self, stamp: Hashable, work: Callable[[], T]) -> T:
         with self.lock:
             if self.known is None or self.known[0] != stamp:
                 started = time.perf_counter()
                 self.known = (stamp, work())
-                self.is_slow = time.perf_counter() - started > _SLOW
+                self.renewed_at = time.perf_counter()
+                self.is_slow = self.renewed_at - started > _SLOW
             value: T = self.known[1]
             return value
 
@@ -51,7 +53,8 @@ class Memo:
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)
         known = entry.known
-        if known is None or not (may_lag and entry.is_slow):
+        is_recent = time.perf_counter() - entry.renewed_at < _MOST_LAG
+        if known is None or not (may_lag and entry.is_slow and is_recent):
             return entry.renew(stamp, work)
         if known[0] != stamp and not entry.lock.locked():
             threading.Thread(target=entry.renew_aside, args=(stamp, work), daemon=True).start()

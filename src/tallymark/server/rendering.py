@@ -13,12 +13,14 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from tallymark.analysis import metrics
-from tallymark.analysis.gate import unfinished
+from tallymark.analysis.gate import distrust, unfinished
 from tallymark.core import values
 from tallymark.core.chat import Message, read_calls
 from tallymark.reports import comparison_text, text
 from tallymark.server import charts
+from tallymark.store.runs import StoredRun
 
+_LONG_SILENCE = 60
 _HERE = Path(__file__).parent
 
 
@@ -67,6 +69,12 @@ def _duration(ms: float) -> str:
     return f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:,.0f} min"
 
 
+def _silence(run: StoredRun) -> float:
+    """Return the seconds since a run's last result, once they are enough to doubt that it lives."""
+    seconds = time.time() - run.updated_at
+    return seconds if seconds > _LONG_SILENCE else 0
+
+
 def _shown(value: Any) -> Any:
     return text.printable(value) if type(value) is str else "" if value is None else value
 
@@ -100,9 +108,10 @@ def _environment() -> Environment:
         "calls_in": _calls_in,
         "change_cells": comparison_text.change_cells,
         "charts": charts,
+        "distrust": distrust,
         "link": link,
         "metrics": metrics,
-        "now": time.time,
+        "silence": _silence,
         "stylesheet": Markup(asset("style.css").text),
         "unfinished": unfinished,
         "unit_of": text.unit_of,

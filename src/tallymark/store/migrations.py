@@ -91,6 +91,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "UPDATE runs SET totals = NULL",  # they lack distributions, and are counted when read
         "CREATE INDEX cases_not_passed ON cases (run, outcome, trial) WHERE outcome <> 'passed'",
+        "ALTER TABLE labels ADD COLUMN run_id TEXT",
+        """CREATE TABLE run_names (
+            project TEXT NOT NULL,
+            name TEXT NOT NULL,
+            run_id TEXT NOT NULL,
+            given_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (project, name, run_id)
+        ) {keyed_table}""",
         """CREATE TABLE versions (
             pk {identity},
             project TEXT NOT NULL,

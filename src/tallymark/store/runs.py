@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -132,8 +133,13 @@ class StoredRun:
     @cached_property
     def totals(self) -> Totals:
         """The totals that were recorded when the run ended; else they are counted now."""
-        recorded = self._recorded
-        return msgspec.json.decode(recorded, type=Totals) if recorded else self.recount()
+        if self._recorded:
+            return msgspec.json.decode(self._recorded, type=Totals)
+        totals = self.recount()
+        if self.info.status != "running":
+            with suppress(StoreError):  # it can be counted again
+                self._update("totals = ?", encode(totals).decode())
+        return totals
 
     @property
     def stamp(self) -> tuple[Any, ...]:
@@ -236,11 +242,11 @@ class StoredRun:
 
     def save(self, results: Sequence[CaseResult], *, with_info: bool = False) -> None:
         """Store results, each in place of any earlier result of its trial; and `info`, if asked."""
-        pk, repeats = self.pk, self.info.spec.repeats
+        pk, trial_of = self.pk, self.trial_of
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
         for result in results:
-            trial = result.index * repeats + result.repeat
+            trial = trial_of(result)
             cases.append((pk, trial, result.id, result.outcome, encode(result).decode()))
             for scorer, verdict in enumerate(result.scores.values()):
                 verdicts.append((pk, trial, scorer, verdict.outcome, verdict.score))
@@ -267,6 +273,11 @@ class StoredRun:
         self.info.status = "stopped" if stop_reason else "finished"
         self.info.stop_reason, self.info.ended_at = stop_reason, time.time()
         self._update("info = ?, totals = ?", encode(self.info).decode(), encode(totals).decode())
+
+    def rename(self, name: str | None) -> None:
+        """Give the run another name."""
+        self.info.name = name
+        self._update("name = ?, info = ?", name, encode(self.info).decode())
 
     def delete(self) -> None:
         """Remove the run and its results."""

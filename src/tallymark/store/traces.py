@@ -91,6 +91,11 @@ class Traces:
         given = {sql: value for sql, value in given.items() if value is not None}
         return self._select(condition + "".join(given), list(given.values()), after)
 
+    def has(self, id: str) -> bool:
+        """Tell whether a trace has exactly this id."""
+        sql = "SELECT 1 FROM traces WHERE project = ? AND id = ?"
+        return bool(self._database.query(sql, self._project, storable(id)))
+
     def agents(self) -> list[str]:
         """Return the names of the agents that have traces, sorted."""
         sql = "SELECT DISTINCT agent FROM traces WHERE project = ? AND agent IS NOT NULL LIMIT 500"

@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from tallymark.core.errors import NotFoundError, StoreError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import MAX_REPEATS, RunInfo, check_run_name
 from tallymark.core.values import MAX_NESTING, encode, quoted, too_deep
+from tallymark.store.database import storable
 from tallymark.store.runs import Store, StoredRun
 
 MAX_TRIALS = 10**9
@@ -17,6 +20,8 @@ MAX_SCORERS = 1000
 
 _ABANDONED_AFTER = 86_400
 _LAST_TIME = 2**35
+_NAME = """INSERT INTO run_names VALUES {rows}
+    ON CONFLICT (project, name, run_id) DO UPDATE SET given_at = excluded.given_at"""
 
 
 class Uploads:
@@ -31,7 +36,7 @@ class Uploads:
         check_info(info)
         if info.status == "running":
             raise UsageError(f"The run {info.label} has not ended. Resume it, then publish it.")
-        if (known := self._earlier(info)) and known.info == info:
+        if (known := self._earlier(info)) and known.info == replace(info, name=known.info.name):
             return None, known.totals.trials
         for run in list(self._waiting.all_runs()):
             if run.updated_at < time.time() - _ABANDONED_AFTER:
@@ -54,19 +59,46 @@ class Uploads:
         run = self._upload(id)
         with self._unless_finished(id):
             totals, info = run.recount(), run.info
-        if totals.trials != results:
-            raise UsageError(f"The upload has {totals.trials} results, not {results}.")
         with self._database.transaction():
             self._database.take_turn(f"publish {self._store.project} {info.id}")
-            if self._upload(id).stamp != run.stamp:
-                raise NotFoundError("The upload changed while it was being finished. Begin again.")
+            self._database.execute("UPDATE runs SET name = name WHERE pk = ?", run.pk)  # a lock
+            if self._upload(id).stamp != run.stamp:  # another client is sending it too
+                totals = run.recount()
+            if totals.trials != results:
+                raise NotFoundError(f"The upload has {totals.trials} results, not {results}.")
+            if (
+                info.status == "finished"
+                and not info.spec.source_run
+                and results < info.spec.trials
+            ):
+                raise UsageError(f"The run is finished, so it has {info.spec.trials} results.")
             if known := self._earlier(info):
+                if known.totals.trials > results:
+                    raise UsageError(f"The run {info.id} is here already, with more results.")
                 known.delete()
             self._database.execute(
                 "UPDATE runs SET project = ?, id = ?, attempt = 2, totals = ? WHERE pk = ?",
                 *(self._store.project, info.id, encode(totals).decode(), run.pk),
             )
-        return self._store.run(info.id)
+            run = self._store.run(info.id)
+            if known:
+                run.rename(known.info.name)
+            elif info.name:
+                self.name(run, info.name)
+        return run
+
+    def name(self, run: StoredRun, name: str) -> None:
+        """Make a name mean this run. The names that it had go on meaning it, too."""
+        check_run_name(name)
+        with self._database.transaction():
+            self._database.insert(_NAME, [(self._store.project, name, run.info.id, time.time())])
+            run.rename(name)
+
+    def find(self, ref: str) -> StoredRun | None:
+        """Look for a run by its id, as the last to be given a name, or as `latest`."""
+        sql = "SELECT run_id FROM run_names WHERE project = ? AND name = ? ORDER BY given_at DESC"
+        ids = [id for (id,) in self._database.query(sql, self._store.project, storable(ref))]
+        return next(filter(None, map(self._store.with_id, [ref, *ids])), self._store.find(ref))
 
     @contextmanager
     def _unless_finished(self, id: str) -> Iterator[None]:

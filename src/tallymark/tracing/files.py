@@ -20,6 +20,7 @@ MAX_BYTES = 256 * 2**20
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 """What reading raises for content that is not as the formats say."""
 
+_MOST_FAULTS = 1000
 _PROTOBUF = (".pb", ".binpb", ".proto", ".protobuf", ".bin", ".otlp")
 _decoder = msgspec.json.Decoder()
 
@@ -97,7 +98,7 @@ def _each(
         try:
             yield read(span)
         except MALFORMED as error:
-            if faults is None:
+            if faults is None or len(faults) == _MOST_FAULTS:
                 raise
             faults.append(fault_of(error))
 

@@ -21,6 +21,7 @@ from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span
 from tallymark.tracing.privacy import Privacy
+from tallymark.tracing.switch import state
 
 _GATHER = 0.05
 _MOST_PENDING = 5000
@@ -31,7 +32,7 @@ class StoringProcessor(SpanProcessor):
 
     def __init__(self, db: Location, privacy: Privacy) -> None:
         self.is_on = True
-        self._db, self._privacy = db and _absolute(db), privacy
+        self.db, self.privacy = db and _absolute(db), privacy
         self._begun: dict[int, tuple[str | None, Ledger | None, bool]] = {}
         self._warned = False
         self._reset()
@@ -48,7 +49,7 @@ class StoringProcessor(SpanProcessor):
         if not self.is_on:
             return
         ledger = current_ledger.get()
-        place = _absolute(self._db) if ledger is None else self._place(ledger.run)
+        place = _absolute(self.db) if ledger is None else self._place(ledger.run)
         self._begun[span.context.span_id] = (place, ledger, bool(ledger and ledger.scoring))
         if ledger is not None:
             span.set_attribute("tallymark.experiment", True)
@@ -73,7 +74,7 @@ class StoringProcessor(SpanProcessor):
             self._warn(error)
 
     def _place(self, run: RunScope) -> str | None:
-        return _absolute(run.db or self._db) if run.keeps_traces else None
+        return _absolute(run.db or self.db) if run.keeps_traces else None
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         with self._writing:
@@ -81,9 +82,10 @@ class StoringProcessor(SpanProcessor):
             sound = True
             for place, entries in groupby(batch, lambda entry: entry[0]):
                 try:
-                    if place not in self._stores:
+                    if place not in self._stores and state.outlet is None:
                         self._stores = {place: Traces(Store.open(place))}
-                    self._stores[place].add(self._cleaned([step for _, step in entries]))
+                    keep = state.outlet or self._stores[place].add
+                    keep(self._cleaned([step for _, step in entries]))
                 except Exception as error:
                     sound, self._stores = False, {}
                     self._warn(error)
@@ -94,7 +96,7 @@ class StoringProcessor(SpanProcessor):
         self.force_flush()
 
     def _cleaned(self, steps: list[Step]) -> list[Step]:
-        clean, bare, cleaned = self._privacy.cleaner(), Privacy(content=False).cleaner(), []
+        clean, bare, cleaned = self.privacy.cleaner(), Privacy(content=False).cleaner(), []
         for step in steps:
             try:
                 cleaned.append(clean(step))

@@ -2,9 +2,11 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.traces import Step
 from tallymark.store.database import Location
 from tallymark.tracing.privacy import Privacy, Redact
 
@@ -17,6 +19,8 @@ class _State:
     is_disabled = False
     private: tuple[Any, Any] | None = None
     """The tracer and processor for our own spans, where tracing was never set up."""
+    outlet: Callable[[list[Step]], None] | None = None
+    """Takes this process's spans in place of any store."""
 
 
 state = _State()
@@ -62,11 +66,36 @@ def flush() -> None:
             processor.force_flush()
 
 
+def setting() -> Privacy | bool:
+    """Return what `enable_tracing` was given; else whether our own spans are made."""
+    if state.tracer is None:
+        return not (state.is_disabled or _is_switched_off())
+    privacy: Privacy = state.processor.privacy
+    return privacy
+
+
+def imitate(given: Privacy | bool) -> None:
+    """Trace as the process does whose `setting` this is."""
+    if isinstance(given, Privacy):
+        enable_tracing(content=given.content, redact=given.redact)
+    elif not given:
+        disable_tracing()
+
+
+def destination(db: Location) -> Location:
+    """Return the store that gets the spans of a run with this `db`."""
+    return db or (state.processor.db if state.tracer else None)
+
+
+def _is_switched_off() -> bool:
+    return os.environ.get("TALLYMARK_TRACING", "").strip().lower() in ("0", "off", "false", "no")
+
+
 def tracer(wanted: bool) -> Any:
     """Return the tracer for our spans. Without `enable_tracing`, there is one only if `wanted`."""
     if state.tracer is not None or state.is_disabled or not wanted:
         return state.tracer
-    if os.environ.get("TALLYMARK_TRACING", "").strip().lower() in ("0", "off", "false", "no"):
+    if _is_switched_off():
         return None
     with _lock:
         if state.private is None:

@@ -22,8 +22,8 @@ from tallymark.reports.audit_text import audit_text
 from tallymark.reports.exports import spreadsheet_cell
 from tallymark.results.run import EvalResults, scorer_of, stored_run
 from tallymark.store.database import Location
-from tallymark.store.labels import answer_key, save_labels, stored_labels
-from tallymark.store.runs import StoredRun
+from tallymark.store.labels import answer_key, origin, save_labels, stored_labels
+from tallymark.store.runs import Store, StoredRun
 
 Labels = PathLike | Mapping[Any, Any]
 
@@ -61,8 +61,13 @@ def audit_judge(
     stored = stored_run(run, db)
     name = scorer_of(stored, scorer)
     obstacle = (state := unfinished(stored)) and f"the run {state}"
+
+    def home() -> Store:
+        """A published run is a passing copy, so its labels are in this machine's store."""
+        return stored.store if stored.store.lasting else Store.open(db)
+
     if labels is None:
-        labelled, changed = _from_store(stored, name)
+        labelled, changed = _from_store(home(), stored, name)
         if changed:  # those that still match are no random sample
             obstacle = f"the answer has changed in {count(changed, 'labelled case')}; label anew"
     else:
@@ -74,7 +79,7 @@ def audit_judge(
             "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in."
         )
     if save:
-        save_labels(stored.store, name, labelled)
+        save_labels(home(), stored, name, labelled)
     found = agreement(name, judged, stored.totals.scorers[name])
     if obstacle:
         found = replace(found, corrected_pass_rate=None, corrected_interval=None)
@@ -133,15 +138,25 @@ def labelling_order(run: StoredRun, scorer: str, seed: int = 0) -> list[int]:
     return sorted(trials, key=lambda _: rng.random())
 
 
-def _from_store(run: StoredRun, scorer: str) -> tuple[list[tuple[CaseResult, bool]], int]:
+def _from_store(
+    store: Store, run: StoredRun, scorer: str
+) -> tuple[list[tuple[CaseResult, bool]], int]:
     """Return the labelled trials, and how many labelled cases now have another answer."""
-    known = stored_labels(run.store, scorer)
-    ids = {id for id, _ in known.values()}
-    results = run.results_of(ids)
+    known = stored_labels(store, scorer)
+    results = run.results_of({label.case_id for label in known.values()})
+    found = [(key, result) for result in results if (key := answer_key(result)) in known]
+    if run.info.spec.repeats > 1 and any(known[key].run_id != origin(run) for key, _ in found):
+        # Another run's label fits only the trials that answered as it did, which are no random
+        # sample. So it counts only for the trial that labelling this run would draw.
+        drawn = set(labelling_order(run, scorer))
+        found = [
+            (key, result)
+            for key, result in found
+            if known[key].run_id == origin(run) or run.trial_of(result) in drawn
+        ]
+    changed = {result.id for result in results} - {result.id for _, result in found}
     # Repeats that gave one answer were labelled once.
-    by_answer = {key: result for result in results if (key := answer_key(result)) in known}
-    changed = {result.id for result in results} - {result.id for result in by_answer.values()}
-    return [(result, known[key][1]) for key, result in by_answer.items()], len(changed)
+    return [(result, known[key].passed) for key, result in dict(found).items()], len(changed)
 
 
 def _matched(run: StoredRun, labels: Labels) -> list[tuple[CaseResult, bool]]:

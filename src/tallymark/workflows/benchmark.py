@@ -24,7 +24,7 @@ from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.contenders import Contender
 from tallymark.workflows.evaluate import trials_of
 from tallymark.workflows.job import Job, Work
-from tallymark.workflows.options import Options
+from tallymark.workflows.options import Backend, Options
 
 Clients = Mapping[str, Any] | Sequence[str]
 
@@ -71,9 +71,12 @@ class Benchmark:
         timeout: float | None = 600,
         judge: Any = None,
         cache: bool = True,
+        cache_days: float = DEFAULT_DAYS,
         max_cost_usd: float | None = None,
+        backend: Backend = "local",
     ) -> BenchmarkResults:
         """The same as `run`, awaited. The options are as for `evaluate()`, for each client."""
+        given = dict(locals())
         name, repeats = resume or run_name or _new_name(), whole("repeats", repeats, MAX_REPEATS)
         parameters = dict(self.generate_kwargs or {})
         named = clients if isinstance(clients, Mapping) else {str(c): c for c in clients}
@@ -86,18 +89,12 @@ class Benchmark:
             begun = {} if resume is None else _begun(Store.existing(db), name, list(named))
             jobs = {}
             for model, contender in contenders.items():
-                options = Options(
-                    concurrency=1 if contender.is_stateful else concurrency,
-                    run_name=f"{name}/{model}",
-                    persist=persist,
-                    db=db,
-                    resume=begun.get(model),
-                    progress=False,
-                    judge=judge,
-                    cache=cache,
-                    cache_days=DEFAULT_DAYS,
-                    max_cost_usd=max_cost_usd,
-                    timeout=timeout,
+                if contender.is_stateful and backend != "local":
+                    raise UsageError(f"The client {model} keeps a chat, so it cannot go to Ray.")
+                options = Options.among(
+                    given
+                    | {"run_name": f"{name}/{model}", "resume": begun.get(model)}
+                    | ({"concurrency": 1} if contender.is_stateful else {})
                 )
                 agent = Agent(contender.answer)
                 agent.name = model

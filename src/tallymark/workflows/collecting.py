@@ -51,12 +51,13 @@ class Collector:
             except StoreError as error:
                 self._failure = error
 
-    def finish(self, stop_reason: str | None) -> StoredRun:
+    def finish(self, stop_reason: str | None, doubts: list[str], failed_tests: int) -> StoredRun:
         """Put the results in an order that does not depend on which finished first."""
         results = [
             replace(self._results[id], index=n) for n, id in enumerate(sorted(self._results))
         ]
         run = self._save(results, short=int(stop_reason is not None and bool(results)))
+        run.info.doubts, run.info.failed_tests = doubts, failed_tests
         run.end(run.recount(), stop_reason)
         return run
 

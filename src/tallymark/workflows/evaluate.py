@@ -19,7 +19,7 @@ from tallymark.store.database import Location
 from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.entry import awaitable, blocking
 from tallymark.workflows.job import Job, Work
-from tallymark.workflows.options import Options
+from tallymark.workflows.options import Backend, Options
 
 if TYPE_CHECKING:
     from tallymark.analysis.thresholds import Thresholds
@@ -44,6 +44,7 @@ def plan_evaluation(
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
     max_cost_usd: float | None = None,
+    backend: Backend = "local",
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Job:
@@ -68,6 +69,7 @@ def plan_evaluation(
         cache: Whether judges' replies are read from and saved to the store.
         cache_days: The age past which a cached reply is not used.
         max_cost_usd: Start no more cases once this call has spent so much.
+        backend: `"ray"` runs the cases on the cluster of `RAY_ADDRESS`, else on a local one.
         progress: Whether to show progress; by default, on a terminal and in a notebook.
         **kwargs: Fields for the scorers, for every case that has none of its own.
     """
@@ -75,19 +77,7 @@ def plan_evaluation(
     resolved = resolve_all(scorers)
     keywords = checked_keywords(kwargs, resolved, plan_evaluation)
     repeats = whole("repeats", repeats, MAX_REPEATS)
-    options = Options(
-        concurrency=concurrency,
-        run_name=run_name,
-        persist=persist,
-        db=db,
-        resume=resume,
-        progress=progress,
-        judge=judge,
-        cache=cache,
-        cache_days=cache_days,
-        max_cost_usd=max_cost_usd,
-        timeout=timeout,
-    )
+    options = Options.among(locals())
     cases = as_dataset(dataset)
     if agent is None and cases and not any("output" in case.fields for case in cases.cases()):
         raise UsageError(
@@ -113,17 +103,7 @@ def plan_part(
 ) -> Job:
     """Plan one case of a run that is kept elsewhere. `settings` are the `Options` that vary."""
     agent, cases = None if agent_fn is None else Agent(agent_fn), as_dataset([item])
-    options = Options(
-        concurrency=1,
-        run_name=None,
-        persist=False,
-        resume=None,
-        progress=False,
-        cache_days=DEFAULT_DAYS,
-        max_cost_usd=None,
-        host=host,
-        **settings,
-    )
+    options = Options(persist=False, host=host, **settings)
     work = Work("evaluate", cases.info, 1, partial(trials_of, cases, 1, agent is not None), agent)
     return Job(work, scorers, {}, options)
 

@@ -7,6 +7,7 @@ from typing import Any
 from tallymark.analysis.decision import Decision, Rules
 from tallymark.analysis.thresholds import threshold_texts
 from tallymark.core.errors import UsageError
+from tallymark.core.run import PUBLISHED
 from tallymark.results.run import run_or_export
 from tallymark.store.database import Location
 
@@ -36,6 +37,15 @@ class Gating:
         threshold_texts(rules["fail_under"])
         earlier = None if baseline is None else run_or_export(baseline, db)
         self.rules = Rules(baseline=earlier, **rules)
+        self._baseline_name = baseline and baseline.removeprefix(PUBLISHED)
+
+    def protect_baseline(self, decision: Decision, run_name: str | None) -> str | None:
+        """Keep a run that did not pass from taking its baseline's name, or a retry would pass."""
+        if run_name is None or run_name != self._baseline_name:
+            return None
+        report, run = decision.report, decision.run
+        run.rename(run_name if report else f"{run_name} ({report.outcome})")
+        return None if report else f"The run is named {run.info.name!r}, so that it is no baseline."
 
     def write(self, decision: Decision) -> None:
         """Write the reports, and the job's summary if there is one."""

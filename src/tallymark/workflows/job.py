@@ -33,6 +33,8 @@ from tallymark.workflows.options import Options
 from tallymark.workflows.resume import check_resumable, remaining
 
 if TYPE_CHECKING:
+    from tallymark.cluster.driver import Driver
+    from tallymark.cluster.shipping import Shipment
     from tallymark.workflows.stopping import EarlyStop
 
 Observer = Callable[[CaseResult], None]
@@ -52,6 +54,8 @@ class Work(Struct):
 
 class Job:
     """Takes trials through the engine into the store."""
+
+    _runner: "Runner | Driver"
 
     def __init__(
         self,
@@ -98,6 +102,7 @@ class Job:
         if work.early_stop:
             self._observers.append(work.early_stop.settler)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
+        self._shipment = self._packed(scorers) if options.backend == "ray" else None
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
 
@@ -149,9 +154,35 @@ class Job:
             elif earlier.error is None:
                 yield sample_of(trial.case, earlier.output, earlier.measured, self._keywords)
 
+    def _packed(self, scorers: Sequence[Scorer]) -> "Shipment":
+        from tallymark.cluster.shipping import pack
+
+        options = self._options
+        has_cache = options.cache and options.persist
+        return pack(
+            self._work.agent, scorers, self._keywords, options.timeout, self._scope, has_cache
+        )
+
     def _begin(self) -> None:
+        """Workers are started first, so that no run is stored that they cannot take on."""
+        lanes = min(self._options.concurrency, max(1, self.spec.trials))
+        if self._shipment is None:
+            warm_up(self._planned)
+            self._runner = Runner(self._pipeline, self._open(), lanes)
+        else:
+            from tallymark.cluster.driver import Driver
+
+            self._runner = driver = Driver(self._shipment, self._pipeline, self._scope, lanes)
+            try:
+                driver.give(self._open(), bool(self._scope.budget or self._work.early_stop))
+            except BaseException:
+                driver.close()
+                raise
+        self._writer = Writer(self._run, self._counter, self._runner.stop, self._cache)
+
+    def _open(self) -> Iterator[Trial]:
+        """Record that the run has begun, and return the trials to do."""
         options, agent = self._options, self._work.agent
-        warm_up(self._planned)
         attempt = Attempt(
             time.time(),
             agent.name if agent else None,
@@ -169,12 +200,10 @@ class Job:
         self._held_back: str | None = None
         if self._scope.budget:
             trials = self._within_budget(trials)
-        workers = min(options.concurrency, max(1, self.spec.trials))
-        self._runner = Runner(self._pipeline, trials, workers)
-        cache = None
+        self._cache = None
         if options.cache and (store := options.host() if options.host else run.store).lasting:
-            cache = self._scope.cache = JudgeCache(store, options.cache_days)
-        self._writer = Writer(run, self._counter, self._runner.stop, cache)
+            self._cache = self._scope.cache = JudgeCache(store, options.cache_days)
+        return trials
 
     def _within_budget(self, trials: Iterator[Trial]) -> Iterator[Trial]:
         """Start no case once the budget is used up. Those under way finish."""
@@ -191,7 +220,7 @@ class Job:
             LIVE_RUNS[id(self._scope)] = self._scope
         if not self._observers:
             return self._writer
-        return _Observed(self._writer, self._observers, self._runner)
+        return _Observed(self._writer, self._observers, self._runner.stop)
 
     def _progress_bar(self) -> AbstractContextManager[Any]:
         return progress_bar(self._options.progress, self._counter.totals, self.spec.trials)
@@ -258,15 +287,17 @@ def _own_traces() -> AbstractContextManager[None]:
 class _Observed:
     """A sink that shows each result to observers, any of which may raise to stop the run."""
 
-    def __init__(self, sink: Sink, observers: Sequence[Observer], runner: Runner) -> None:
-        self._sink, self._observers, self._runner = sink, observers, runner
+    def __init__(
+        self, sink: Sink, observers: Sequence[Observer], stop: Callable[[EvalError], None]
+    ) -> None:
+        self._sink, self._observers, self._stop = sink, observers, stop
 
     def put(self, result: CaseResult, now: float) -> bool:
         try:
             for observe in self._observers:
                 observe(result)
         except EvalError as error:
-            self._runner.stop(error)
+            self._stop(error)
         return self._sink.put(result, now)
 
     async def drained(self) -> None:

@@ -1,7 +1,7 @@
 """The options that every workflow takes."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct
 
@@ -9,8 +9,11 @@ from tallymark.core.errors import UsageError
 from tallymark.core.run import check_run_name
 from tallymark.core.scope import Budget, RunScope
 from tallymark.core.settings import amount, whole
+from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
 from tallymark.store.runs import Store
+
+Backend = Literal["local", "ray"]
 
 MAX_CONCURRENCY = 10_000
 
@@ -18,21 +21,29 @@ MAX_CONCURRENCY = 10_000
 class Options(Struct, kw_only=True):
     """How a run is carried out. `evaluate()` describes each of these."""
 
-    concurrency: int
-    run_name: str | None
-    persist: bool
-    db: Location
-    resume: str | None
-    progress: bool | None
-    judge: Any
-    cache: bool
-    cache_days: float
-    max_cost_usd: float | None
+    concurrency: int = 1
+    run_name: str | None = None
+    persist: bool = True
+    db: Location = None
+    resume: str | None = None
+    progress: bool | None = False
+    judge: Any = None
+    cache: bool = True
+    cache_days: float = DEFAULT_DAYS
+    max_cost_usd: float | None = None
     timeout: float | None = None
+    backend: Backend = "local"
     host: Callable[[], Store] | None = None
     """Set if the cases are only part of a run that is kept elsewhere: opens that run's store."""
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Take the options from a workflow's arguments, which spell them out for its users."""
+        return cls(**{name: arguments[name] for name in cls.__struct_fields__ if name in arguments})
+
     def __post_init__(self) -> None:
+        if self.backend not in get_args(Backend):
+            raise UsageError(f'backend is "local" or "ray", not {self.backend!r}.')
         self.concurrency = whole("concurrency", self.concurrency, MAX_CONCURRENCY)
         self.cache_days = amount("cache_days", self.cache_days)
         if self.timeout is not None:

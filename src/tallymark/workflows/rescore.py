@@ -14,7 +14,7 @@ from tallymark.store.database import Location
 from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.entry import awaitable, blocking
 from tallymark.workflows.job import Job, Work
-from tallymark.workflows.options import Options
+from tallymark.workflows.options import Backend, Options
 
 
 def plan_rescore(
@@ -30,6 +30,7 @@ def plan_rescore(
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
     max_cost_usd: float | None = None,
+    backend: Backend = "local",
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Job:
@@ -40,18 +41,7 @@ def plan_rescore(
     """
     resolved = resolve_all(scorers)
     keywords = checked_keywords(kwargs, resolved, plan_rescore)
-    options = Options(
-        concurrency=concurrency,
-        run_name=run_name,
-        persist=persist,
-        db=db,
-        resume=resume,
-        progress=progress,
-        judge=judge,
-        cache=cache,
-        cache_days=cache_days,
-        max_cost_usd=max_cost_usd,
-    )
+    options = Options.among(locals())
     source = stored_run(run, db)
 
     def trials() -> Iterator[Trial]:

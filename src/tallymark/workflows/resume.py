@@ -26,7 +26,7 @@ def remaining(
     states = bytearray(spec.trials)
     for result in run.results():
         redo = result.problem in RETRIED
-        states[result.index * spec.repeats + result.repeat] = _ERRORED if redo else _DONE
+        states[run.trial_of(result)] = _ERRORED if redo else _DONE
         if not redo:
             counter.add((result,))
         if observe:

@@ -22,7 +22,7 @@ from tallymark.workflows.conversation import Rehearsal
 from tallymark.workflows.entry import awaitable, blocking
 from tallymark.workflows.evaluate import trials_of
 from tallymark.workflows.job import Job, Work
-from tallymark.workflows.options import Options
+from tallymark.workflows.options import Backend, Options
 
 
 def plan_simulation(
@@ -41,6 +41,7 @@ def plan_simulation(
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
     max_cost_usd: float | None = None,
+    backend: Backend = "local",
     progress: bool | None = None,
     **kwargs: Any,
 ) -> Job:
@@ -62,19 +63,7 @@ def plan_simulation(
         raise UsageError("Each scenario needs a success or a failure criterion, or else a scorer.")
     extra = resolve_all(scorers) if scorers else []
     resolved = resolve_all([ScenarioCriteria(), *extra] if judged or not extra else extra)
-    options = Options(
-        judge=judge,
-        concurrency=concurrency,
-        run_name=run_name,
-        persist=persist,
-        db=db,
-        timeout=timeout,
-        resume=resume,
-        cache=cache,
-        cache_days=cache_days,
-        max_cost_usd=max_cost_usd,
-        progress=progress,
-    )
+    options = Options.among(locals())
     rehearsal = Rehearsal(agent)
     with inside(options.scope()):
         rehearsal.users = {

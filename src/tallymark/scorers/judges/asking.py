@@ -108,6 +108,8 @@ async def _consult(
                 record(ModelCall(client.name, cost=0.0, cached=True))
                 return reply
         text, reply = await _valid_reply(client, call, read)
+        if ledger.run.agree and not per_trial:
+            reply = read(text := await ledger.run.agree(key, text))
         if cache is not None:
             cache.put(key, text)
         return reply

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from tallymark.analysis.metrics import error_rate, scorer_metrics
 from tallymark.core.errors import NotFoundError
 from tallymark.core.run import RunInfo
-from tallymark.remote.protocol import Project, Results, Run, Upload, UploadEnd
+from tallymark.remote.protocol import Name, Project, Results, Run, Upload, UploadEnd
 from tallymark.server.api.paging import Limit, Start, within_a_page
 from tallymark.server.site import Visiting
 from tallymark.store.runs import StoredRun
@@ -33,8 +33,8 @@ def list_runs(
 
 @get("/runs/find", sync_to_thread=True)
 def find_run(visit: Visiting, ref: FromQuery[str]) -> Run:
-    """Find a run by its id, by its name (the newest of that name), or as `latest`."""
-    if run := visit.store.find(ref):
+    """Find a run by its id, by its name (the last run to be given it), or as `latest`."""
+    if run := Uploads(visit.store).find(ref):
         return _described(visit.counted(run))
     raise NotFoundError(f"No run with the id or name {ref!r} is published in this project.")
 
@@ -60,6 +60,13 @@ def get_results(
 def delete_run(visit: Visiting, run_id: FromPath[str]) -> None:
     """Delete a run and its results, for good."""
     visit.run(run_id).delete()
+
+
+@post("/runs/{run_id:str}/names", sync_to_thread=True, status_code=200)
+def name_run(visit: Visiting, run_id: FromPath[str], data: JSONBody[Name]) -> Run:
+    """Make a name mean this run, from now on. Its earlier names stay."""
+    Uploads(visit.store).name(run := visit.run(run_id), data.name)
+    return _described(run)
 
 
 @post("/uploads", sync_to_thread=True, status_code=200)
@@ -94,6 +101,7 @@ ROUTES = [
     get_run,
     get_results,
     delete_run,
+    name_run,
     begin_upload,
     upload_results,
     finish_upload,

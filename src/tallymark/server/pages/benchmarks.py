@@ -1,21 +1,15 @@
-"""Leaderboards, and the versions of prompts."""
-
-from itertools import islice, zip_longest
+"""Benchmarks and their leaderboards."""
 
 from litestar import get
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath
 
 from tallymark.analysis.leaderboard import Standing, differences, ranking
 from tallymark.core.errors import NotFoundError
-from tallymark.reports.diff import word_diff
-from tallymark.server.pages.grid import PAGE, whole_number
+from tallymark.server.pages.common import PAGE, RECENT, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
 from tallymark.server.site import Visit, Visiting
-from tallymark.store.prompts import PromptCatalog
 from tallymark.store.runs import StoredRun
 from tallymark.workflows.benchmark import part_of
-
-_RECENT = 2000
 
 
 @get("/benchmarks", sync_to_thread=True)
@@ -44,25 +38,6 @@ def leaderboard(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> 
     return page(request, "leaderboard", name=part[0], run=run, runs=runs, **board)
 
 
-@get("/prompts", sync_to_thread=True)
-def prompts(
-    request: AnyRequest, visit: Visiting, name: FromQuery[str] = "", model: FromQuery[str] = ""
-) -> Page:
-    catalog = PromptCatalog(visit.store)
-    counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
-    name = name or next(iter(counts), "")
-    model = model or next(iter(counts.get(name, ())), "")
-    if name and model not in counts.get(name, ()):
-        raise NotFoundError("The catalog has no such prompt for that model.")
-    versions = catalog.retrieve_all(name, model) if name else []
-    rows = [
-        (version, word_diff(earlier.prompt if earlier else version.prompt, version.prompt))
-        for version, earlier in islice(zip_longest(versions, versions[1:]), start, start + PAGE)
-    ]
-    shown = {"name": name, "model": model, "start": start, "size": len(versions)}
-    return page(request, "prompts", counts=counts, rows=rows, **shown)
-
-
 def _identity(run: StoredRun, name: str) -> tuple[str, str]:
     """A name may be used again; only runs of one prompt, dataset and scorer are ranked together."""
     spec = run.info.spec
@@ -73,10 +48,10 @@ def _identity(run: StoredRun, name: str) -> tuple[str, str]:
 def _benchmarks(visit: Visit) -> dict[tuple[str, str], dict[str, StoredRun]]:
     """Return each benchmark's newest run of each model, the newest benchmark first."""
     found: dict[tuple[str, str], dict[str, StoredRun]] = {}
-    for run in visit.store.runs(_RECENT):
+    for run in visit.store.runs(RECENT):
         if part := part_of(run):
             found.setdefault(_identity(run, part[0]), {}).setdefault(part[1], run)
     return found
 
 
-ROUTES = [benchmarks, leaderboard, prompts]
+ROUTES = [benchmarks, leaderboard]

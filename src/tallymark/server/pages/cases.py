@@ -10,11 +10,10 @@ from litestar.response import Redirect
 from rapidfuzz.distance import Levenshtein
 
 from tallymark.core.chat import is_chat, read_calls, read_chat
-from tallymark.core.errors import NotFoundError
 from tallymark.core.fields import MEASURED, spellings
 from tallymark.core.records import CaseResult, Sample
 from tallymark.engine.pipeline import sample_of
-from tallymark.server.pages.grid import contrast, selection_of, whole_number
+from tallymark.server.pages.common import contrast, selection_of, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
 from tallymark.server.site import Visiting, result_of
@@ -35,11 +34,10 @@ def case(
     baseline: FromQuery[str] = "",
 ) -> Page:
     run = visit.run(run_id)
-    result, before, trace_id = result_of(run, trial), None, None
+    result, before = result_of(run, trial), None
     if baseline:
         before = result_of(visit.run(baseline), whole_number(request, "before") or 0)
-    with suppress(NotFoundError):
-        trace_id = visit.traces.get(str(result.measured.get("trace_id"))).id
+    trace_id = str(result.measured.get("trace_id")).lower()
     return page(
         request,
         "case",
@@ -49,7 +47,7 @@ def case(
         before=before,
         changed=before and contrast(before.output, result.output, True, pretty),
         repeats=run.results_at(result.index)[:100] if run.info.spec.repeats > 1 else [],
-        trace_id=trace_id,
+        trace_id=trace_id if visit.traces.has(trace_id) else None,
         **evidence(run, result, marked=result.outcome != "passed"),
     )
 

@@ -5,13 +5,12 @@ from typing import Any, Literal
 from litestar import get
 from litestar.params import FromPath, FromQuery
 
-from tallymark.analysis.comparison import CaseChange, Comparison, compare
-from tallymark.analysis.gate import GateReport
-from tallymark.analysis.regression import gate_comparison
+from tallymark.analysis.comparison import CaseChange, compare
+from tallymark.analysis.regression import gate_comparison, overall_verdict
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
-from tallymark.server.pages.grid import PAGE, contrast, whole_number
+from tallymark.server.pages.common import PAGE, contrast, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
 from tallymark.server.site import Visiting
 from tallymark.store.runs import StoredRun
@@ -47,6 +46,7 @@ def comparison(
         gate_comparison(*runs, found, 0.0, 0.0, False),
         whole_number(request, "start") or 0,
     )
+    verdict, doubts = overall_verdict(*runs, found)
     listed = getattr(found, show)[start : start + PAGE]
     if show in ("regressed", "improved"):
         rows: list[Any] = [_row(baseline, current, change, show) for change in listed]
@@ -60,25 +60,13 @@ def comparison(
         current=current,
         found=found,
         gate=gate,
-        verdict=_verdict(found, gate),
+        verdict=verdict,
+        doubts=doubts,
         slices=tag_rows(found),
         show=show,
         start=start,
         rows=rows,
     )
-
-
-def _verdict(found: Comparison, gate: GateReport) -> str:
-    """Nothing is called better while anything is worse, or could be hiding."""
-    verdicts = {change.verdict for change in found.scorers.values()}
-    if "worse" in verdicts:
-        return "worse"
-    if gate.problems or found.changed_scorers:
-        return "invalid"
-    if "better" in verdicts:
-        return "better" if gate else "mixed"
-    is_same = not found.regressed and not found.improved
-    return "same" if is_same and not any(c.delta for c in found.scorers.values()) else "unclear"
 
 
 def _row(baseline: StoredRun, current: StoredRun, change: CaseChange, kind: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from litestar.response import Redirect
 from tallymark.core.errors import NotFoundError, UsageError
 from tallymark.results.run import EvalResults, scorer_of
 from tallymark.server.pages.cases import evidence
-from tallymark.server.pages.grid import PAGE, as_whole, whole_number
+from tallymark.server.pages.common import PAGE, as_whole, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
 from tallymark.server.site import Visiting, result_of
 from tallymark.store.labels import answer_key, save_labels, stored_labels
@@ -34,12 +34,12 @@ def label(
         return page(request, "label", result=None, **shown)
     result = run.result(order[place])
     key = answer_key(result)
-    settings = run.info.spec.scorers[run.info.spec.scorer_names.index(scorer)]["settings"]
+    settings = run.info.spec.scorer(scorer)["settings"]
     return page(
         request,
         "label",
         key=key,
-        given=known[key][1] if key in known else None,
+        given=known[key].passed if key in known else None,
         criteria=settings.get("criteria"),
         **shown,
         **evidence(run, result, marked=False),
@@ -56,7 +56,7 @@ def save_label(visit: Visiting, run_id: FromPath[str]) -> Redirect:
     if form.get("key") != answer_key(result):
         raise UsageError("That answer has changed since it was shown. Label it anew.")
     following = (as_whole("at", form.get("at", "")) or 0) + 1
-    save_labels(visit.store, scorer, [(result, form["label"] == "pass")])
+    save_labels(visit.store, run, scorer, [(result, form["label"] == "pass")])
     return see("runs", run_id, "label", scorer=scorer, **{"from": following})
 
 

@@ -11,16 +11,17 @@ from litestar.response import Stream
 
 from tallymark.core.records import CaseResult
 from tallymark.core.values import as_text
+from tallymark.datasets.dataset import UNNAMED
 from tallymark.reports.exports import write_case_lines, write_table
 from tallymark.reports.text import provenance_rows
 from tallymark.server import charts
-from tallymark.server.pages.grid import PAGE, contrast, selection_of, whole_number
+from tallymark.server.pages.common import PAGE, RECENT, contrast, selection_of, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
-from tallymark.server.site import Visiting, result_of
+from tallymark.server.site import Visit, Visiting, result_of
 from tallymark.store.runs import StoredRun
+from tallymark.store.selection import Selection
 from tallymark.workflows.benchmark import part_of
 
-_RECENT = 1000
 _TREND_RUNS = 30
 _TRENDS = 6
 
@@ -39,7 +40,7 @@ def runs(
         text += f" {git.commit} {git.branch or ''}".lower() if git else ""
         return dataset in ("", info.spec.dataset.name) and all(w in text for w in q.lower().split())
 
-    recent = visit.store.runs(_RECENT)
+    recent = visit.store.runs(RECENT)
     older = visit.store.all_runs(visit.run(before) if before else None)
     shown = [visit.counted(run) for run in islice(filter(is_wanted, older), PAGE + 1)]
     ended = [r for r in recent if r.info.status == "finished" and is_wanted(r) and not part_of(r)]
@@ -50,8 +51,8 @@ def runs(
     return page(
         request,
         "runs",
-        runs=shown[:PAGE],
-        has_more=len(shown) > PAGE,
+        runs=sorted(shown[:PAGE], key=lambda run: -run.info.started_at),
+        last=shown[PAGE - 1] if len(shown) > PAGE else None,
         datasets=sorted({run.info.spec.dataset.name for run in recent}),
         trended=trended,
         trends=trends[:_TRENDS] if len(series) > 1 and not before else [],
@@ -65,18 +66,15 @@ def run(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> Page:
     after = whole_number(request, "after")
     start = None if after is None else result_of(run, after)
     results = list(islice(selection.select(run, start), PAGE + 1))
-    earlier = islice(visit.store.all_runs(run), _RECENT)
-    dataset = run.info.spec.dataset.name
-    previous = (r for r in earlier if r.info.spec.dataset.name == dataset and not part_of(r))
     return page(
         request,
         "run",
         run=run,
         selection=selection,
         kept=kept,
-        rows=[(result, *_cells(result, selection.scorer)) for result in results[:PAGE]],
+        rows=[(result, *_cells(result, selection)) for result in results[:PAGE]],
         has_more=len(results) > PAGE,
-        previous=None if part_of(run) else next((r for r in previous if r.info.ended_at), None),
+        previous=_previous(visit, run),
         benchmark=part_of(run),
         about=provenance_rows(run)[1:],
     )
@@ -88,10 +86,12 @@ def download(
 ) -> Stream:
     run, encoding = visit.run(run_id), "utf-8-sig" if format == "csv" else "utf-8"
 
+    file = TemporaryFile("w+", encoding=encoding, errors="replace", newline="")  # noqa: SIM115
+    (write_table if format == "csv" else write_case_lines)(run, file)
+    file.seek(0)
+
     def chunks() -> Iterator[bytes]:
-        with TemporaryFile("w+", encoding=encoding, errors="replace", newline="") as file:
-            (write_table if format == "csv" else write_case_lines)(run, file)
-            file.seek(0)
+        with file:
             while chunk := file.buffer.read(2**18):
                 yield bytes(chunk)
 
@@ -99,9 +99,20 @@ def download(
     return Stream(chunks(), media_type="application/octet-stream", headers=headers)
 
 
-def _cells(result: CaseResult, scorer: str) -> tuple[object, object]:
-    wrong = (result.scores[scorer] if scorer else result).outcome == "failed"
-    return contrast(result.expected, result.output, wrong, as_text, limit=220)
+def _cells(result: CaseResult, selection: Selection) -> tuple[object, object]:
+    is_wrong = selection.outcome_of(result) == "failed"
+    return contrast(result.expected, result.output, is_wrong, as_text, limit=220)
+
+
+def _previous(visit: Visit, run: StoredRun) -> StoredRun | None:
+    """Return the last run that has ended on the same dataset. All lists have one name."""
+    ours = run.info.spec.dataset
+    for other in () if part_of(run) else islice(visit.store.all_runs(run), RECENT):
+        theirs = other.info.spec.dataset
+        is_same = theirs.name == ours.name and (ours.name not in UNNAMED or theirs == ours)
+        if is_same and other.info.ended_at and not part_of(other):
+            return other
+    return None
 
 
 ROUTES = [runs, run, download]

@@ -1,11 +1,13 @@
 """Traces: finding one, reading it, rerunning it, and keeping it as a test."""
 
 import os
+import threading
 import time
 from itertools import islice
 
 import msgspec
 from litestar import get, post
+from litestar.exceptions import TooManyRequestsException
 from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 
@@ -14,8 +16,7 @@ from tallymark.core.traces import Step, Trace
 from tallymark.core.values import encode
 from tallymark.datasets.regressions import append_case, case_from_trace
 from tallymark.server import charts
-from tallymark.server.pages.datasets import typed_value
-from tallymark.server.pages.grid import PAGE, as_whole, contrast, whole_number
+from tallymark.server.pages.common import PAGE, as_whole, contrast, typed_value, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
 from tallymark.server.site import Visit, Visiting
@@ -23,6 +24,7 @@ from tallymark.store.traces import FILTERS
 from tallymark.workflows.replay import Replay, ReplayResult
 
 _SPANS = 300
+_REPLAYING = threading.Semaphore(4)  # each holds a connection while its model thinks
 _MOST_NOTED = 10_000
 
 
@@ -97,7 +99,12 @@ def rerun(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
     if form.get("input", "").strip():
         fork.modify_input(form["input"])
     id = os.urandom(6).hex()
-    visit.traces.add_replay(trace.id, id, encode(fork.rerun()).decode())
+    if not _REPLAYING.acquire(blocking=False):
+        raise TooManyRequestsException("Other replays are under way. Try again in a moment.")
+    try:
+        visit.traces.add_replay(trace.id, id, encode(fork.rerun()).decode())
+    finally:
+        _REPLAYING.release()
     return see("traces", trace.id, "replays", id)
 
 

@@ -1,4 +1,4 @@
-// Every page works without this. It adds keys, local times, and refreshing.
+// Keys, local times, filters that apply at once, and refreshing.
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const isField = (element) => element?.matches("textarea, select, input:not([type=checkbox])");

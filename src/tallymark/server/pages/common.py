@@ -1,12 +1,13 @@
-"""What the pages that list cases have in common."""
+"""What several pages have in common: reading parameters and forms, and contrasting texts."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.totals import SCORE_BINS
-from tallymark.core.values import shorten
-from tallymark.reports.diff import Piece, excerpt, word_diff
+from tallymark.core.values import decode, shorten, too_deep
+from tallymark.reports.diff import Piece, short_diff, word_diff
 from tallymark.reports.text import visible
 from tallymark.results.run import scorer_of
 from tallymark.server.replies import AnyRequest
@@ -14,6 +15,8 @@ from tallymark.store.runs import StoredRun
 from tallymark.store.selection import ORDER, Selection
 
 PAGE = 50
+RECENT = 2000
+"""How many runs, from the newest, are looked through for trends, benchmarks and links."""
 
 _MOST_SEARCHED = 200
 
@@ -53,7 +56,14 @@ def contrast(
     texts = "" if right is None else text_of(right), text_of(visible(output))
     is_choice = isinstance(right, list) and not isinstance(output, list)
     if is_wrong and right is not None and not is_choice:
-        left, wrong = word_diff(*texts)
-    else:
-        left, wrong = [(texts[0], False)], [(texts[1], False)]
-    return (left, wrong) if limit is None else (excerpt(left, limit), excerpt(wrong, limit))
+        return word_diff(*texts) if limit is None else short_diff(*texts, limit)
+    left, output = ([(shorten(text, limit or len(text)), False)] for text in texts)
+    return left, output
+
+
+def typed_value(text: str, like: Any) -> Any:
+    """Read what was typed: as JSON if it stands beside a value that is not text, else as text."""
+    with suppress(ValueError, RecursionError):
+        if like is not None and not isinstance(like, str) and not too_deep(value := decode(text)):
+            return value
+    return text.strip() or None

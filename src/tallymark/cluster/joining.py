@@ -1,0 +1,70 @@
+"""The way to a cluster: the one that is joined, else that of `RAY_ADDRESS`, else a local one."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from tallymark.core.errors import EvalError, optional_module
+from tallymark.core.secrets import describe_error
+
+_lock = threading.Lock()
+_local_sessions: set[str] = set()
+
+
+@cache
+def ray_module() -> Any:
+    """Import Ray, with its usage statistics off unless the user has turned them on."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    return optional_module("ray", extra="ray", purpose='backend="ray"')
+
+
+def join() -> bool:
+    """Join a cluster, for as long as the process lasts. Returns whether we started it."""
+    ray = ray_module()
+    with _lock:
+        if not ray.is_initialized():
+            joined: Future[None] = Future()
+            threading.Thread(target=_join, args=[joined], name="tallymark-ray", daemon=True).start()
+            joined.result()
+    return ray.get_runtime_context().get_node_id() in _local_sessions
+
+
+def _join(joined: Future[None]) -> None:
+    """On a thread that never ends: a local Ray dies with it, and leaves our signals alone."""
+    ray, address = ray_module(), os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        if address == "local":
+            with private_ray():
+                ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+            _local_sessions.add(ray.get_runtime_context().get_node_id())
+        else:
+            ray.init(address, logging_level=logging.ERROR)
+    except Exception as error:
+        what = "start a local Ray" if address == "local" else f"join Ray at {address} (RAY_ADDRESS)"
+        joined.set_exception(EvalError(f"Could not {what}: {describe_error(error)[0]}"))
+        return
+    joined.set_result(None)
+    threading.Event().wait()
+
+
+@contextmanager
+def private_ray() -> Iterator[None]:
+    """Have a Ray that starts here listen on loopback only, and contact nothing.
+
+    Ray has no option for either. Its API server, even with the dashboard and the usage statistics
+    off, asks cloud providers' metadata addresses where it is. Nothing of ours needs that server.
+    """
+    from unittest.mock import patch
+
+    ray_module()
+    with (
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield

@@ -1,0 +1,45 @@
+"""What the driver and a worker tell each other. They take turns: one order, then one report."""
+
+import msgspec
+from msgspec import Struct
+
+from tallymark.core.records import CaseResult
+from tallymark.core.traces import Step
+from tallymark.engine.pipeline import Trial
+
+Number = tuple[int, int]
+"""A trial's index and repeat."""
+
+
+class Order(Struct):
+    """More trials, how many may be under way at once, and the answers to the last questions."""
+
+    lanes: int
+    trials: list[Trial] = []
+    answers: list[str | None] = []
+    stop: bool = False
+
+
+class Report(Struct):
+    """All that has happened on a worker since its last report."""
+
+    results: list[CaseResult] = []
+    unstarted: list[Number] = []
+    """Trials that have waited too long here, and are for another worker to take."""
+    running: int = 0
+    queued: int = 0
+    questions: list[tuple[str, str | None]] = []
+    """A key to look up in the judge cache; or a key with a text, for all workers to agree on."""
+    replies: list[tuple[str, str]] = []
+    """For the judge cache."""
+    spent: list[tuple[float | None, str]] = []
+    has_silent_agent: bool = False
+    spans: list[Step] = []
+    has_abandoned: bool = False
+    """Whether a call has timed out, and may be running still."""
+    error: bytes | None = None
+    """What has stopped the run, pickled."""
+
+
+read_order = msgspec.json.Decoder(Order).decode
+read_report = msgspec.json.Decoder(Report).decode

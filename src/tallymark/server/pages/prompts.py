@@ -1,0 +1,35 @@
+"""The versions of prompts."""
+
+from itertools import islice, zip_longest
+
+from litestar import get
+from litestar.params import FromQuery
+
+from tallymark.core.errors import NotFoundError
+from tallymark.reports.diff import word_diff
+from tallymark.server.pages.common import PAGE, whole_number
+from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.site import Visiting
+from tallymark.store.prompts import PromptCatalog
+
+
+@get("/prompts", sync_to_thread=True)
+def prompts(
+    request: AnyRequest, visit: Visiting, name: FromQuery[str] = "", model: FromQuery[str] = ""
+) -> Page:
+    catalog = PromptCatalog(visit.store)
+    counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
+    name = name or next(iter(counts), "")
+    model = model or next(iter(counts.get(name, ())), "")
+    if name and model not in counts.get(name, ()):
+        raise NotFoundError("The catalog has no such prompt for that model.")
+    versions = catalog.retrieve_all(name, model) if name else []
+    rows = [
+        (version, word_diff(earlier.prompt if earlier else version.prompt, version.prompt))
+        for version, earlier in islice(zip_longest(versions, versions[1:]), start, start + PAGE)
+    ]
+    shown = {"name": name, "model": model, "start": start, "size": len(versions)}
+    return page(request, "prompts", counts=counts, rows=rows, **shown)
+
+
+ROUTES = [prompts]
