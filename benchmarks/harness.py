@@ -32,6 +32,7 @@ QUIET = {
     "LOGFIRE_IGNORE_NO_CONFIG": "1",
     "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
     "DEEPEVAL_DISABLE_DOTENV": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
     "DO_NOT_TRACK": "1",
     "TQDM_DISABLE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -56,7 +57,7 @@ def python(side: str) -> Path:
     interpreter = folder / "bin" / "python"
     if not interpreter.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[all]"]
+    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[all,ray]"]
     install = [interpreter, "-m", "pip", "install", "--quiet", *packages]
     done = subprocess.run(install, capture_output=True, text=True, env=environment())
     if done.returncode:
@@ -66,7 +67,14 @@ def python(side: str) -> Path:
 
 def environment() -> dict[str, str]:
     """Telemetry is off and bytecode is on; no key or store of the user's is in reach."""
-    private = ("PYTHONDONTWRITEBYTECODE", "TALLYMARK_", "FASTAIAGENT_", "OPENAI_", "ANTHROPIC_")
+    private = (
+        "PYTHONDONTWRITEBYTECODE",
+        "TALLYMARK_",
+        "RAY_",
+        "FASTAIAGENT_",
+        "OPENAI_",
+        "ANTHROPIC_",
+    )
     return {k: v for k, v in os.environ.items() if not k.startswith(private)} | QUIET
 
 

@@ -169,7 +169,23 @@ def p11() -> list[bool]:
     return [*met, verdict(f"{peaks[1] / peaks[0]:.2f}x the memory", peaks[1] < 1.5 * peaks[0])]
 
 
-BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11)}
+def p12() -> list[bool]:
+    [measure] = race("cores", SIDES[:1], rounds=1, expect="done").values()
+    found = json.loads(measure.output.splitlines()[0])
+    print("\nP12: 500 cases of a CPU-bound agent, with default settings")
+    print("  one process {local:.1f} s, Ray {ray:.1f} s".format_map(found))
+    print(
+        "  a first run starts in {start:.1f} s, and a later one in {workers:.1f} s".format_map(
+            found
+        )
+    )
+    print("  a trivial agent: {pace:,.0f} cases a second".format_map(found))
+    print("  the driver alone: {ceiling:,.0f} cases a second of its CPU".format_map(found))
+    gain = found["local"] / found["ray"]
+    return [verdict(f"{gain:.2f}x one process; the target is 1.7x", gain >= 1.7)]
+
+
+BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12)}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

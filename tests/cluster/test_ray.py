@@ -16,6 +16,7 @@ from support import COMMAND, outcomes, shouting_cases, tallymark, wait_until, wr
 from tallymark import Dataset, list_traces, load_run
 from tallymark.store.runs import Store
 
+TOKEN = os.urandom(16).hex()
 AGENT = """
 import os, re, subprocess, sys, threading, time
 from pathlib import Path
@@ -51,7 +52,7 @@ def unruly(text):
 @contextmanager
 def two_nodes():
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
-        settings = {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "disabled"}
+        settings = {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
         settings |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         with subprocess.Popen(
             [sys.executable, Path(__file__).with_name("nodes.py")],
@@ -157,7 +158,8 @@ def test_workers_get_the_drivers_code_and_settings_or_the_run_is_refused(cluster
         import os, sys, threading, types
         from pack.inner import twice
         agent.STYLE["ending"] = "!"
-        lock, absent = threading.Lock(), sys.modules.setdefault("absent", types.ModuleType("absent"))
+        lock = threading.Lock()
+        absent = sys.modules["absent"] = types.ModuleType("absent")
         exec("def f(text): return text", vars(absent))
         for refused in (lambda text: lock and text, absent.f):
             try:
@@ -254,7 +256,7 @@ def test_every_built_in_scorer_can_be_shipped(cluster, provider, embedding_model
 
 def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
     write("agent.py", AGENT.replace('!= "7"', '!= "x"'))
     Dataset(shouting_cases(200)).to_jsonl("cases.jsonl")
     run = [

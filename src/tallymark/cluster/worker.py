@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections import deque
 from concurrent.futures import Future
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -43,7 +44,6 @@ class Worker:
         self._budget = _ReportedBudget()
         self._is_due = threading.Event()
         self._low_mark, self._queued_at = 0, 0.0
-        self._error: BaseException | None = None
 
     def load(self, shipment: Shipment, version: str) -> str | None:
         """Get ready; or return why this process cannot."""
@@ -70,15 +70,16 @@ class Worker:
         runner.offer(order.trials, order.lanes)
         if order.stop:
             runner.stop(EvalError("the run has stopped"))
-            self._thread.join(_LAST_WAIT)
-        while not (order.stop or self._is_due.wait(_GATHER) or self._results):
+        while not (runner.error or self._is_due.wait(_GATHER) or self._results):
             if perf_counter() - began > _HEARTBEAT:
                 break
         self._is_due.clear()
         return encode(self._report())
 
     def _report(self) -> Report:
-        runner, error = self._runner, self._error
+        runner = self._runner
+        if (error := runner.error) is not None:  # it hands in the answers that await verdicts
+            self._thread.join(_LAST_WAIT)
         results, questions = _drain(self._results), _drain(self._questions)
         switch.flush()
         self._asked = [question for _, _, question in questions]
@@ -116,11 +117,9 @@ class Worker:
         return Pipeline(cargo.agent, cargo.scorers, cargo.keywords, cargo.timeout, scope)
 
     def _work(self) -> None:
-        try:
+        with suppress(BaseException):  # the runner keeps it, for the next report
             self._runner.run_blocking(self)
-        except BaseException as error:
-            self._error = error
-            self._is_due.set()
+        self._is_due.set()
 
     def put(self, result: CaseResult, now: float) -> bool:
         """Take a result, as the store's writer would."""

@@ -78,6 +78,11 @@ class Runner:
         return taken[::-1]
 
     @property
+    def error(self) -> BaseException | None:
+        """What has stopped the run, if anything has."""
+        return self._error
+
+    @property
     def queued(self) -> int:
         """How many of the offered trials wait."""
         return len(self._returned)
