@@ -13,7 +13,7 @@ from tallymark import set_rate_overrides
 
 SETTINGS = (
     r"^(TALLYMARK_(?!TEST_)|OPENAI_(?!AGENTS)|AZURE_|ANTHROPIC_|AWS_|GITHUB_STEP_SUMMARY)"
-    r"|_(API_KEY|BASE_URL)$"
+    r"|^RAY_ADDRESS$|_(API_KEY|BASE_URL)$"
 )
 
 os.environ |= {
@@ -21,6 +21,8 @@ os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": uuid.uuid4().hex,  # else Ray saves one in the home folder
 }
 
 settings.register_profile(

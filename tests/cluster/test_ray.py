@@ -16,7 +16,6 @@ from support import COMMAND, outcomes, shouting_cases, tallymark, wait_until, wr
 from tallymark import Dataset, list_traces, load_run
 from tallymark.store.runs import Store
 
-TOKEN = os.urandom(16).hex()
 AGENT = """
 import os, re, subprocess, sys, threading, time
 from pathlib import Path
@@ -52,7 +51,7 @@ def unruly(text):
 @contextmanager
 def two_nodes():
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
-        settings = {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
+        settings = {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token"}
         settings |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         with subprocess.Popen(
             [sys.executable, Path(__file__).with_name("nodes.py")],
@@ -254,9 +253,7 @@ def test_every_built_in_scorer_can_be_shipped(cluster, provider, embedding_model
     assert comparable("far") == comparable("near")
 
 
-def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed(monkeypatch):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
+def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed():
     write("agent.py", AGENT.replace('!= "7"', '!= "x"'))
     Dataset(shouting_cases(200)).to_jsonl("cases.jsonl")
     run = [
