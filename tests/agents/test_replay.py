@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -177,3 +178,23 @@ def test_a_rerun_ends_at_the_first_answer_and_not_inside_a_tool(provider):
     provider.says(REFUND, "Done.")
     with pytest.raises(UsageError, match="inside a tool"):
         Replay.load(Agent(tools=[refund], llm="openai:house").run("7").trace_id).fork_at(3)
+
+
+def test_looking_through_the_steps(replay):
+    steps = replay.steps()
+    assert (len(steps), steps[2].kind, steps[2].output) == (4, "tool", "refunded 7")
+    assert (replay.inspect(2), "refund" in replay.summary()) == (steps[2], True)
+
+
+def test_an_awaited_rerun_is_saved_with_the_trace_that_is_named(replay, provider):
+    provider.says("Sent back.")
+    result = asyncio.run(replay.fork_at(step=3).modify_prompt("New.").arerun())
+    result.save_as_test(
+        "suite.jsonl", input="Undo 7.", expected_output=result.new_output, source_trace_id="abc"
+    )
+    [case] = evaluate(Agent(llm="openai:house").run, "suite.jsonl").cases
+    assert (case.input, case.outcome, case.fields["source_trace_id"]) == (
+        "Undo 7.",
+        "passed",
+        "abc",
+    )

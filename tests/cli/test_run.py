@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import subprocess
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import COMMAND, outcomes, tallymark, write
-from tallymark import load_run
+from tallymark import evaluate, load_run
 
 RUN = ["eval", "run", "--agent", "app/agents.py:desk", "--dataset", "cases.csv"]
 
@@ -212,3 +213,26 @@ def test_an_earlier_report_does_not_outlive_a_run_that_writes_none():
 def test_an_export_does_not_overwrite_the_dataset():
     tallymark(*RUN)
     assert tallymark("eval", "export", "latest", "cases.csv").returncode == 2
+
+
+def test_each_option_of_evaluate_has_a_flag():
+    options = set(inspect.signature(evaluate).parameters) - {"agent_fn", "kwargs"}
+    flags = set(tallymark("eval", "run", "--help").stdout.split())
+    assert {f"--{name.replace('_', '-')}" for name in options} <= flags
+
+
+def test_concurrency_and_progress():
+    write("meet.py", "import threading\nall_six = threading.Barrier(6, timeout=20)")
+    write("six.py", "from meet import all_six\ndef agent(text): return all_six.wait() >= 0")
+    write("cases.csv", "input,expected\n" + "q,true\n" * 6)
+    done = tallymark(*RUN, "--agent", "six.py:agent", "--concurrency", "6", "--progress")
+    assert (done.returncode, "exact_match 100%" in done.stderr) == (0, True)
+
+
+def test_the_tolerance_and_the_error_bound_loosen_the_gate():
+    write("perfect.py", "agent = str.upper")
+    tallymark(*RUN, "--agent", "perfect.py:agent", "--run-name", "main")
+    against = [*RUN, "--baseline", "main", "--tolerance"]
+    assert [tallymark(*against, share).returncode for share in ("0.2", "0.25")] == [1, 0]
+    down = [*RUN, "--agent", "app/agents.py:mostly_down", "--max-error-rate"]
+    assert [tallymark(*down, share).returncode for share in ("0.7", "0.75")] == [3, 0]

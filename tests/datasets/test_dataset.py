@@ -152,3 +152,16 @@ def test_appends_side_by_side_lose_nothing():
         one = [Dataset([{"input": n}]) for n in range(100)]
         list(pool.map(lambda dataset: dataset.to_jsonl("cases.jsonl", append=True), one))
     assert sorted(item["input"] for item in Dataset.load("cases.jsonl")) == list(range(100))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_the_reader_and_the_writer_named_for_a_format(format):
+    getattr(Dataset(shouting_cases(2)), f"to_{format}")(f"cases.{format}")
+    assert list(getattr(Dataset, f"from_{format}")(f"cases.{format}")) == shouting_cases(2)
+
+
+@pytest.mark.parametrize("form", [list, Dataset, pd.DataFrame, lambda _: Path("cases.csv")])
+def test_every_form_of_dataset_can_be_evaluated(form):
+    write("cases.csv", "input,expected\nq0,Q0\nq1,Q1\n")
+    results = evaluate(shout, form(shouting_cases(2)))
+    assert [(case.input, case.expected) for case in results.cases] == [("q0", "Q0"), ("q1", "Q1")]

@@ -4,6 +4,7 @@ import functools
 import sys
 import time
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -212,3 +213,23 @@ def test_a_recorded_latency_does_not_stand_in_for_a_live_agents():
 def test_an_output_that_cannot_be_stored_costs_only_its_own_case():
     results = evaluate(lambda text: 10**5000 if text == "q1" else shout(text), shouting_cases(3))
     assert outcomes(results) == ["passed", "errored", "passed"]
+
+
+@pytest.mark.parametrize("input", [0, False, 2.5, ["a", 1], {"order": {"id": 7, "note": None}}])
+def test_any_json_value_reaches_the_agent_as_it_is(input):
+    assert evaluate(repr, [{"input": input, "expected": "x"}]).cases[0].output == repr(input)
+
+
+def test_keys_in_errors_reach_no_export_and_no_log(monkeypatch, caplog, capsys):
+    monkeypatch.setenv("ACME_API_KEY", "acme-0123456789")
+    caplog.set_level("DEBUG")
+
+    def leaky(output):
+        raise RuntimeError("refused acme-0123456789")
+
+    results = evaluate(lambda text: leaky(text) if text == "q0" else text, shouting_cases(2), leaky)
+    for name in ("out.json", "out.jsonl", "out.csv"):
+        results.export(name)
+        exported = Path(name).read_text("utf-8")
+        assert ("refused ***" in exported, "acme-0" in exported) == (True, False)
+    assert "acme-0" not in results.summary() + caplog.text + "".join(capsys.readouterr())

@@ -217,3 +217,31 @@ def test_what_one_case_puts_in_a_context_variable_does_not_reach_the_next():
         return history.get().upper()
 
     assert outcomes(evaluate(agent, shouting_cases(4), concurrency=1)) == ["passed"] * 4
+
+
+def test_four_cases_run_at_a_time_by_default():
+    running, sizes = set(), []
+
+    async def agent(text):
+        running.add(text)
+        await asyncio.sleep(0.1)
+        sizes.append(len(running))
+        running.remove(text)
+
+    evaluate(agent, shouting_cases(12), persist=False)
+    assert max(sizes) == 4
+
+
+def test_a_run_contacts_nobody():
+    done = python("""
+        import sys
+        def audit(event, args):
+            if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
+                print(event, args)
+        sys.addaudithook(audit)
+        import tallymark
+        results = tallymark.evaluate(str.upper, [{"input": "a", "expected": "A"}])
+        results.export("out.json")
+        print(tallymark.gate(results, "cases=1").outcome)
+    """)
+    assert done.stdout == "passed\n", done.stderr

@@ -7,6 +7,7 @@ import pytest
 from provider import Raw, Reply
 from support import never_called, outcomes, shout, shouting_cases, tallymark, write
 from tallymark import (
+    Agent,
     AgentResult,
     CostUnder,
     Dataset,
@@ -213,3 +214,19 @@ def test_prices_that_the_table_cannot_give(provider):
     choice = {"message": {"content": "a"}}
     provider.says(Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 9, "cost": 0.5}}))
     assert cost("openrouter:any", base_url=provider.url) == 0.5
+
+
+@pytest.mark.parametrize("name", ["ollama", "lmstudio", "vllm"])
+def test_a_self_hosted_model_is_within_any_budget(provider, name):
+    agent = Agent(llm=LLMClient(name, "house", base_url=provider.url))
+    [case] = evaluate(agent.run, shouting_cases(1), [CostUnder(0)]).cases
+    assert (case.outcome, case.cost) == ("passed", 0)
+
+
+@pytest.mark.parametrize("name", ["openai", "azure", "bedrock"])
+def test_a_private_model_fails_a_budget_until_it_has_a_rate(provider, name):
+    agent = Agent(llm=LLMClient(name, "house", base_url=provider.url, api_key="k"))
+    [result] = evaluate(agent.run, shouting_cases(1), [CostUnder(1)]).scores["cost_under"]
+    assert (result.outcome, "unknown" in result.reason) == ("failed", True)
+    set_rate_overrides(CENT_A_CALL)
+    assert outcomes(evaluate(agent.run, shouting_cases(1), [CostUnder(1)])) == ["passed"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import write
+from support import tallymark, write
 from tallymark import gate, load_run
 
 SUITE = """
@@ -206,3 +206,29 @@ def test_a_failed_test_stays_with_the_run():
     write("test_more.py", "def test_other(): assert False")
     assert run_pytest(MARK)[0] == 1
     assert gate("latest", "overall.pass_rate=0.8").outcome == "failed"
+
+
+def test_four_workers_store_one_run():
+    code, shown = run_pytest("-n4", MARK, "-k", "not q0 and not greets")
+    assert (code, shown.count("Gate: "), len(load_run("latest").cases)) == (0, 1, 8), shown
+    _, *runs = tallymark("eval", "list").stdout.splitlines()
+    assert len(runs) == 1
+
+
+def test_a_tolerance_forgives_a_drop_from_the_baseline(monkeypatch):
+    run_pytest("--eval-run-name=main")
+    monkeypatch.setenv("WRONG_ON", "q3")
+    flags = ["--eval-tolerance=0.1", "--eval-tolerance=0.2"]
+    assert [run_pytest("--eval-baseline=main", flag)[0] for flag in flags] == [1, 0]
+
+
+def test_ids_from_another_field_and_a_failure_that_is_not_asserted():
+    test = """
+        from tallymark import pytest_dataset
+
+        @pytest_dataset([{"input": "a", "expected": "b", "topic": "fees"}], ids_from="topic")
+        def test_lenient(evaluate_one):
+            assert evaluate_one(str, assert_pass=False).outcome == "failed"
+    """
+    code, shown = run_pytest(write("test_one.py", test))
+    assert (code, load_run("latest").cases[0].id) == (0, "test_one.py::test_lenient[fees]"), shown

@@ -141,3 +141,16 @@ def test_a_terminal_gets_a_bar_with_running_scores():
             while b"20/20" not in screen:
                 screen += terminal.read(4096)
     assert b"exact_match 100%" in screen
+
+
+def test_a_skip_is_counted_beside_the_average_and_stays_out_of_it():
+    results = evaluate(shout, [*shouting_cases(2), {"input": "open"}], ["exact_match", "latency"])
+    metric = results.metrics["exact_match"]
+    assert (metric.avg_score, metric.pass_rate, metric.n, metric.skipped) == (1, 1, 2, 1)
+    assert "1 skipped" in results.summary().splitlines()[2]
+    assert (results.scores["exact_match"][2].score, results.error_rate) == (None, 0)
+
+
+def test_scores_hold_one_result_for_each_trial_in_order():
+    results = evaluate(lambda _: "Q1", shouting_cases(3), repeats=2)
+    assert [result.score for result in results.scores["exact_match"]] == [0, 0, 1, 1, 0, 0]

@@ -264,3 +264,9 @@ def test_json_match_scores_field_by_field():
 def test_bad_settings_are_refused(make):
     with pytest.raises(UsageError):
         make()
+
+
+def test_the_default_limits():
+    assert [outcome(LengthBetween(), "x" * n) for n in (0, 10_000, 10_001)] == [P, P, F]
+    assert [outcome(Latency(), "a", latency_ms=ms) for ms in (5000, 5001)] == [P, F]
+    assert [outcome(CostUnder(), "a", cost=cost) for cost in (0.1, 0.11)] == [P, F]

@@ -146,3 +146,12 @@ def test_public_jaeger_traces(public_data, name, spans, score):
     assert run.metrics["trajectory_match"].avg_score == score
     rerun = Replay.load("latest").fork_at(0).with_determinism("recorded").rerun()
     assert (rerun.new_output, rerun.comparison.diverged_at) == (cases[0]["output"], None)
+
+
+def test_the_commands_import_list_and_show():
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "check-stock"}
+    path = write("one.json", otlp(span(1, tool)))
+    assert tallymark("traces", "import", path).returncode == 0
+    id = load_trace("latest").id
+    assert id[:8] in tallymark("traces", "list").stdout
+    assert "check-stock" in tallymark("traces", "show", id).stdout

@@ -231,3 +231,13 @@ def test_a_child_process_stores_its_spans():
             multiprocessing.Process(target=work, args=["in the child"]).start()
     """)
     assert inputs() == ["in the child"]
+
+
+def test_the_command_curates_failures_into_a_new_folder():
+    for question in ("a", "unknown", "unknown"):
+        desk(question)
+    load_trace("latest")
+    options = ["--filter", "failed", "--since", "1", "--dedup-by", "input"]
+    assert tallymark("eval", "curate", *options, "-o", "new/bad.jsonl").returncode == 0
+    [case] = Dataset.load("new/bad.jsonl")
+    assert (case["input"], case["needs_review"]) == ("unknown", True)

@@ -14,6 +14,7 @@ from tallymark import (
     AgentResult,
     Benchmark,
     BenchmarkResults,
+    LLMClient,
     PromptCatalog,
     ScorerResult,
     UsageError,
@@ -170,3 +171,16 @@ def test_resuming_refuses_another_model_under_the_same_name(provider):
     name = benchmark.run({"m": "openai:one"}).name
     with pytest.raises(UsageError, match="openai:one"):
         benchmark.run({"m": "openai:two"}, resume=name)
+
+
+def test_a_row_passes_from_0_7_and_needs_no_reference():
+    data = pandas.DataFrame({"content": ["0.69", "0.7"]})
+    results = Benchmark("{content}", data, lambda output: float(output)).run({"m": str})
+    assert list(results.metrics.loc["m", ["score", "pass_rate"]]) == [0.695, 0.5]
+
+
+def test_generate_kwargs_reach_one_of_our_clients(provider):
+    benchmark = Benchmark("Say {content}", DATA, "exact_match", generate_kwargs={"max_tokens": 9})
+    benchmark.run({"m": LLMClient("vllm:house", base_url=provider.url)})
+    sent = sorted((seen.prompt, seen.body["max_tokens"]) for seen in provider.seen)
+    assert sent == [("Say a", 9), ("Say b", 9)]

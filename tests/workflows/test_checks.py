@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import tallymark
 from support import never_called, shout, shouting_cases
 from tallymark import AgentResult, UsageError, evaluate, load_run
 
@@ -75,3 +76,26 @@ def test_a_field_that_the_agent_sometimes_supplies_is_enough():
 def test_a_keyword_is_the_expected_value_of_cases_that_have_none():
     results = evaluate(shout, [{"input": "a"}, {"input": "b", "expected": "B"}], expected="A")
     assert results.metrics["exact_match"].passed == 2
+
+
+def test_every_error_of_ours_is_an_eval_error():
+    public = [getattr(tallymark, name) for name in tallymark.__all__ if name.endswith("Error")]
+    assert all(issubclass(kind, tallymark.EvalError) for kind in public)
+    assert all(issubclass(kind, ValueError) for kind in (UsageError, tallymark.DatasetError))
+
+
+def test_each_scorer_that_users_know_by_name_answers_to_it(provider):
+    names = """
+        exact_match contains json_valid regex_match length_between latency cost_under
+        bleu rouge levenshtein pii_leakage prompt_injection moderation toxicity bias
+        faithfulness hallucination answer_relevancy context_precision context_recall
+        task_completion reflection_quality
+        tool_usage_accuracy step_efficiency path_correctness cycle_efficiency tool_call_correctness
+        conversation_coherence goal_completion knowledge_retention role_adherence
+        conversation_relevancy
+    """
+    row = {"input": [{"role": "user", "content": "Total?"}], "expected": "12", "role": "A cashier."}
+    row |= {"context": ["It is 12."], "expected_trajectory": ["add"]}
+    reply = AgentResult("12", tool_calls=[{"name": "add"}], cost=0.001)
+    results = evaluate(lambda _: reply, [row], names.split())
+    assert [name for name, metric in results.metrics.items() if metric.n] == names.split()

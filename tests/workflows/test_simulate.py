@@ -1,7 +1,9 @@
+import asyncio
 import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,9 @@ from tallymark import (
     Scenario,
     SimulatedUser,
     UsageError,
+    agenerate_scenarios,
+    aharden,
+    asimulate,
     evaluate,
     gate,
     generate_scenarios,
@@ -172,3 +177,27 @@ def test_a_script_runs_to_its_end_and_a_crash_keeps_its_transcript():
     run = simulate(scenarios, agent, judge=judge_finding(True))
     assert (run.pass_rate, len(run.results[0].transcript)) == (0.5, 7)
     assert "returned None" in run.results[0].error
+
+
+def test_generating_simulating_and_hardening_can_be_awaited():
+    def writer(prompt):
+        assert "late parcels" in prompt
+        criteria = {"success_criteria": ["It helps."], "failure_criteria": []}
+        return json.dumps({"scenarios": [{"name": "late", "persona": "Cross.", **criteria}]})
+
+    def adviser(prompt):
+        group = {"findings": [1], "cause": "c", "target": "tools", "recommendation": "Track it."}
+        return json.dumps({"groups": [group]})
+
+    async def main():
+        [made] = await agenerate_scenarios("A courier.", n=1, llm=writer, focus="late parcels")
+        run = await asimulate([scripted("a")], counting, judge=judge_finding(False))
+        [advice] = (await aharden(counting, run, llm=adviser)).recommendations
+        return made.name, run.fail_count, advice.target
+
+    assert asyncio.run(main()) == ("late", 1, "tools")
+
+
+def test_a_simulation_can_be_exported():
+    simulate(scripted("a"), counting, judge=judge_finding(True)).export("out.json")
+    assert json.loads(Path("out.json").read_text())["criteria"][0]["passed"]

@@ -249,3 +249,30 @@ def test_a_judge_that_skips_is_no_vote_for_passing(provider):
     panel = JudgePanel([LLMJudge(), Faithfulness(), Faithfulness()])
     assert panel.score("q", "a").reason.startswith("1 of 3 judges")
     assert not panel.score("q", "a")
+
+
+def test_the_judge_is_asked_for_its_reasoning_and_a_score(provider):
+    LLMJudge().score(input="q", output="a")
+    schema = provider.seen[0].body["response_format"]["json_schema"]["schema"]
+    assert list(schema["properties"]) == ["reasoning", "score"]
+
+
+@pytest.mark.parametrize(
+    "name", ["toxicity", "bias", "answer_relevancy", "task_completion", "reflection_quality"]
+)
+def test_a_judged_quality_passes_from_its_default_threshold_up(provider, name):
+    provider.answer = lambda seen: {"score": 0.7 if fenced(seen, "output") == "Q0" else 0.69}
+    assert outcomes(evaluate(shout, shouting_cases(2), [name])) == ["passed", "failed"]
+
+
+def test_the_judge_flag_wins_over_the_environment(provider, monkeypatch):
+    monkeypatch.setenv("TALLYMARK_JUDGE", "openai:from-env")
+    write("cases.csv", "input,output\nq,a\n")
+    run = ["eval", "run", "--dataset", "cases.csv", "--scorers", "llm_judge"]
+    assert "openai:from-flag" in tallymark(*run, "--judge", "openai:from-flag").stdout
+    assert [seen.body["model"] for seen in provider.seen] == ["from-flag"]
+
+
+def test_a_judge_is_told_that_any_of_several_expected_values_will_do(provider):
+    LLMJudge(prompt_template="{output} or {expected_output}?").score("q", "a", ["x", "y"])
+    assert fenced(provider.seen[0], "expected_output") == 'Any one of: ["x", "y"]'
