@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from serving import Server, otlp
+from serving import Server
+from spans import otlp
 from support import shout, shouting_cases, tallymark, write
 from tallymark import (
     AgentResult,

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from serving import Server, otlp
+from serving import Server
+from spans import otlp
 from support import graded, shout, shouting_cases, wait_until, write
 from tallymark import AgentResult, Benchmark, Dataset, Replay, Scorer, evaluate, load_trace
 from tallymark.analysis.comparison import compare

@@ -10,7 +10,8 @@ import pytest
 from msgspec import to_builtins
 
 import tallymark as tm
-from serving import Server, otlp
+from serving import Server
+from spans import otlp
 from support import graded, shout, shouting_cases, tallymark, wait_until, write
 from tallymark import Dataset, LLMClient, LLMJudge, Scorer, UsageError, evaluate, gate, load_run
 from tallymark.scorers.registry import BUILT_IN, resolve
