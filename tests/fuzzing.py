@@ -83,7 +83,9 @@ def traces(data):
 
 ROW = {"id": 1, "Question": "a", "expected": ["b"], "tags": "x,y", "context": ["c"], "group": 2}
 ROW |= {"expected_tools": [{"name": "t", "args": {}}], "needs_review": "no", "cost": 0.1}
-TABLE = 'Title\n\nid;Input;Expected;tags;context;latency_ms;x (json)\n1;"a ""b""\nc";2;x|y;["c"];3;{}\n'
+TABLE = (
+    'Title\n\nid;Input;Expected;tags;context;latency_ms;x (json)\n1;"a ""b""\nc";2;x|y;["c"];3;{}\n'
+)
 OPENINFERENCE = {
     "openinference.span.kind": "LLM",
     "llm.input_messages.0.message.role": "user",
@@ -100,7 +102,10 @@ JAEGER["tags"] = [{"key": key, "value": value} for key, value in OPENINFERENCE.i
 CLAIMS = [{"claim": "a", "chunk": 1, "reason": "b", "supported": True, "relevant": True}]
 
 TARGETS = {
-    "jsonl": (partial(dataset, "jsonl"), [f'{json.dumps(ROW)}\n{{"messages": [{{"role": "user"}}]}}']),
+    "jsonl": (
+        partial(dataset, "jsonl"),
+        [f'{json.dumps(ROW)}\n{{"messages": [{{"role": "user"}}]}}'],
+    ),
     "json": (partial(dataset, "json"), [json.dumps({"name": "n", "cases": [ROW]}, indent=1)]),
     "csv": (partial(dataset, "csv"), [TABLE, "question,answer,output\nq,a,b\n"]),
     "reply": (

@@ -6,14 +6,48 @@ from hypothesis import strategies as st
 
 from fuzzing import TARGETS
 
-PIECES = ["", *'{}[]",;:|=\\\n\r\t\0 %', "null", "true", "NaN", "-1", "1e999", "9" * 30, "\\ud800", "é"]
-ODD = [None, True, 0, -1, 1.5, 2**64, 10**400, "", " ", "x", "[1]", "{}", "null", [], [None], [[]], {}]
+PIECES = [
+    "",
+    *'{}[]",;:|=\\\n\r\t\0 %',
+    "null",
+    "true",
+    "NaN",
+    "-1",
+    "1e999",
+    "9" * 30,
+    "\\ud800",
+    "é",
+]
+ODD = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    2**64,
+    10**400,
+    "",
+    " ",
+    "x",
+    "[1]",
+    "{}",
+    "null",
+    [],
+    [None],
+    [[]],
+    {},
+]
 ODD += [{"name": 1}, [{"role": 1}], [{"role": "user", "parts": [{"type": "tool_call"}]}], "\ud800"]
 
 
 def with_one_value_changed(value, draw):
     """Go down into JSON, also where it is inside a text, and put something odd there."""
-    if isinstance(value, str) and value[:1] in ("[", "{") and value[-1] in "]}" and "\n{" not in value:
+    if (
+        isinstance(value, str)
+        and value[:1] in ("[", "{")
+        and value[-1] in "]}"
+        and "\n{" not in value
+    ):
         return json.dumps(with_one_value_changed(json.loads(value), draw))
     if not isinstance(value, dict | list) or not value or not draw(st.integers(0, 11)):
         return draw(st.sampled_from(ODD))

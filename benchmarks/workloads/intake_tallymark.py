@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 
 from spans import spans
-
 from tallymark import import_traces
 
 store, size = Path(sys.argv[1]), int(sys.argv[2])

@@ -8,9 +8,8 @@ import sys
 import time
 from http.client import HTTPConnection
 
-from spans import protobuf_requests
-
 import tallymark
+from spans import protobuf_requests
 
 size, words, db = int(sys.argv[1]), int(sys.argv[2]), (sys.argv[3:] or ["pages.db"])[0]
 rng = random.Random(0)

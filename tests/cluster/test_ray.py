@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from provider import Reply, error
 from support import COMMAND, outcomes, shouting_cases, tallymark, wait_until, write
-from tallymark import Dataset, list_traces, load_run
+from tallymark import Dataset, gate, list_traces, load_run
 from tallymark.store.runs import Store
 
 AGENT = """
@@ -90,7 +91,12 @@ def program(code, cases=20):
 
 
 def comparable(run):
-    return [(c.id, c.repeat, c.output, c.error, c.scores) for c in load_run(run).cases]
+    return [
+        replace(
+            case, measured=case.measured | {"latency_ms": 0}, traceback=None, calls=len(case.calls)
+        )
+        for case in load_run(run).cases
+    ]
 
 
 def lines(name):
@@ -140,15 +146,16 @@ def test_calls_that_hang_or_crash_are_ended_and_harm_no_other(cluster):
 
 def test_concurrency_is_the_total_over_all_workers(cluster):
     program("""
-        import asyncio, time
+        import asyncio, os, time
         async def timed(text):
             began = time.time()
             await asyncio.sleep(0.05)
-            return [began, time.time()]
+            return [began, time.time(), os.getpid()]
         asyncio.run(aevaluate(timed, [{"input": n} for n in range(300)], "json_valid", 5, **RAY))
     """)
     spans = [case.output for case in load_run("latest").cases]
-    assert max(sum(a <= began < b for a, b in spans) for began, _ in spans) == 5
+    assert max(sum(a <= began < b for a, b, _ in spans) for began, _, _ in spans) == 5
+    assert len({pid for _, _, pid in spans[:5]}) == 2
 
 
 def test_workers_get_the_drivers_code_and_settings_or_the_run_is_refused(cluster):
@@ -170,6 +177,82 @@ def test_workers_get_the_drivers_code_and_settings_or_the_run_is_refused(cluster
     assert printed[0].startswith("The agent <lambda> cannot be sent to Ray's workers (TypeError:")
     assert printed[1].endswith("No module named 'absent' False")
     assert printed[2] == "Q0!Q0!"
+
+
+def test_workers_see_the_state_that_the_drivers_modules_are_in(cluster):
+    write(
+        "state.py",
+        """
+        import asyncio, contextvars, dataclasses, threading
+        asyncio.run(asyncio.sleep(0))
+        _prompt, PAIR, USER = "old", ("old",), contextvars.ContextVar("user", default="old")
+        CLIENT = None
+
+        @dataclasses.dataclass
+        class Settings:
+            tone: str = "old"
+            model = "old"
+
+        SETTINGS = Settings()
+        def helper(): return "old"
+        def answer(text):
+            return {_prompt, PAIR[0], USER.get(), SETTINGS.tone, Settings.model, helper()}
+        """,
+    )
+    printed = program("""
+        import state, threading
+        def run():
+            try:
+                print(evaluate(state.answer, "cases.jsonl", **RAY).cases[0].output)
+            except UsageError as error:
+                print(error)
+        run()
+        state._prompt = state.SETTINGS.tone = state.Settings.model = "new"
+        state.PAIR, state.helper, _ = ("new",), lambda: "new", state.USER.set("new")
+        run()
+        source = open("state.py").read()
+        open("state.py", "w").write(source.replace("{_prompt,", "{_prompt.upper(),"))
+        run()
+        open("state.py", "w").write(source)
+        state.CLIENT = threading.Lock()
+        run()
+    """).splitlines()
+    assert printed[:2] == ["['old']", "['new']"]
+    assert "state.answer is not there as it is on the driver" in printed[2]
+    assert printed[3].startswith("The global state.CLIENT cannot be sent")
+
+
+def test_a_hang_that_does_not_recur_is_no_pass_and_a_scorers_crash_keeps_the_answer(cluster):
+    program("""
+        import ctypes, os
+        def once(text):
+            if not os.path.exists("hung"):
+                open("hung", "w").close()
+                ctypes.PyDLL(None).sleep(30)
+            return text.upper()
+        rows = Dataset.load("cases.jsonl")[:2]
+        evaluate(once, rows, timeout=0.5, concurrency=1, run_name="hung", **RAY)
+        evaluate(agent.shout, rows[:1], [lambda output: os._exit(1)], run_name="scorer", **RAY)
+    """)
+    assert outcomes(load_run("hung")) == ["passed"] * 2
+    assert "1 worker hung past the timeout" in gate("hung").problems[0]
+    [case] = load_run("scorer").cases
+    assert (case.output, case.problem) == ("Q0", "scorer errored")
+    assert "3 workers died or hung" in load_run("scorer").summary()
+
+
+def test_a_cancelled_run_gives_its_workers_back(cluster):
+    program("""
+        import asyncio, contextlib
+        async def main():
+            for seconds in (0.05, 0.3, 1.5):
+                with contextlib.suppress(TimeoutError):
+                    run = aevaluate(agent.slow, "cases.jsonl", repeats=50, **RAY)
+                    await asyncio.wait_for(run, seconds)
+            await asyncio.wait_for(aevaluate(agent.shout, "cases.jsonl", **RAY), 25)
+        asyncio.run(main())
+    """)
+    assert {run.info.status for run in Store.open().runs(9)} <= {"finished", "stopped"}
 
 
 def test_judges_share_the_cache_the_steps_and_the_limit_on_cost(cluster, provider):
@@ -251,6 +334,7 @@ def test_every_built_in_scorer_can_be_shipped(cluster, provider, embedding_model
             evaluate(answer, [row], scorers, run_name=name, cache=False, expected_steps=1, **more)
     """)
     assert comparable("far") == comparable("near")
+    assert sum(v.errored for v in load_run("far").cases[0].scores.values()) == 0
 
 
 def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed():

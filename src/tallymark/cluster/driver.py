@@ -2,41 +2,36 @@
 
 import asyncio
 import logging
-import os
 import pickle
 import threading
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 from msgspec import Raw
 
 from tallymark.cluster.backlog import Backlog, number_of
-from tallymark.cluster.joining import join, ray_module
+from tallymark.cluster.crew import Crew, WorkerLost
 from tallymark.cluster.messages import Number, Report, read_report
-from tallymark.cluster.shipping import Shipment
-from tallymark.cluster.worker import Worker
-from tallymark.core.errors import UsageError
-from tallymark.core.loop import network_loop, on_loop
+from tallymark.cluster.shipping import Shipper
+from tallymark.core.loop import network_loop
+from tallymark.core.records import CaseResult
+from tallymark.core.run import RunInfo
 from tallymark.core.scope import RunScope
-from tallymark.core.secrets import describe_error
-from tallymark.core.values import encode
-from tallymark.core.version import __version__
+from tallymark.core.values import count, encode
 from tallymark.engine.pipeline import Pipeline, Trial
 from tallymark.engine.runner import Sink
-from tallymark.store.runs import Store
-from tallymark.store.traces import Traces
-from tallymark.tracing.switch import destination
+from tallymark.tracing.switch import flush, keep_spans
 
 _MOST_AHEAD = 2000
 _ORDER_BYTES = 4 * 2**20
 _QUICK = 0.02
 _GRACE = 5.0
-_TICK = 0.05
 _LAST_WAIT = 4.0
 _LONG_WAIT = 30.0
-_FAILED_STARTS = 3
+_CRASHED = "WorkerCrashed: its process died each time, the last time with no other case in it"
 
 
 class _Seat:
@@ -48,143 +43,113 @@ class _Seat:
         self.lanes = self.running = self.ahead = 0
         """`ahead` is how many trials may wait there for a lane."""
         self.answers: list[str | None] = []
-        self.is_isolating = self.is_retiring = False
+        self.is_alone = self.is_retiring = False
+        self.answered: CaseResult | None = None
+        """A suspect's result so far, once only its scorers are left."""
 
 
 class Driver:
-    """Does a `Runner`'s job with one worker for each CPU. A lost worker is replaced."""
+    """Does a `Runner`'s job with one worker for each CPU. All of it runs on the network's loop."""
 
     abandoned = False
     """No call outlives its worker."""
 
-    def __init__(
-        self, shipment: Shipment, pipeline: Pipeline, scope: RunScope, concurrency: int
-    ) -> None:
-        """Join the cluster, and wait until one worker has shown that it can load the agent."""
-        self._ray, self._shipment = ray_module(), shipment
-        self._pipeline, self._scope, self._concurrency = pipeline, scope, concurrency
-        self._actors: list[Any] = []
-        self._seats: set[_Seat] = set()
+    def __init__(self, shipper: Shipper, pipeline: Pipeline, scope: RunScope, lanes: int) -> None:
+        self._crew, self._pipeline, self._scope = Crew(shipper), pipeline, scope
+        self._concurrency = lanes
+        self._seats: list[_Seat] = []
         self._agreed: dict[str, str] = {}
         self._error: BaseException | None = None
-        self._failed_starts = 0
-        if join():
-            shipment.environment = dict(os.environ)
-        cpus = max(1, int(self._ray.cluster_resources().get("CPU", 0)))
-        self._hired = [self._hire() for _ in range(min(cpus, concurrency))]
-        try:
-            loads = [load for _, load in self._hired]
-            while not (ready := self._ray.wait(loads, timeout=_LONG_WAIT)[0]):
-                _note_waiting()
-            self._check(ready[0].future())
-        except BaseException:
-            self.close()
-            raise
+        self._is_staffed = threading.Event()
+        self._given: Future[Sink] = Future()
+        self._work: Future[None] | None = None
 
-    def give(self, trials: Iterator[Trial], may_stop: bool) -> None:
+    def start(self) -> None:
+        """Join the cluster, and wait until one worker has shown that it can load the agent."""
+        places = min(self._crew.join(), self._concurrency)
+        self._work = asyncio.run_coroutine_threadsafe(self._drive(places), network_loop())
+        while not self._is_staffed.wait(_QUICK) and not self._work.done():
+            pass
+        if self._error is not None:
+            raise self._error
+
+    def give(
+        self, info: RunInfo, trials: Iterator[Trial], may_start: Callable[[], bool], may_stop: bool
+    ) -> None:
         """Set the work. If the run `may_stop` by itself, no trial is sent before it can start."""
-        self._backlog, self._most_ahead = Backlog(trials), 0 if may_stop else _MOST_AHEAD
+        self._info, self._backlog = info, Backlog(trials, may_start)
+        self._most_ahead = 0 if may_stop else _MOST_AHEAD
 
     def stop(self, error: BaseException) -> None:
         """End the run with `error`. Any thread may call this."""
         self._error = self._error or error
 
-    def close(self) -> None:
-        """End every worker, and whatever it is doing."""
-        while self._actors:
-            self._ray.kill(self._actors.pop())
+    def close(self, error: BaseException | None) -> None:
+        """Wait until the workers have handed in what they have, and are ended."""
+        if error is not None:
+            self.stop(error)
+        if self._work is not None:
+            with suppress(TimeoutError):
+                self._work.result(2 * _LAST_WAIT)
 
     def run_blocking(self, sink: Sink) -> None:
         """Work until no trial is left."""
-        ended = threading.Event()
-        work = asyncio.run_coroutine_threadsafe(self._drive(sink), network_loop())
-        work.add_done_callback(lambda _: ended.set())
-        try:
-            while not ended.wait(0.1):
-                pass
-        except BaseException as error:
-            self.stop(error)
-            ended.wait(_LAST_WAIT + 1)
-            raise
-        work.result()
+        self._given.set_result(sink)
+        while self._work is not None and not self._work.done():
+            with suppress(TimeoutError):
+                self._work.result(0.1)
         if self._error is not None:
             raise self._error
 
     async def run(self, sink: Sink) -> None:
         """The same, awaited."""
-        work = asyncio.ensure_future(on_loop(network_loop(), self._drive(sink)))
-        try:
-            await asyncio.shield(work)
-        except BaseException as error:
-            self.stop(error)
-            await asyncio.wait([work])
-            raise
-        if self._error is not None:
-            raise self._error
+        await asyncio.to_thread(self.run_blocking, sink)
 
-    async def _drive(self, sink: Sink) -> None:
-        self._sink, self._changed = sink, asyncio.Event()
-        places = [asyncio.ensure_future(self._fill_a_place(*hired)) for hired in self._hired]
+    async def _drive(self, places: int) -> None:
+        self._changed, staffed_at = asyncio.Event(), perf_counter()
+        tasks = [asyncio.ensure_future(self._fill_a_place()) for _ in range(places)]
         try:
-            staffed_at = perf_counter()
-            while self._error is None and (self._backlog or self._is_busy()):
-                await asyncio.wait(places, timeout=_TICK)
+            while self._error is None and not self._is_done():
+                await asyncio.sleep(_QUICK)
+                self._changed.set()
                 if self._seats or perf_counter() - staffed_at > _LONG_WAIT:
                     staffed_at = perf_counter()
                     if not self._seats:
-                        _note_waiting()
+                        message = "Waiting for Ray: for a free CPU, or for the agent to load."
+                        logging.getLogger("tallymark").warning(message)
             deadline = perf_counter() + _LAST_WAIT
-            while self._error is not None and self._is_busy() and perf_counter() < deadline:
-                self._changed.set()  # each worker hands in the answers that it has
+            while any(seat.trials for seat in self._seats) and perf_counter() < deadline:
                 await asyncio.sleep(_QUICK)
+            if self._given.done() and (hangs := self._backlog.hangs) and self._error is None:
+                self._info.doubts.append(
+                    f"{count(len(hangs), 'worker')} hung past the timeout, and no case did so when "
+                    "it ran again (to accept that, resume the run)"
+                )
         finally:
-            for place in places:
-                place.cancel()
-            self.close()
+            for task in tasks:
+                task.cancel()
+            self._crew.dismiss_all()
+            await asyncio.to_thread(flush)
 
-    def _is_busy(self) -> bool:
-        return any(seat.trials for seat in self._seats)
+    def _is_done(self) -> bool:
+        return self._given.done() and not self._backlog and not any(s.trials for s in self._seats)
 
-    def _hire(self) -> tuple[Any, Any]:
-        self._actors.append(actor := self._ray.remote(Worker).options(num_cpus=1).remote())
-        return actor, actor.load.remote(self._shipment, __version__)
-
-    def _check(self, load: Any) -> bool:
-        """Tell whether a worker is ready. Its death may be its node's; several are the agent's."""
+    async def _fill_a_place(self) -> None:
         try:
-            fault = load.result()
-        except self._ray.exceptions.RayError as error:
-            self._failed_starts += 1
-            if self._failed_starts < _FAILED_STARTS * len(self._hired) and hasattr(self, "_sink"):
-                return False
-            fault = f"{describe_error(error)[0]}\nTallymark must be installed on every node."
-        if fault is not None:
-            raise UsageError(f"A Ray worker could not load the agent and the scorers: {fault}")
-        self._failed_starts = 0
-        return True
-
-    async def _fill_a_place(self, actor: Any, load: Any) -> None:
-        try:
-            while True:
-                await asyncio.wait([loaded := asyncio.wrap_future(load.future())])
-                if self._check(loaded):
-                    self._seats.add(seat := _Seat(actor))
-                    try:
-                        await self._serve(seat)
-                    finally:
-                        self._seats.remove(seat)
-                        self._changed.set()
-                self._actors.remove(actor)
-                self._ray.kill(actor)
-                if self._error is not None:
-                    return
-                actor, load = self._hire()
+            while self._error is None:
+                self._seats.append(seat := _Seat(await self._crew.hire()))
+                self._is_staffed.set()
+                try:
+                    self._sink = await asyncio.shield(asyncio.wrap_future(self._given))
+                    await self._serve(seat)
+                finally:
+                    self._seats.remove(seat)
+                self._crew.dismiss(seat.actor)
         except Exception as error:
             self.stop(error)
 
     async def _serve(self, seat: _Seat) -> None:
         """Exchange orders and reports, until the worker is lost or is to be replaced."""
-        limit = self._pipeline.timeout + _GRACE
         while True:
             stop = self._error is not None
             trials = [] if stop or seat.is_retiring else self._more_for(seat)
@@ -195,37 +160,36 @@ class Driver:
                 self._changed.clear()
                 await self._changed.wait()
                 continue
-            order = {"lanes": seat.lanes, "trials": trials, "answers": seat.answers, "stop": stop}
-            began = perf_counter()
-            reply = asyncio.wrap_future(seat.actor.exchange.remote(encode(order)).future())
-            await asyncio.wait([reply], timeout=None if limit == float("inf") else limit)
-            if not reply.done() or isinstance(reply.exception(), self._lost):
-                reply.cancel()
-                return self._lose(seat, has_hung=reply.cancelled())
-            await self._take(seat, read_report(reply.result()), perf_counter() - began)
+            order = {"lanes": seat.lanes, "trials": trials, "answers": seat.answers}
+            call = seat.actor.exchange.remote(
+                encode(order | {"is_alone": seat.is_alone, "stop": stop})
+            )
+            began, limit = perf_counter(), self._pipeline.patience(seat.answered is not None)
+            try:
+                async with asyncio.timeout(limit and limit + _GRACE):
+                    report = read_report(await self._crew.reply(call))
+            except (TimeoutError, WorkerLost) as error:
+                return self._lose(seat, has_hung=isinstance(error, TimeoutError))
+            await self._take(seat, report, perf_counter() - began)
             if stop:
                 return None
 
-    @property
-    def _lost(self) -> tuple[type[Exception], ...]:
-        errors = self._ray.exceptions
-        return errors.RayActorError, errors.OutOfMemoryError, errors.ObjectLostError
-
     def _more_for(self, seat: _Seat) -> list[Raw]:
         """Set the worker's lanes to its share of the concurrency, and fill them."""
-        backlog, others = self._backlog, self._seats - {seat}
-        free = self._concurrency - sum(max(other.lanes, other.running) for other in others)
-        share = -(-self._concurrency // (1 + sum(not other.is_retiring for other in others)))
+        backlog = self._backlog
         if not seat.trials:
-            seat.is_isolating = bool(backlog.suspects)
-        elif seat.is_isolating or backlog.suspects:
+            seat.is_alone, seat.answered = backlog.has_suspects, None
+        elif seat.is_alone or backlog.has_suspects:
             return []
-        seat.lanes = max(0, min(1 if seat.is_isolating else share, free))
-        room = 1 if seat.is_isolating else seat.lanes + seat.ahead
+        taking = [other for other in self._seats if not other.is_retiring]
+        share, spare = divmod(self._concurrency, len(taking) + self._crew.expected)
+        share += taking.index(seat) < spare
+        held = sum(max(other.lanes, other.running) for other in self._seats if other is not seat)
+        seat.lanes = max(0, min(1 if seat.is_alone else share, self._concurrency - held))
+        room = 1 if seat.is_alone else seat.lanes + seat.ahead
         trials, size = [], 0
         while seat.lanes and len(seat.trials) < room and size < _ORDER_BYTES:
-            trial = backlog.suspects.popleft() if seat.is_isolating else backlog.take()
-            if trial is None:
+            if (trial := backlog.take(suspect=seat.is_alone)) is None:
                 break
             seat.trials[number_of(trial)] = trial
             trials.append(Raw(encode(trial)))
@@ -233,35 +197,38 @@ class Driver:
         return trials
 
     async def _take(self, seat: _Seat, report: Report, seconds: float) -> None:
-        cache, budget, must_wait = self._scope.cache, self._scope.budget, False
-        for cost, spender in report.spent if budget else ():
-            budget.spend(cost, spender)  # type: ignore[union-attr]
-        if budget and report.has_silent_agent:
-            budget.note_silent_agent()
-        for key, reply in report.replies if cache else ():
-            cache.put(key, reply)  # type: ignore[union-attr]
-        if report.spans:
-            await asyncio.to_thread(lambda: self._traces.add(report.spans))
+        if seat.is_alone and (report.has_abandoned or seconds > self._pipeline.timeout):
+            self._backlog.blame(seat.trials)
+        self._account(report)
+        must_wait = False
         for result in report.results:
             del seat.trials[result.index, result.repeat]
             must_wait |= self._sink.put(result, perf_counter())
-        self._backlog.give_back(seat.trials.pop(number) for number in report.unstarted)
+        self._backlog.give_back(map(seat.trials.pop, report.unstarted), suspect=seat.is_alone)
         seat.running, seat.is_retiring = report.running, report.has_abandoned
         seat.lanes = 0 if seat.is_retiring else seat.lanes
+        seat.answered = report.answered or seat.answered
         if report.unstarted:
             seat.ahead = 0
         elif report.results and seconds < _QUICK and report.queued < seat.ahead / 2 + 1:
             seat.ahead = min(2 * seat.ahead + 1, self._most_ahead)
-        seat.answers = [await self._answer(key, text) for key, text in report.questions]
         if report.error is not None:
             self.stop(pickle.loads(report.error))
-        self._changed.set()
+        if report.spans:
+            keep_spans(report.spans, self._scope.db)
+        seat.answers = [await self._answer(key, text) for key, text in report.questions]
         if must_wait:
             await self._sink.drained()
 
-    @cached_property
-    def _traces(self) -> Traces:
-        return Traces(Store.open(destination(self._scope.db)))
+    def _account(self, report: Report) -> None:
+        if budget := self._scope.budget:
+            for cost, spender in report.spent:
+                budget.spend(cost, spender)
+            if report.has_silent_agent:
+                budget.note_silent_agent()
+        if cache := self._scope.cache:
+            for key, reply in report.replies:
+                cache.put(key, reply)
 
     async def _answer(self, key: str, text: str | None) -> str | None:
         if text is not None:
@@ -269,15 +236,12 @@ class Driver:
         return await self._scope.cache.get(key) if self._scope.cache else None
 
     def _lose(self, seat: _Seat, has_hung: bool) -> None:
-        trials = list(seat.trials.values())
-        if not seat.is_isolating and not (has_hung and len(trials) == 1):
-            self._backlog.lose(trials, suspect=has_hung)
+        self._info.lost_workers += 1
+        if not seat.is_alone:
+            self._backlog.lose(seat.trials.values(), has_hung=has_hung)
             return
-        [trial], pipeline = trials, self._pipeline
-        crash = "WorkerCrashed: its process died each time, the last time with no other case in it"
-        result = pipeline.late(trial) if has_hung else pipeline.failed(trial, crash)
+        [trial] = seat.trials.values()
+        if has_hung:
+            self._backlog.blame(seat.trials)
+        result = self._pipeline.ended(trial, seat.answered, None if has_hung else _CRASHED)
         self._sink.put(result, perf_counter())
-
-
-def _note_waiting() -> None:
-    logging.getLogger("tallymark").warning("Waiting for a free CPU on the Ray cluster.")

@@ -13,7 +13,8 @@ from tallymark.core.errors import EvalError, optional_module
 from tallymark.core.secrets import describe_error
 
 _lock = threading.Lock()
-_local_sessions: set[str] = set()
+_started_with: dict[str, list[str]] = {}
+"""For a Ray that we have started, by its node, the names of its environment variables."""
 
 
 @cache
@@ -23,15 +24,20 @@ def ray_module() -> Any:
     return optional_module("ray", extra="ray", purpose='backend="ray"')
 
 
-def join() -> bool:
-    """Join a cluster, for as long as the process lasts. Returns whether we started it."""
+def join() -> None:
+    """Join a cluster, for as long as the process lasts."""
     ray = ray_module()
     with _lock:
         if not ray.is_initialized():
             joined: Future[None] = Future()
             threading.Thread(target=_join, args=[joined], name="tallymark-ray", daemon=True).start()
             joined.result()
-    return ray.get_runtime_context().get_node_id() in _local_sessions
+
+
+def changed_environment() -> dict[str, str | None]:
+    """Return what gives a local Ray's workers our environment. Other machines keep their own."""
+    names = _started_with.get(ray_module().get_runtime_context().get_node_id())
+    return {} if names is None else {**dict.fromkeys(names), **os.environ}
 
 
 def _join(joined: Future[None]) -> None:
@@ -41,7 +47,7 @@ def _join(joined: Future[None]) -> None:
         if address == "local":
             with private_ray():
                 ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
-            _local_sessions.add(ray.get_runtime_context().get_node_id())
+            _started_with[ray.get_runtime_context().get_node_id()] = list(os.environ)
         else:
             ray.init(address, logging_level=logging.ERROR)
     except Exception as error:

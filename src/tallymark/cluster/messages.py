@@ -17,6 +17,8 @@ class Order(Struct):
     lanes: int
     trials: list[Trial] = []
     answers: list[str | None] = []
+    is_alone: bool = False
+    """Whether its one trial is suspected of ending its process."""
     stop: bool = False
 
 
@@ -24,6 +26,8 @@ class Report(Struct):
     """All that has happened on a worker since its last report."""
 
     results: list[CaseResult] = []
+    answered: CaseResult | None = None
+    """The result so far of a trial that runs alone, before its scorers begin."""
     unstarted: list[Number] = []
     """Trials that have waited too long here, and are for another worker to take."""
     running: int = 0

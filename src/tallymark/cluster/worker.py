@@ -1,22 +1,22 @@
 """One process on the cluster. It runs the same engine as a local run, and writes nothing."""
 
-import asyncio
+import os
 import pickle
+import sys
 import threading
-from collections import deque
-from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from time import perf_counter
-from typing import Any, TypeVar
 
+from tallymark.cluster.backlog import number_of
 from tallymark.cluster.messages import Report, read_order
+from tallymark.cluster.modules import Importer, Place, set_global
+from tallymark.cluster.outbox import DriversCache, Outbox
 from tallymark.cluster.shipping import Cargo, Shipment
 from tallymark.core.errors import EvalError
-from tallymark.core.records import CaseResult
-from tallymark.core.scope import LIVE_RUNS, Budget, RunScope, inside
+from tallymark.core.scope import LIVE_RUNS, RunScope, inside
 from tallymark.core.scorer import with_parts
 from tallymark.core.secrets import describe_error
-from tallymark.core.traces import Step
 from tallymark.core.values import encode
 from tallymark.core.version import __version__
 from tallymark.engine.pipeline import Pipeline
@@ -25,89 +25,100 @@ from tallymark.models.pricing import set_rate_overrides
 from tallymark.models.remote import UNCONNECTED, warm_up
 from tallymark.tracing import switch
 
-T = TypeVar("T")
-
 _GATHER = 0.02
 _HEARTBEAT = 0.2
 _LAST_WAIT = 2.0
 
 
 class Worker:
-    """A Ray actor. What would go to the store, the judge cache or the budget goes in a report."""
+    """A Ray actor. It has no async method, or Ray would import users' code inside a loop."""
 
     def __init__(self) -> None:
-        self._results: deque[CaseResult] = deque()
-        self._spans: deque[Step] = deque()
-        self._replies: deque[tuple[str, str]] = deque()
-        self._questions: deque[tuple[str, str | None, Future[str | None]]] = deque()
-        self._asked: list[Future[str | None]] = []
-        self._budget = _ReportedBudget()
-        self._is_due = threading.Event()
+        self._outbox = Outbox()
         self._low_mark, self._queued_at = 0, 0.0
 
-    def load(self, shipment: Shipment, version: str) -> str | None:
-        """Get ready; or return why this process cannot."""
+    def load(self, shipment: Shipment, version: str) -> list[Place] | str:
+        """Return the globals that differ from the driver's; or why this process is of no use."""
         if version != __version__:
             return f"it has Tallymark {__version__}, and the driver has {version}"
-        switch.state.outlet = self._spans.extend
+        for name, value in shipment.environment.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+        with suppress(OSError):  # another machine need not have it
+            os.chdir(shipment.folder)
+        sys.path += [folder for folder in shipment.search_path if folder not in sys.path]
+        self._importer = Importer(shipment.modules)
+        sys.meta_path.insert(0, self._importer)
+        switch.state.outlet = self._outbox.spans.extend
         try:
-            pipeline = self._pipeline(shipment.unpack())
+            self._cargo: Cargo = pickle.loads(shipment.cargo)
+            return self._importer.differences()
         except (Exception, SystemExit) as error:
-            return "{}\n{}".format(*describe_error(error)).rstrip()
-        self._runner = Runner(pipeline, None, 0)
-        self._thread = threading.Thread(target=self._work, name="tallymark-runner", daemon=True)
+            return _fault(error)
+
+    def start(self, drivers_globals: bytes) -> list[Place] | str:
+        """Take the globals that differed. Once no more do, begin to work."""
+        try:
+            for place, value in (values := pickle.loads(drivers_globals)).items():
+                set_global(place, value)
+            more = self._importer.differences()  # or in modules that those have brought in
+            if stubborn := [place for place in more if place in values]:
+                return (
+                    f"{'.'.join(stubborn[0])} is not there as it is on the driver. If its file was "
+                    "edited after it was imported, start your program again."
+                )
+            if more:
+                return more
+            self._pipeline = self._made(self._cargo)
+        except (Exception, SystemExit) as error:
+            return _fault(error)
+        self._importer.is_working = True
+        runner = self._runner = Runner(self._pipeline, None, 0)
+        self._outbox.is_running_low = lambda: runner.queued <= self._low_mark
+        self._thread = threading.Thread(target=copy_context().run, args=[self._work], daemon=True)
         self._thread.start()
-        return None
+        return []
 
     def exchange(self, message: bytes) -> bytes:
         """Take an order, and report once there is something to tell, or after a heartbeat."""
-        order, runner, began = read_order(message), self._runner, perf_counter()
-        for question, answer in zip(self._asked, order.answers, strict=False):
-            question.set_result(answer)
+        order, runner, outbox = read_order(message), self._runner, self._outbox
+        began = perf_counter()
+        outbox.answer(order.answers)
         if not runner.queued or order.trials:
             self._queued_at = began
-        self._low_mark = (runner.queued + len(order.trials) - order.lanes) // 2
+        self._low_mark = max(0, (runner.queued + len(order.trials) - order.lanes) // 2)
+        self._pipeline.before_scoring = outbox.hand_in if order.is_alone else None
         runner.offer(order.trials, order.lanes)
         if order.stop:
             runner.stop(EvalError("the run has stopped"))
-        while not (runner.error or self._is_due.wait(_GATHER) or self._results):
+        while not (runner.error or outbox.is_due.wait(_GATHER) or outbox.results):
             if perf_counter() - began > _HEARTBEAT:
                 break
-        self._is_due.clear()
+        outbox.is_due.clear()
         return encode(self._report())
 
     def _report(self) -> Report:
         runner = self._runner
         if (error := runner.error) is not None:  # it hands in the answers that await verdicts
             self._thread.join(_LAST_WAIT)
-        results, questions = _drain(self._results), _drain(self._questions)
-        switch.flush()
-        self._asked = [question for _, _, question in questions]
-        is_stale = runner.abandoned or perf_counter() - self._queued_at > _HEARTBEAT
-        return Report(
-            results,
-            [(trial.index, trial.repeat) for trial in runner.take_back()] if is_stale else [],
-            runner.running,
-            runner.queued,
-            [(key, text) for key, text, _ in questions],
-            _drain(self._replies),
-            _drain(self._budget.spent),
-            self._budget.has_silent_agent,
-            _drain(self._spans),
-            runner.abandoned,
-            None if error is None else pickle.dumps(_portable(error)),
-        )
+        report = self._outbox.report(switch.flush)
+        if runner.abandoned or perf_counter() - self._queued_at > _HEARTBEAT:
+            report.unstarted = list(map(number_of, runner.take_back()))
+        report.running, report.queued = runner.running, runner.queued
+        report.has_abandoned = runner.abandoned
+        report.error = None if error is None else pickle.dumps(_portable(error))
+        return report
 
-    def _pipeline(self, cargo: Cargo) -> Pipeline:
+    def _made(self, cargo: Cargo) -> Pipeline:
         set_rate_overrides(cargo.rates[0])
         switch.imitate(cargo.tracing)
         scope = LIVE_RUNS[id(self)] = RunScope(
             cargo.judge,
-            budget=self._budget if cargo.has_budget else None,
-            cache=_ReportedCache(self) if cargo.has_cache else None,
+            budget=self._outbox if cargo.has_budget else None,
+            cache=DriversCache(self._outbox) if cargo.has_cache else None,
             shared={"rates": cargo.rates[1]},
             keeps_traces=cargo.keeps_traces,
-            agree=self.ask,
+            agree=self._outbox.ask,
         )
         with inside(scope):
             for scorer in with_parts(cargo.scorers):
@@ -118,56 +129,12 @@ class Worker:
 
     def _work(self) -> None:
         with suppress(BaseException):  # the runner keeps it, for the next report
-            self._runner.run_blocking(self)
-        self._is_due.set()
-
-    def put(self, result: CaseResult, now: float) -> bool:
-        """Take a result, as the store's writer would."""
-        self._results.append(result)
-        if self._runner.queued <= max(self._low_mark, 0) and not self._is_due.is_set():
-            self._is_due.set()
-        return False
-
-    async def drained(self) -> None:
-        """There is always room, as the driver sends only so much."""
-
-    async def ask(self, key: str, text: str | None) -> Any:
-        """Put a question to the driver."""
-        question: Future[str | None] = Future()
-        question.set_running_or_notify_cancel()
-        self._questions.append((key, text, question))
-        self._is_due.set()
-        return await asyncio.wrap_future(question)
-
-    def keep(self, key: str, reply: str) -> None:
-        """Have the driver cache a judge's reply."""
-        self._replies.append((key, reply))
+            self._runner.run_blocking(self._outbox)
+        self._outbox.is_due.set()
 
 
-class _ReportedCache:
-    def __init__(self, worker: Worker) -> None:
-        self._worker, self.put = worker, worker.keep
-
-    async def get(self, key: str) -> str | None:
-        reply: str | None = await self._worker.ask(key, None)
-        return reply
-
-
-class _ReportedBudget(Budget):
-    def __init__(self) -> None:
-        super().__init__(float("inf"))
-        self.spent: deque[tuple[float | None, str]] = deque()
-        self.has_silent_agent = False
-
-    def spend(self, cost: float | None, spender: str) -> None:
-        self.spent.append((cost, spender))
-
-    def note_silent_agent(self) -> None:
-        self.has_silent_agent = True
-
-
-def _drain(queue: deque[T]) -> list[T]:
-    return [queue.popleft() for _ in range(len(queue))]
+def _fault(error: BaseException) -> str:
+    return "{}\n{}".format(*describe_error(error)).rstrip()
 
 
 def _portable(error: BaseException) -> BaseException:

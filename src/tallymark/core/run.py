@@ -122,6 +122,8 @@ class RunInfo(Struct):
     settled: Settled | None = None
     failed_tests: int = 0
     """Under a pytest gate, the tests that failed for reasons other than their scores."""
+    lost_workers: int = 0
+    """On Ray, the workers that died or hung, whose cases were run again."""
     doubts: list[str] = []
     """What else it is that the run cannot be trusted for."""
 

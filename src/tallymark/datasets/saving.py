@@ -1,11 +1,12 @@
 """Writes cases to files that load back as the same cases."""
 
 import csv
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from tallymark.core.fields import field_name
+from tallymark.core.fields import ALIASES, field_name
 from tallymark.core.files import PathLike, append_lines, is_formula, replacing
 from tallymark.core.values import as_text, encode
 from tallymark.datasets import cells
@@ -36,9 +37,16 @@ def write_json(path: PathLike, items: Items) -> None:
 def write_table(path: PathLike, items: Items, separator: str) -> None:
     """Write a table. A column that would not load back from plain cells is written as JSON."""
     typed: dict[str, bool] = {}
+    present = Counter[str]()
     for item in items():
+        present.update(item.keys())
         for field, value in item.items():
             typed[field] = typed.get(field, False) or not _survives(field, value)
+    # An empty cell of text is an empty text, except in the fields that we know.
+    known = {*ALIASES, *cells.KNOWN_FIELDS}
+    typed |= {
+        field: True for field in typed if present[field] < present["input"] and field not in known
+    }
     typed = typed or {"input": False}
     # Without the byte-order mark, Excel garbles every letter outside ASCII.
     with replacing(path, "utf-8-sig") as file:

@@ -1,7 +1,7 @@
 """The work on one trial: call the agent, then every scorer."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -87,6 +87,7 @@ class Pipeline:
         self._keywords = keywords
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
+        self.before_scoring: Callable[[CaseResult], Awaitable[None]] | None = None
 
     async def run(self, trial: Trial, watch: Watch, threads: Threads) -> CaseResult:
         """Return the trial's result, whatever users' code does."""
@@ -100,7 +101,7 @@ class Pipeline:
                 output, result = await self._answer(self._agent, trial, watch, threads)
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
-                output, result = None, self.failed(trial, *describe_error(error))
+                output, result = None, self._failed(trial, *describe_error(error))
                 result.measured = dict(ledger.so_far or ())
             if ledger.spans:
                 _read_trace(result, ledger.spans, self._scope.has_stray_spans)
@@ -109,6 +110,9 @@ class Pipeline:
         if len(result.scores) == len(self._names):
             return result
 
+        if self.before_scoring is not None:
+            watch.deadline = math.inf
+            await self.before_scoring(result)
         ledger.scoring, ledger.calls = True, result.calls
         sample = sample_of(trial.case, output, result.measured, self._keywords)
         scores = result.scores
@@ -122,14 +126,24 @@ class Pipeline:
             return result
         return self.cut_short(result, "")
 
+    def patience(self, has_answer: bool) -> float | None:
+        """Return the seconds that a trial has before its answer, or after it; `None` is for ever."""
+        seconds = self._scoring_timeout if has_answer or self._agent is None else self.timeout
+        return None if seconds == math.inf else seconds
+
     def timed_out(self, trial: Trial, watch: Watch) -> CaseResult:
         """Return the result of a trial that has passed its deadline."""
-        if watch.result is not None:
-            reason = f"TimeoutError: no verdict in {self._scoring_timeout:g} s"
-            return self.cut_short(watch.result, reason)
-        result = self.late(trial)
-        result.calls = [*trial.spent, *watch.ledger.calls]
+        result = self.ended(trial, watch.result, None)
+        if watch.result is None:
+            result.calls = [*trial.spent, *watch.ledger.calls]
         return result
+
+    def ended(self, trial: Trial, answered: CaseResult | None, reason: str | None) -> CaseResult:
+        """Return the result of a trial that was ended: for a `reason`, else for being late."""
+        if answered is not None:
+            late = f"TimeoutError: no verdict in {self._scoring_timeout:g} s"
+            return self.cut_short(answered, reason or late)
+        return self._failed(trial, reason or f"TimeoutError: no answer within {self.timeout:g} s")
 
     def cut_short(self, result: CaseResult, reason: str) -> CaseResult:
         """Return a result as it stands, in the scorers' order. Missing verdicts are errors."""
@@ -156,12 +170,12 @@ class Pipeline:
             reply, crash, seconds = await threads.call(_timed, agent.function, input)
             if crash is not None:
                 raise_if_it_ends_the_run(crash)
-                return None, self.failed(trial, *describe_error(crash))
+                return None, self._failed(trial, *describe_error(crash))
         if type(reply) is not str and hasattr(reply, "__await__"):
             reply = await isolated(reply)
             seconds = perf_counter() - started
         if seconds > self.timeout:
-            return None, self.late(trial)
+            return None, self.ended(trial, None, None)
         spent: list[Any] = []
         output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
         if spent:
@@ -174,10 +188,10 @@ class Pipeline:
         earlier = trial.earlier
         if earlier is None:
             if "output" not in trial.case.fields:
-                return self.failed(trial, "the case has no recorded output")
+                return self._failed(trial, "the case has no recorded output")
             return self._unscored(trial, *read_recorded(trial.case))
         if earlier.error is not None:
-            return self.failed(trial, earlier.error, earlier.traceback)
+            return self._failed(trial, earlier.error, earlier.traceback)
         result = self._unscored(trial, earlier.output, earlier.measured)
         result.calls = earlier.calls
         result.scores |= {name: v for name, v in earlier.scores.items() if not v.errored}
@@ -190,10 +204,6 @@ class Pipeline:
         if result.fields and result.fields.get("needs_review"):
             result.scores = dict.fromkeys(self._names, _UNREVIEWED)
         return result
-
-    def late(self, trial: Trial) -> CaseResult:
-        """Return the result of a trial whose agent gave no answer in time."""
-        return self.failed(trial, f"TimeoutError: no answer within {self.timeout:g} s")
 
     async def _score_slowly(
         self, sample: Sample, scores: dict[str, ScorerResult], threads: Threads
@@ -213,8 +223,7 @@ class Pipeline:
             jobs.append(threads.call(block))
         await (isolated(jobs[0]) if len(jobs) == 1 else together(jobs))
 
-    def failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
-        """Return the result of a trial that has no output."""
+    def _failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
         result = _result(trial, None, {})
         result.error, result.traceback = error, traceback
         result.scores = dict.fromkeys(self._names, _NO_OUTPUT)

@@ -101,6 +101,8 @@ def footnotes(run: StoredRun) -> list[str]:
             lines.append(printable(f"{who}: {', '.join(parts)}"))
     if len(agents := dict.fromkeys(a.agent for a in run.info.attempts if a.agent)) > 1:
         lines.append(printable(f"The results mix several agents: {', then '.join(agents)}"))
+    if lost := run.info.lost_workers:
+        lines.append(f"{count(lost, 'worker')} died or hung, so some cases were run again")
     state = unfinished(run)
     if state or run.store.lasting:
         lines.append(printable(f"Run {run.info.label}" + (f" {state}" if state else "")))

@@ -73,6 +73,12 @@ class StoringProcessor(SpanProcessor):
         except Exception as error:
             self._warn(error)
 
+    def keep(self, spans: list[Step], db: Location) -> None:
+        """Store spans that have ended elsewhere."""
+        place = _absolute(db)
+        for span in spans:
+            self._queue(place, span)
+
     def _place(self, run: RunScope) -> str | None:
         return _absolute(run.db or self.db) if run.keeps_traces else None
 

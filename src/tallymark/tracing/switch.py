@@ -82,9 +82,9 @@ def imitate(given: Privacy | bool) -> None:
         disable_tracing()
 
 
-def destination(db: Location) -> Location:
-    """Return the store that gets the spans of a run with this `db`."""
-    return db or (state.processor.db if state.tracer else None)
+def keep_spans(spans: list[Step], db: Location) -> None:
+    """Store a run's spans that another process has made, where this one's would go."""
+    _private()[1].keep(spans, db or (state.processor.db if state.tracer else None))
 
 
 def _is_switched_off() -> bool:
@@ -97,6 +97,10 @@ def tracer(wanted: bool) -> Any:
         return state.tracer
     if _is_switched_off():
         return None
+    return _private()[0]
+
+
+def _private() -> tuple[Any, Any]:
     with _lock:
         if state.private is None:
             from opentelemetry.sdk.resources import Resource
@@ -108,4 +112,4 @@ def tracer(wanted: bool) -> Any:
             provider = TracerProvider(sampling.ALWAYS_ON, Resource({}), shutdown_on_exit=False)
             provider.add_span_processor(processor := StoringProcessor(None, Privacy()))
             state.private = (provider.get_tracer("tallymark"), processor)
-    return state.private[0]
+    return state.private

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -34,7 +35,6 @@ from tallymark.workflows.resume import check_resumable, remaining
 
 if TYPE_CHECKING:
     from tallymark.cluster.driver import Driver
-    from tallymark.cluster.shipping import Shipment
     from tallymark.workflows.stopping import EarlyStop
 
 Observer = Callable[[CaseResult], None]
@@ -102,7 +102,7 @@ class Job:
         if work.early_stop:
             self._observers.append(work.early_stop.settler)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
-        self._shipment = self._packed(scorers) if options.backend == "ray" else None
+        self._driver = self._on_ray(scorers) if options.backend == "ray" else None
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
 
@@ -113,25 +113,30 @@ class Job:
 
     def run(self) -> EvalResults:
         """Do the job, and wait for it."""
-        self._begin()
         try:
+            self._begin()
             with self._progress_bar(), _own_traces():
                 self._runner.run_blocking(self._sink())
                 self._writer.close()
         except BaseException as error:
-            self._end(error)
+            self._abort(error)
             raise
         return self._end(None)
 
     async def arun(self) -> EvalResults:
         """Do the job on the running loop, which never waits for the store."""
-        await asyncio.to_thread(self._begin)
+        beginning = asyncio.ensure_future(asyncio.to_thread(self._begin))
         try:
+            await asyncio.shield(beginning)
             with self._progress_bar(), _own_traces():
                 await self._runner.run(self._sink())
                 await asyncio.to_thread(self._writer.close)
         except BaseException as error:
-            await asyncio.to_thread(self._end, error)
+            if self._driver:
+                self._driver.stop(error)
+            with suppress(BaseException):  # its thread cannot be cancelled
+                await beginning
+            await asyncio.to_thread(self._abort, error)
             raise
         return await asyncio.to_thread(self._end, None)
 
@@ -154,30 +159,31 @@ class Job:
             elif earlier.error is None:
                 yield sample_of(trial.case, earlier.output, earlier.measured, self._keywords)
 
-    def _packed(self, scorers: Sequence[Scorer]) -> "Shipment":
-        from tallymark.cluster.shipping import pack
+    def _on_ray(self, scorers: Sequence[Scorer]) -> "Driver":
+        from tallymark.cluster.driver import Driver
+        from tallymark.cluster.shipping import Shipper
 
-        options = self._options
+        options, scope = self._options, self._scope
         has_cache = options.cache and options.persist
-        return pack(
-            self._work.agent, scorers, self._keywords, options.timeout, self._scope, has_cache
+        shipper = Shipper(
+            self._work.agent, scorers, self._keywords, options.timeout, scope, has_cache
         )
+        return Driver(shipper, self._pipeline, scope, self._lanes)
+
+    @property
+    def _lanes(self) -> int:
+        return min(self._options.concurrency, max(1, self.spec.trials))
 
     def _begin(self) -> None:
         """Workers are started first, so that no run is stored that they cannot take on."""
-        lanes = min(self._options.concurrency, max(1, self.spec.trials))
-        if self._shipment is None:
+        if (driver := self._driver) is None:
             warm_up(self._planned)
-            self._runner = Runner(self._pipeline, self._open(), lanes)
+            self._runner = Runner(self._pipeline, self._open(), self._lanes)
         else:
-            from tallymark.cluster.driver import Driver
-
-            self._runner = driver = Driver(self._shipment, self._pipeline, self._scope, lanes)
-            try:
-                driver.give(self._open(), bool(self._scope.budget or self._work.early_stop))
-            except BaseException:
-                driver.close()
-                raise
+            driver.start()
+            trials, may_stop = self._open(), bool(self._scope.budget or self._work.early_stop)
+            driver.give(self._run.info, trials, self._may_start, may_stop)
+            self._runner = driver
         self._writer = Writer(self._run, self._counter, self._runner.stop, self._cache)
 
     def _open(self) -> Iterator[Trial]:
@@ -199,20 +205,16 @@ class Job:
             trials = remaining(run, trials, self._counter, early.recall if early else None)
         self._held_back: str | None = None
         if self._scope.budget:
-            trials = self._within_budget(trials)
+            trials = takewhile(lambda _: self._may_start(), trials)
         self._cache = None
         if options.cache and (store := options.host() if options.host else run.store).lasting:
             self._cache = self._scope.cache = JudgeCache(store, options.cache_days)
         return trials
 
-    def _within_budget(self, trials: Iterator[Trial]) -> Iterator[Trial]:
-        """Start no case once the budget is used up. Those under way finish."""
-        budget = self._scope.budget
-        for trial in trials:
-            if budget and budget.exhausted:
-                self._held_back = budget.exhausted
-                return
-            yield trial
+    def _may_start(self) -> bool:
+        """No case starts once the budget is used up. Those under way finish."""
+        self._held_back = self._scope.budget.exhausted if self._scope.budget else None
+        return self._held_back is None
 
     def _sink(self) -> Sink:
         self._writer.start()
@@ -224,6 +226,12 @@ class Job:
 
     def _progress_bar(self) -> AbstractContextManager[Any]:
         return progress_bar(self._options.progress, self._counter.totals, self.spec.trials)
+
+    def _abort(self, error: BaseException) -> None:
+        if self._driver:
+            self._driver.close(error)
+        if hasattr(self, "_writer"):
+            self._end(error)
 
     def _end(self, error: BaseException | None) -> EvalResults:
         """However the work ended, save what is finished and record how it ended."""
