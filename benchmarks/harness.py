@@ -57,7 +57,9 @@ def python(side: str) -> Path:
     interpreter = folder / "bin" / "python"
     if not interpreter.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    packages = PEERS[side].split() if side in PEERS else [f"{HERE.parent}[all,ray]"]
+    packages = (
+        PEERS[side].split() if side in PEERS else [f"{HERE.parent}[all,ray]", "openpyxl", "pytest"]
+    )
     install = [interpreter, "-m", "pip", "install", "--quiet", *packages]
     done = subprocess.run(install, capture_output=True, text=True, env=environment())
     if done.returncode:

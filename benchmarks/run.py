@@ -185,7 +185,23 @@ def p12() -> list[bool]:
     return [verdict(f"{gain:.2f}x one process; the target is 1.7x", gain >= 1.7)]
 
 
+def wide() -> list[bool]:
+    [measure] = race("wide", SIDES[:1], rounds=1, expect="done").values()
+    met = []
+    for line in measure.output.splitlines()[:-1]:
+        shape, usual, large = json.loads(line)
+        print(f"\n{shape}: seconds at the usual size, and at ten times that")
+        for step, took in large.items():
+            print(f"  {step:34} {usual[step]:7.3f} {took:7.3f} {took / usual[step]:5.1f}x")
+        # A step of a few milliseconds is mostly noise.
+        worst = max(large, key=lambda step: large[step] / max(usual[step], 0.01))
+        growth = large[worst] / max(usual[worst], 0.01)
+        met.append(verdict(f"{worst} grows most, {growth:.1f}x; 15x is allowed", growth <= 15))
+    return met
+
+
 BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12)}
+BENCHMARKS["WIDE"] = wide
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

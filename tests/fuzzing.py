@@ -22,7 +22,8 @@ def dataset(ending, data):
         cases = Dataset.load(f"in.{ending}", encoding="utf-8")
     except UsageError:
         return
-    for saved in ("out.jsonl", "out.csv"):
+    has_padded_keys = any(key != key.strip() for item in cases for key in item)
+    for saved in ["out.jsonl", "out.csv"][: 2 - has_padded_keys]:  # a heading is trimmed
         cases.save(saved)
         assert list(Dataset.load(saved, encoding="utf-8")) == list(cases), saved
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import graded, shout, shouting_cases, tallymark, write
-from tallymark import AgentResult, UsageError, compare_runs, evaluate, gate
+from tallymark import AgentResult, ForbiddenTools, UsageError, compare_runs, evaluate, gate
 
 CASES = [{"input": n, "expected": True} for n in range(200)]
 
@@ -87,7 +87,7 @@ def test_slices_by_tag_latency_and_cost():
         "even": (0, "unclear"),
         "odd": (-1, "worse"),
     }
-    assert "Mean latency: 100 ms → 50 ms\nMean cost: $0.01 → $0.03" in str(comparison)
+    assert "Mean latency: 100 ms → 50 ms\nMean cost: $0.0100 → $0.0300" in str(comparison)
 
 
 def test_an_unclear_change_says_how_many_cases_would_settle_it():
@@ -129,3 +129,23 @@ def test_a_graded_drop_is_forgiven_only_as_far_as_its_measured_noise():
     assert gate(scored(0.75), baseline=scored(0.8, repeats=2)).outcome == "failed"
     assert gate(scored(0.75), baseline=scored(0.7, 0.9, repeats=2))
     assert gate(scored(0.55), baseline=scored(0.7, 0.9, repeats=2)).outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    ("edit", "keywords", "outcome"),
+    [
+        ({"expected_tools": ["refund"]}, {}, "invalid"),
+        ({}, {"forbidden_tools": ["wipe"]}, "invalid"),
+        ({"input": {"b": 2, "a": 1}, "note": "new"}, {}, "passed"),
+    ],
+)
+def test_editing_what_is_expected_cannot_make_a_regression_pass(edit, keywords, outcome):
+    def run(row, **keywords):
+        scorers = ["tool_usage_accuracy", ForbiddenTools(["rm"])]
+        return evaluate(
+            lambda _: AgentResult("", row["expected_tools"]), [row], scorers, **keywords
+        )
+
+    row = {"input": {"a": 1, "b": 2}, "expected_tools": ["search"]}
+    before = run(row)
+    assert gate(run(row | edit, **keywords), baseline=before).outcome == outcome

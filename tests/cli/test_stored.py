@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from support import shout, shouting_cases, tallymark
-from tallymark import evaluate, load_run
+from support import graded, shout, shouting_cases, tallymark, write
+from tallymark import UsageError, evaluate, load_run, sample_to_label
 
 
 def worse(text):
@@ -76,3 +76,35 @@ def test_delete_needs_a_yes_and_is_all_or_nothing(runs):
     assert load_run("latest").info.name == "pr"
     assert tallymark("eval", "delete", "pr", "--yes").returncode == 0
     assert load_run("latest").cases == runs[0].cases
+
+
+def test_showing_one_case_gives_no_verdict():
+    graded([0])
+    assert tallymark("eval", "show", "--case", "1", "--fail-under", "overall=1").returncode == 2
+
+
+def test_a_path_from_the_home_folder_is_guarded_like_any_other(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cases = write("cases.jsonl", '{"input": 1, "expected": 1, "output": 1}')
+    results = evaluate(None, "cases.jsonl")
+    with pytest.raises(UsageError, match="is the dataset"):
+        results.export("~/cases.jsonl")
+    with pytest.raises(UsageError, match="Name a new"):
+        sample_to_label(results, "~/" + write("labels.csv", "id,label").name)
+    results.export("~/run.json")
+    assert (load_run("~/run.json").metrics, len(cases.read_text())) == (results.metrics, 40)
+
+
+def test_a_standing_setting_cannot_turn_the_gate_off():
+    write("pyproject.toml", "[tool.tallymark]\ndry-run = true")
+    assert tallymark("eval", "list").returncode == 2
+
+
+def test_references_inside_a_combined_scorer_start_from_the_settings_folder():
+    write(
+        "pyproject.toml",
+        """[tool.tallymark]\nscorers = "all_of('mine.py:ok', contains),mine.py:ok" """,
+    )
+    write("mine.py", "def ok(output): return True")
+    write("sub/cases.jsonl", '{"input": 1, "expected": 1, "output": 1}')
+    assert tallymark("eval", "run", "--dataset", "cases.jsonl", cwd="sub").returncode == 0

@@ -165,3 +165,9 @@ def test_every_form_of_dataset_can_be_evaluated(form):
     write("cases.csv", "input,expected\nq0,Q0\nq1,Q1\n")
     results = evaluate(shout, form(shouting_cases(2)))
     assert [(case.input, case.expected) for case in results.cases] == [("q0", "Q0"), ("q1", "Q1")]
+
+
+def test_a_field_that_some_cases_lack_is_still_lacking_after_a_table():
+    cases = Dataset([{"input": "a", "note": "x"}, {"input": "b"}])
+    cases.to_csv("cases.csv")
+    assert Dataset.load("cases.csv") == cases

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from support import outcomes, shout, shouting_cases
-from tallymark import AgentResult, CostUnder, Latency, evaluate, gate, load_run
+from tallymark import AgentResult, CostUnder, ForbiddenTools, Latency, evaluate, gate, load_run
 
 
 async def shout_later(text):
@@ -233,3 +233,12 @@ def test_keys_in_errors_reach_no_export_and_no_log(monkeypatch, caplog, capsys):
         exported = Path(name).read_text("utf-8")
         assert ("refused ***" in exported, "acme-0" in exported) == (True, False)
     assert "acme-0" not in results.summary() + caplog.text + "".join(capsys.readouterr())
+
+
+def test_a_row_without_a_recorded_output_does_not_lend_the_agent_its_tool_calls():
+    rows = [
+        {"input": 1, "output": "ok", "tool_calls": ["search"]},
+        {"input": 2, "tool_calls": ["search"]},
+    ]
+    results = evaluate(lambda _: AgentResult("ok", ["wipe"]), rows, [ForbiddenTools(["wipe"])])
+    assert outcomes(results) == ["failed", "failed"]

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from openai.types.chat import ChatCompletion
 
 from provider import Raw, Reply
 from support import never_called, outcomes, shout, shouting_cases, tallymark, write
@@ -230,3 +231,13 @@ def test_a_private_model_fails_a_budget_until_it_has_a_rate(provider, name):
     assert (result.outcome, "unknown" in result.reason) == ("failed", True)
     set_rate_overrides(CENT_A_CALL)
     assert outcomes(evaluate(agent.run, shouting_cases(1), [CostUnder(1)])) == ["passed"]
+
+
+def test_a_raw_reply_is_counted_as_the_client_counts_it():
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 1015, "cost": 0.5}
+    message = {"message": {"role": "assistant", "content": "A"}, "finish_reason": "stop"}
+    reply = ChatCompletion.construct(
+        object="chat.completion", model="m", choices=[message], usage=usage
+    )
+    used = evaluate(lambda _: reply, [{"input": "a", "expected": "A"}]).usage["agent"]
+    assert (used.output_tokens, used.cost) == (1005, 0.5)

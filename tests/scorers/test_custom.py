@@ -232,3 +232,7 @@ def test_calls_that_were_not_reported_are_an_error_and_no_calls_are_a_value():
 
     results = evaluate(agent, shouting_cases(2), [lambda tool_calls: not tool_calls])
     assert [result.outcome for result in results.scores["lambda"]] == ["passed", "errored"]
+
+
+def test_the_rounding_of_floats_does_not_decide_a_tie():
+    assert Scorer.code(threshold=0.2)(lambda output: 1 - 0.8).score(output="").passed

@@ -17,6 +17,8 @@ from tallymark import (
     Agent,
     Dataset,
     Replay,
+    Step,
+    Trace,
     UsageError,
     enable_tracing,
     evaluate,
@@ -155,3 +157,11 @@ def test_the_commands_import_list_and_show():
     id = load_trace("latest").id
     assert id[:8] in tallymark("traces", "list").stdout
     assert "check-stock" in tallymark("traces", "show", id).stdout
+
+
+def test_steps_that_begin_in_one_tick_of_the_clock_keep_their_order():
+    def step(id, end, parent):
+        return Step("t", id, id, 1.0, end, parent, "tool" if parent else "agent", id)
+
+    trace = Trace([step("pay", 1.016, "desk"), step("check", 1.0, "desk"), step("desk", 2.0, None)])
+    assert [step.subject for step in trace.steps] == ["desk", "check", "pay"]

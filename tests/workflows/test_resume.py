@@ -20,6 +20,7 @@ from support import (
 from tallymark import (
     AgentResult,
     Dataset,
+    ForbiddenTools,
     LengthBetween,
     Scorer,
     UsageError,
@@ -262,3 +263,14 @@ def test_a_resumed_rescore_picks_up_repairs_to_its_source():
     rescore("source", ["contains"], run_name="again")
     evaluate(shout, shouting_cases(2), resume="source")
     assert outcomes(rescore("source", ["contains"], resume="again")) == ["passed"] * 2
+
+
+def test_rescoring_drops_neither_a_keyword_nor_a_doubt():
+    scorer = ForbiddenTools(["rm"])
+    first = evaluate(
+        lambda _: AgentResult("", ["pay"]), [{"input": 1}], [scorer], forbidden_tools=["pay"]
+    )
+    with pytest.raises(UsageError, match="had the keyword forbidden_tools"):
+        rescore(first, [scorer])
+    first.info.doubts.append("a worker crashed")
+    assert gate(rescore(first, [scorer], forbidden_tools=None)).problems == ["a worker crashed"]

@@ -201,3 +201,13 @@ def test_generating_simulating_and_hardening_can_be_awaited():
 def test_a_simulation_can_be_exported():
     simulate(scripted("a"), counting, judge=judge_finding(True)).export("out.json")
     assert json.loads(Path("out.json").read_text())["criteria"][0]["passed"]
+
+
+def test_a_conversation_that_timed_out_does_not_hold_up_exit():
+    done = python("""
+        import time, tallymark as t
+        talk = t.Scenario("a", t.SimulatedUser(script=["Hi"]))
+        results = t.simulate(talk, lambda _: time.sleep(600), ["json_valid"], timeout=0.2)
+        print(results.errored_count)
+    """)
+    assert done.stdout == "1\n"

@@ -4,18 +4,18 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, get_type_hints
 
 import msgspec
 
 from tallymark.core.errors import UsageError
+from tallymark.core.loop import DaemonExecutor
 from tallymark.core.scorer import is_coroutine_callable
 from tallymark.models.schemas import schema_of
 
-# asyncio's own pool has a handful of threads, which would cap a run's concurrency.
-_threads = ThreadPoolExecutor(1000, "tallymark-tool")
+# asyncio's own pool has a handful of threads, which would cap concurrency, and hold up exit.
+_threads = DaemonExecutor()
 
 
 class Tool:

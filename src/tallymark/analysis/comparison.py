@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.analysis.statistics import ALPHA, Interval, cases_to_settle, holm, paired_change
+from tallymark.core.fields import is_expectation
+from tallymark.core.records import CaseResult
 from tallymark.core.totals import Totals, cluster_of
-from tallymark.core.values import composed, encode
+from tallymark.core.values import composed, encode_sorted, is_blank
 from tallymark.store.runs import StoredRun
 
 SETTINGS_KEY = "scorer_settings"
@@ -73,8 +75,9 @@ class Comparison(Struct):
     errored: list[str] = []
     """Cases that a scorer judged in one of the runs only."""
     edited: list[str] = []
-    """Cases whose input or expected value differs between the runs."""
+    """Cases whose input, or what is expected of it, differs between the runs."""
     changed_scorers: list[str] = []
+    changed_keywords: list[str] = []
     unseen: dict[str, Unseen] = {}
     shared: int = 0
     by_tag: dict[str, dict[str, ScorerChange]] = {}
@@ -111,6 +114,7 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     comparison = Comparison(
         added=[id for id in after if id not in before],
         changed_scorers=[name for name in new if new[name] != old[name]],
+        changed_keywords=_changed_keywords(baseline.info.spec.keywords, current.info.spec.keywords),
         unseen={name: pair.unseen for name, pair in pairs.items()},
         latency_ms=_change(baseline.totals.mean_latency_ms, current.totals.mean_latency_ms),
         cost=_change(_mean_cost(baseline.totals), _mean_cost(current.totals)),
@@ -137,6 +141,21 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     for (tag, name), change in zip(slices, sliced, strict=True):
         comparison.by_tag.setdefault(tag, {})[name] = change
     return comparison
+
+
+def _changed_keywords(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """A benchmark's keywords say what was run, which is what a comparison is about."""
+    return [] if "benchmarked" in new else [k for k in old | new if old.get(k) != new.get(k)]
+
+
+def _content(result: CaseResult) -> int:
+    input, expected = result.input, result.expected
+    more = result.fields and {
+        k: v for k, v in result.fields.items() if is_expectation(k) and not is_blank(v)
+    }
+    if type(input) is str and type(expected) is str and not more:
+        return hash((composed(input), composed(expected)))
+    return hash(composed(encode_sorted((input, expected, more)).decode()))
 
 
 def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
@@ -267,7 +286,7 @@ def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
                 {name: _Verdicts() for name in result.scores},
             )
         if case.content is None and result.input is not None and result.error is None:
-            case.content = hash(composed(encode((result.input, result.expected)).decode()))
+            case.content = _content(result)
         for name, verdict in result.scores.items():
             verdicts = case.verdicts[name]
             if (score := verdict.score) is None:

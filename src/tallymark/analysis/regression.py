@@ -92,6 +92,7 @@ def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
 
 def _doubts(baseline: StoredRun, comparison: Comparison, tolerance: float) -> list[str]:
     doubts = [f"the scorer {name} has changed" for name in comparison.changed_scorers]
+    doubts += [f"the keyword {name} has changed" for name in comparison.changed_keywords]
     for name in baseline.info.spec.scorer_names:
         if (unseen := comparison.unseen.get(name)) is None:
             doubts.append(f"the current run lacks the scorer {name}")

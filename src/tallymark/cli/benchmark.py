@@ -1,6 +1,5 @@
 """The command that compares models."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +7,15 @@ import click
 
 from tallymark.cli import options
 from tallymark.cli.output import say
-from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError
-from tallymark.core.files import check_writable
+from tallymark.core.files import check_writable, spare
 from tallymark.core.settings import share
+from tallymark.workflows.references import load_judge, load_object, load_scorers, pairs
 
 
 @click.command()
 @click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
-@options.column
+@options.reading
 @click.option(
     "--model",
     "models",
@@ -37,19 +36,16 @@ from tallymark.core.settings import share
 )
 @click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each row.")
 @click.option("--timeout", type=float, default=600, show_default=True, help="Seconds per call.")
-@click.option("--judge", metavar="PROVIDER:MODEL", help="The model for a judge that has none.")
-@click.option("--max-cost-usd", type=float, metavar="USD", help="Stop a model once it spends this.")
+@options.carrying_out
 @click.option("--run-name", metavar="NAME", help="Each model's run is named NAME/MODEL.")
 @click.option("--resume", metavar="NAME", help="Do what is missing or errored in this benchmark.")
 @click.option("--csv", metavar="FILE", help="Write the metrics as a table.")
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
 @options.max_error_rate
-@options.backend
 @options.db
 def benchmark(
     dataset: str,
-    column: Sequence[str],
     models: Sequence[str],
     prompt: str,
     scorer: str,
@@ -59,16 +55,14 @@ def benchmark(
 ) -> int:
     """Compare models on one prompt and dataset. Exits with 3 if any model's run is invalid."""
     from tallymark.analysis.gate import gate_run
-    from tallymark.datasets.dataset import Dataset
-    from tallymark.scorers.judges.templates import load_template
-    from tallymark.workflows.benchmark import Benchmark
+    from tallymark.scorers.judges.templates import load_template, names_a_file
+    from tallymark.workflows.benchmark import Benchmark, rows_of
 
     share("--max-error-rate", max_error_rate)
     files = {kind: path for kind in ("csv", "json", "svg") if (path := rest.pop(kind))}
     for path in files.values():
         check_writable(path)
-        if os.path.realpath(path) == os.path.realpath(dataset):
-            raise UsageError(f"{path} is the dataset. Write to another file.")
+        spare(path, dataset, "dataset")
     named = pairs([model if "=" in model else f"{model}={model}" for model in models], "a=ollama:b")
     if len(named) < len(models):
         raise UsageError("Two models have one name. Give each its own, as NAME=MODEL.")
@@ -76,8 +70,9 @@ def benchmark(
         raise UsageError("A benchmark takes one scorer.")
     clients = {name: load_object(one) if ".py:" in one else one for name, one in named.items()}
     given = {key: v for key in ("temperature", "max_tokens") if (v := rest.pop(key)) is not None}
-    data = Dataset.load(dataset, pairs(column, "input=Question")) if column else dataset
-    contest = Benchmark(load_template("", prompt).text, data, scorers[0], pass_threshold, given)
+    data, rest["judge"] = rows_of(dataset, **options.how_to_read(rest)), load_judge(rest["judge"])
+    prompt = load_template("", prompt).text if names_a_file(prompt) else prompt
+    contest = Benchmark(prompt, data, scorers[0], pass_threshold, given)
     click.get_current_context().obj.abandoned = True  # a call may have timed out
     results = contest.run(clients, **{key: v for key, v in rest.items() if v is not None})
     say(results.summary())

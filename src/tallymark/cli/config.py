@@ -1,12 +1,12 @@
 """Defaults for the command's options, from `[tool.tallymark]` in `pyproject.toml`."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from tallymark.cli.references import split_list
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.run import PUBLISHED, is_export
 from tallymark.store.database import DEFAULT_PATH
@@ -27,6 +27,8 @@ _PER_CALL = frozenset(
         "name",
         "project",
         "read-only",
+        "dry-run",
+        "allow-changes",
     }
 )
 # These speak of the usual scorers and dataset, which other commands need not be about.
@@ -128,9 +130,13 @@ def _anchored(key: str, value: Any, folder: str) -> Any:
         return value
     if os.path.samefile(folder, "."):
         return value
-    if key == "scorers" and len(scorers := list(split_list(value))) > 1:
-        return ",".join(_anchored(key, scorers, folder))
+
+    def anchor(path: str) -> str:
+        return os.path.join(os.path.relpath(folder), os.path.expanduser(path))
+
+    if key == "scorers":
+        return re.sub(
+            r"""[^\s,'"()\[\]{}=][^,'"()\[\]{}=]*\.py(?=:)""", lambda f: anchor(f[0]), value
+        )
     is_file = key in _PATHS or (key == "baseline" and is_export(value))
-    if is_file or (key in ("agent", "scorers", "judge") and ".py:" in value):
-        return os.path.join(os.path.relpath(folder), os.path.expanduser(value))
-    return value
+    return anchor(value) if is_file or (key in ("agent", "judge") and ".py:" in value) else value

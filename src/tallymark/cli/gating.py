@@ -8,7 +8,7 @@ from tallymark.reports.text import printable
 from tallymark.store.runs import StoredRun
 from tallymark.workflows.gating import Gating
 
-_FORMATS = ("json", "xml", "md", "html", "csv")
+FORMATS = ("json", "xml", "md", "html", "csv")
 _RULES = ("fail_under", "max_error_rate", "baseline", "tolerance", "allow_changes")
 
 
@@ -17,7 +17,7 @@ class Gate(Gating):
 
     def __init__(self, given: dict[str, Any], **inputs: str) -> None:
         """Take the options of `options.gate` out of those `given`."""
-        reports = [(path, format) for format in _FORMATS if (path := given.pop(format))]
+        reports = [(path, format) for format in FORMATS if (path := given.pop(format))]
         rules = {name: given.pop(name, None) for name in _RULES}
         super().__init__(reports, inputs, given["db"], clear=not given.get("dry_run"), **rules)
         self.show: int = given.pop("show")

@@ -6,7 +6,7 @@ import click
 
 from tallymark.cli import options
 from tallymark.cli.output import say
-from tallymark.core.files import replacing
+from tallymark.core.files import is_taken, replacing
 from tallymark.core.values import count
 from tallymark.store.cache import clear_judge_cache
 
@@ -25,7 +25,7 @@ def prompts(folder: str) -> None:
     missing = {
         path: text
         for name, text in built_in_prompts().items()
-        if not os.path.exists(path := os.path.join(folder, name))
+        if not is_taken(path := os.path.join(folder, name))
     }
     for path, text in missing.items():
         with replacing(path) as file:

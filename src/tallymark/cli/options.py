@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from tallymark.store.cache import DEFAULT_DAYS
+from tallymark.workflows.references import pairs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,12 +25,24 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 db = click.option(
     "--db", metavar="PATH|URL", help="The store.  [default: TALLYMARK_DB, else .tallymark/local.db]"
 )
-column = click.option(
-    "--column",
-    multiple=True,
-    metavar="FIELD=COLUMN",
-    help="The file's name for a field, such as input=Question. May be repeated.",
+reading = together(
+    click.option(
+        "--column",
+        multiple=True,
+        metavar="FIELD=COLUMN",
+        help="The file's name for a field, such as input=Question. May be repeated.",
+    ),
+    click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several have cases."),
+    click.option("--encoding", metavar="NAME", help="The file's encoding, if it is read wrongly."),
 )
+
+
+def how_to_read(given: dict[str, Any]) -> dict[str, Any]:
+    """Take the options of `reading` out of those `given`, as the keywords of `Dataset.load`."""
+    columns = pairs(given.pop("column"), "input=Question")
+    return {"columns": columns, "sheet": given.pop("sheet"), "encoding": given.pop("encoding")}
+
+
 backend = click.option(
     "--backend",
     type=click.Choice(["local", "ray"]),
@@ -89,6 +102,20 @@ gate = together(
     reports,
     show,
 )
+carrying_out = together(
+    click.option("--judge", metavar="PROVIDER:MODEL", help="The model for judges that have none."),
+    click.option("--cache/--no-cache", default=True, help="Use the judge cache.  [default: on]"),
+    click.option(
+        "--cache-days",
+        type=float,
+        default=DEFAULT_DAYS,
+        metavar="DAYS",
+        help=f"Use no cached reply that is older.  [default: {DEFAULT_DAYS:g}]",
+    ),
+    click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
+    backend,
+    click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),
+)
 scoring = together(
     click.option(
         "--scorers",
@@ -104,22 +131,11 @@ scoring = together(
         metavar="FIELD=VALUE",
         help="A field, as text or JSON, for every case that has none. May be repeated.",
     ),
-    click.option("--judge", metavar="PROVIDER:MODEL", help="The model for judges that have none."),
-    click.option("--cache/--no-cache", default=True, help="Use the judge cache.  [default: on]"),
-    click.option(
-        "--cache-days",
-        type=float,
-        default=DEFAULT_DAYS,
-        metavar="DAYS",
-        help=f"Use no cached reply that is older.  [default: {DEFAULT_DAYS:g}]",
-    ),
-    click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
+    carrying_out,
     click.option("--dry-run", is_flag=True, help="Check everything, and call nothing."),
     click.option("--concurrency", type=int, default=4, show_default=True, help="Cases at a time."),
-    backend,
     click.option("--run-name", metavar="NAME", help="A name to find the run by."),
     click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),
-    click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),
     click.option("--publish/--no-publish", help="Send the run to the team server.  [default: off]"),
     db,
     click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),

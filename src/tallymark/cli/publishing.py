@@ -1,17 +1,17 @@
 """The commands that send things to the team server that the environment names."""
 
 import os
-from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from tallymark.cli import options
 from tallymark.cli.output import say
-from tallymark.cli.references import load_scorers, pairs
 from tallymark.core.errors import UsageError
 from tallymark.core.run import LATEST, PUBLISHED
 from tallymark.core.values import count
 from tallymark.reports.text import printable
+from tallymark.workflows.references import load_scorers
 
 
 @click.group()
@@ -33,12 +33,12 @@ def publish_run(run: str, name: str | None, db: str | None) -> None:
 @publish.command("dataset")
 @click.argument("file")
 @click.option("--name", metavar="NAME", help="[default: the file's, without its ending]")
-@options.column
-def publish_dataset(file: str, name: str | None, column: Sequence[str]) -> None:
+@options.reading
+def publish_dataset(file: str, name: str | None, **rest: Any) -> None:
     """Publish the cases of a FILE as a dataset's next version."""
     from tallymark.datasets.dataset import Dataset
 
-    cases = Dataset.load(file, pairs(column, "input=Question"))
+    cases = Dataset.load(file, **options.how_to_read(rest))
     shared = cases.publish(name or os.path.splitext(os.path.basename(file))[0])
     say(printable(f"Published {count(len(shared), 'case')} as {PUBLISHED}{shared.info.label}"))
 

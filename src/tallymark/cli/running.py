@@ -1,7 +1,6 @@
 """The commands that make a run."""
 
-import os
-import shlex
+import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,13 +11,14 @@ from tallymark.analysis.thresholds import parse_thresholds
 from tallymark.cli import options
 from tallymark.cli.gating import Gate
 from tallymark.cli.output import say
-from tallymark.cli.references import load_object, load_scorers, pairs
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.files import shell_command
 from tallymark.core.records import RETRIED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count, decode
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
+from tallymark.workflows.references import load_judge, load_object, load_scorers, pairs
 
 if TYPE_CHECKING:
     from tallymark.datasets.dataset import Dataset
@@ -32,9 +32,7 @@ if TYPE_CHECKING:
     help="The function or object to evaluate. Without it, the dataset's own outputs are scored.",
 )
 @click.option("--dataset", required=True, metavar="FILE", help="JSONL, JSON, CSV, TSV or xlsx.")
-@options.column
-@click.option("--sheet", metavar="NAME", help="The workbook's sheet, if several have cases.")
-@click.option("--encoding", metavar="NAME", help="The file's encoding, if it is read wrongly.")
+@options.reading
 @click.option("--tag", multiple=True, help="Only the cases with this tag. May be repeated.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N cases.")
 @click.option(
@@ -51,9 +49,6 @@ if TYPE_CHECKING:
 def run(
     agent: str | None,
     dataset: str,
-    column: Sequence[str],
-    sheet: str | None,
-    encoding: str | None,
     tag: Sequence[str],
     limit: int | None,
     **rest: Any,
@@ -66,7 +61,7 @@ def run(
     if rest["stop_early"] and gate.rules.baseline:
         raise UsageError("A comparison needs every case, so --baseline rules out --stop-early.")
     rest["stop_early"] = gate.rules.fail_under if rest["stop_early"] else None
-    cases = Dataset.load(dataset, pairs(column, "input=Question"), sheet=sheet, encoding=encoding)
+    cases = Dataset.load(dataset, **options.how_to_read(rest))
     cases = _selected(cases, tag, limit)
     function = None if agent is None else load_object(agent)
     if agent and function is None:
@@ -139,10 +134,9 @@ def _carry_out(
     **settings: Any,
 ) -> int:
     fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
-    for name in fields.keys() & {*settings, "scorers", "dataset"}:
+    for name in fields.keys() & inspect.signature(plan).parameters.keys():
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
-    if ".py:" in (judge := settings["judge"] or os.environ.get("TALLYMARK_JUDGE", "")):
-        settings["judge"] = load_object(judge)
+    settings["judge"] = load_judge(settings["judge"])
     job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
     parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
     gate.rules.check_baseline()
@@ -198,8 +192,4 @@ def _resume_command(gate: Gate, run_id: str) -> str:
         if before not in pinned and arg.partition("=")[0] not in pinned
     ]
     command = ["tallymark", *map(scrub, kept), *(arg for pair in pinned.items() for arg in pair)]
-    if os.name == "nt":
-        from subprocess import list2cmdline
-
-        return list2cmdline(command)
-    return shlex.join(command)
+    return shell_command(command)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tallymark.cli import options
-from tallymark.cli.gating import Gate
+from tallymark.cli.gating import FORMATS, Gate
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
 from tallymark.core.run import LATEST
@@ -44,6 +44,8 @@ def list_runs(last: int, db: str | None) -> None:
 @options.db
 def show(run: str, case: str | None, scorer: str | None, **rest: Any) -> int:
     """Show a RUN, by id or name, or the latest one. With --fail-under or --baseline, gate on it."""
+    if case is not None and any(rest[name] for name in ("fail_under", "baseline", *FORMATS)):
+        raise UsageError("--case shows one case, and gives no verdict or report. Leave it out.")
     gate = Gate(rest)
     results = load_run(run, db=rest["db"])
     if case is not None:

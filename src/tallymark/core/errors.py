@@ -24,6 +24,10 @@ class DatasetError(UsageError):
     """A dataset is missing, broken or ambiguous."""
 
 
+class NoSuchColumnError(DatasetError):
+    """A dataset lacks an input column, or one that was named."""
+
+
 class StoreError(EvalError):
     """The store could not be opened, read or written."""
 

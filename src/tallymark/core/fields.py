@@ -54,10 +54,14 @@ RECORDED = frozenset(
 MEASURED = RECORDED | {
     "trace_id",
     "messages",
-    "retrieved_ids",
     *_SYNONYMS["context"],
     *_SYNONYMS["turns"],
 }
+
+
+def is_expectation(name: str) -> bool:
+    """Tell whether a field says what a right answer is, so that editing it edits the case."""
+    return field_name(name).startswith(("expected", "reference", "forbidden_", "relevant_", "goal"))
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from tallymark.core.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
-_FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)\s*[=+\-@]")
+_FORMULA = re.compile(r"(?![+-](?:\d+(?:\.\d+)?|\.\d+)\Z)\s*[=+\-@]")
 
 
 @contextmanager
@@ -53,6 +53,26 @@ def append_lines(path: PathLike, lines: bytes) -> None:
         raise UsageError(f"Could not write {target}: {error.strerror}.") from None
 
 
+def is_taken(path: PathLike) -> bool:
+    """Tell whether writing to a path would replace something."""
+    return os.path.exists(os.path.expanduser(path))
+
+
+def spare(path: PathLike, other: PathLike, role: str) -> None:
+    """Refuse to write to a file that is also the `other`, which has a `role`."""
+    with suppress(OSError):
+        if os.path.samefile(os.path.expanduser(path), os.path.expanduser(other)):
+            raise UsageError(f"{os.fspath(path)} is the {role}. Write to another file.")
+
+
+def shell_command(words: list[str]) -> str:
+    """Return a command as this system's shell reads it."""
+    from shlex import join
+    from subprocess import list2cmdline
+
+    return list2cmdline(words) if os.name == "nt" else join(words)
+
+
 def check_writable(path: PathLike) -> None:
     """Refuse now a file that could not be written once the work is done."""
     existing = os.path.abspath(os.path.expanduser(path))
@@ -60,8 +80,9 @@ def check_writable(path: PathLike) -> None:
         raise UsageError(f"{os.fspath(path)} is a folder; name a file.")
     if os.path.exists(existing) and not os.path.isfile(existing):
         return
-    while not os.path.exists(existing := os.path.dirname(existing)):
-        pass
+    existing = os.path.dirname(existing)
+    while not os.path.exists(existing) and existing != os.path.dirname(existing):
+        existing = os.path.dirname(existing)
     if not os.path.isdir(existing) or not os.access(existing, os.W_OK):
         raise UsageError(f"Cannot write {os.fspath(path)}: {existing} is not a writable folder.")
 

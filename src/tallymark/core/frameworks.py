@@ -4,7 +4,7 @@ from typing import Any
 
 from tallymark.core.chat import is_chat, part, read_call, read_chat, role_of, text_of
 from tallymark.core.records import AgentResult
-from tallymark.core.usage import Tokens
+from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import plain
 
 Spent = list[tuple[Any, Any, Tokens | None, Any]]
@@ -70,7 +70,7 @@ def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
                 (
                     part(about, "model_provider"),
                     part(about, "model_name", "model"),
-                    _tokens(usage),
+                    read_tokens(usage),
                     None,
                 )
             )
@@ -94,7 +94,7 @@ def _gist(message: Any) -> tuple[Any, ...]:
 
 
 def _sdk(reply: Any, messages: Any, provider: str, spent: Spent) -> AgentResult:
-    spent.append((provider, part(reply, "model"), _tokens(part(reply, "usage")), None))
+    spent.append((provider, part(reply, "model"), read_tokens(part(reply, "usage")), None))
     chat = read_chat(messages)
     parsed = part(reply, "output_parsed", "parsed_output") or part(
         messages and messages[0], "parsed"
@@ -111,7 +111,9 @@ def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
     for message in reply.new_messages():
         if message.kind == "response":
             cost = part(message.usage, "cost")
-            spent.append((message.provider_name, message.model_name, _tokens(message.usage), cost))
+            spent.append(
+                (message.provider_name, message.model_name, read_tokens(message.usage), cost)
+            )
         for piece in message.parts:
             kind = piece.part_kind
             if kind.endswith("tool-call") and piece.tool_name not in own:
@@ -141,7 +143,9 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
     models = (item.agent.model for item in reply.new_items)
     names = {model if isinstance(model, str) else part(model, "model") for model in models}
     name = names.pop() if len(names) == 1 else None
-    spent += [("openai", name, _tokens(response.usage), None) for response in reply.raw_responses]
+    spent += [
+        ("openai", name, read_tokens(response.usage), None) for response in reply.raw_responses
+    ]
     items = [item.raw_item for item in reply.new_items if role_of(item.raw_item)]
     turns = read_chat([item for item in reply.to_input_list() if role_of(item)]).turns
     return AgentResult(reply.final_output, read_chat(items).calls, messages=turns)
@@ -150,20 +154,3 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
 def _refuse_paused(interruptions: Any) -> None:
     if interruptions:
         raise RuntimeError("the agent paused before a tool call; resume it, and return the result")
-
-
-def _tokens(usage: Any) -> Tokens | None:
-    used = part(usage, "input_tokens", "prompt_tokens")
-    if not used:
-        return None
-    written = part(usage, "output_tokens", "completion_tokens") or 0
-    if (read := part(usage, "cache_read_input_tokens")) is not None:  # not among Anthropic's input
-        stored = part(usage, "cache_creation_input_tokens") or 0
-        return Tokens(used + read + stored, written, read, stored)
-    details = part(usage, "input_tokens_details", "prompt_tokens_details", "input_token_details")
-    return Tokens(
-        used,
-        written,
-        part(details or usage, "cached_tokens", "cache_read", "cache_read_tokens") or 0,
-        part(details or usage, "cache_creation", "cache_write_tokens") or 0,
-    )

@@ -31,7 +31,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_loops)
 
 
-class _DaemonExecutor(ThreadPoolExecutor):
+class DaemonExecutor(ThreadPoolExecutor):
     """Serves `asyncio.to_thread`, with no cap on threads and none that holds up exit."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -105,7 +105,7 @@ def _loop_for(waiter: object) -> asyncio.AbstractEventLoop:
     with _lock:
         if waiter not in _loops:
             loop = _loops[waiter] = _Loop()
-            loop.set_default_executor(_DaemonExecutor())
+            loop.set_default_executor(DaemonExecutor())
             threading.Thread(target=loop.serve, name="tallymark-loop", daemon=True).start()
         return _loops[waiter]
 
@@ -179,6 +179,9 @@ def run_sync(awaitable: Awaitable[T]) -> T:
 
     future: Future[Any] = asyncio.run_coroutine_threadsafe(wait(), background_loop())
     try:
+        while not future.done():  # on Windows, Ctrl-C does not end a wait that has no timeout
+            with suppress(TimeoutError):
+                future.exception(0.2)
         result: T = future.result()
         return result
     finally:

@@ -16,7 +16,7 @@ from tallymark.core.reply import read_reply
 from tallymark.core.secrets import describe_error, describe_value
 from tallymark.core.settings import share
 from tallymark.core.source import fingerprint
-from tallymark.core.values import fresh, is_empty, plain, quoted
+from tallymark.core.values import fresh, is_empty, name_of, plain, quoted
 
 Verdict = ScorerResult | bool | float
 
@@ -28,6 +28,11 @@ FAIL = ScorerResult(0.0, False)
 def fail(reason: str, details: dict[str, Any] | None = None) -> ScorerResult:
     """Return a score of 0 with its reason."""
     return ScorerResult(0.0, False, reason, details=details)
+
+
+def reaches(score: float, threshold: float) -> bool:
+    """Tell whether a score passes. The rounding of floats does not decide a tie."""
+    return score >= threshold - 1e-12 and (score > 0 or threshold <= 0)
 
 
 class PlannedCall(Struct, frozen=True):
@@ -169,8 +174,7 @@ class CodeScorer(Scorer):
         self, function: Callable[..., Any], name: str | None = None, threshold: float = 0.5
     ) -> None:
         self.function = function
-        named = getattr(function, "func", function)
-        self.name = name or getattr(named, "__name__", type(named).__name__).strip("<>")
+        self.name = name or name_of(function).strip("<>")
         self.threshold = share("threshold", threshold)
         self.__doc__ = function.__doc__
         parameters = inspect.signature(function).parameters.values()
@@ -327,7 +331,7 @@ def _settle(scorer: Scorer, verdict: Any) -> ScorerResult:
     if not math.isfinite(number := float(verdict)):
         return ScorerResult.error(f"the scorer returned {number}, which is not a score")
     number = min(max(number, 0.0), 1.0)
-    return ScorerResult(number, number >= scorer.threshold)
+    return ScorerResult(number, reaches(number, scorer.threshold))
 
 
 def _checked(result: ScorerResult, threshold: float) -> ScorerResult:
@@ -344,5 +348,5 @@ def _checked(result: ScorerResult, threshold: float) -> ScorerResult:
         return ScorerResult.error(f"the score must be a number from 0 to 1, not {score!r}", details)
     if result.passed not in (True, False):
         return ScorerResult.error(f"passed must be True or False, not {result.passed!r}", details)
-    passed = score >= threshold if result.by_threshold else result.passed
+    passed = reaches(score, threshold) if result.by_threshold else result.passed
     return ScorerResult(float(score), bool(passed), reason, details=details)

@@ -38,7 +38,20 @@ def shared_name(what: str, value: Any) -> str:
             f"The name of a {what} is up to 80 letters and digits, with any of '.', '-', '_' and "
             f"spaces between them; not {quoted(value)}."
         )
+    if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", value):
+        raise UsageError(f"Windows keeps the name {value!r} for itself. Choose another.")
     return value
+
+
+def is_web_address(url: str) -> bool:
+    """Tell whether a URL is one that a request could go to."""
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:

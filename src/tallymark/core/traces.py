@@ -1,7 +1,7 @@
 """A trace as steps, in the terms of no one framework."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Literal
 
@@ -51,9 +51,24 @@ class Trace:
     def __init__(
         self, spans: Iterable[Step], favorite: bool = False, note: str | None = None
     ) -> None:
-        self.spans = sorted(spans, key=lambda span: (span.start, -span.end))
+        self.spans = sorted(spans, key=lambda span: (span.start, span.end))
+        if len({span.start for span in self.spans}) < len(self.spans):  # a coarse clock
+            self.spans = sorted((span for span, _ in self.tree()), key=lambda span: span.start)
         self.id = self.spans[0].trace_id
         self.favorite, self.note = favorite, note
+
+    def tree(self) -> Iterator[tuple[Step, int]]:
+        """Yield each span under its parent, with its depth."""
+        ids, children = {span.id for span in self.spans}, dict[str | None, list[Step]]()
+        for span in self.spans:
+            children.setdefault(span.parent_id if span.parent_id in ids else None, []).append(span)
+        while children:  # spans that are each other's parents have no root
+            roots = children.pop(None if None in children else next(iter(children)))
+            waiting = [(span, 0) for span in reversed(roots)]
+            while waiting:
+                span, depth = waiting.pop()
+                yield span, depth
+                waiting += [(child, depth + 1) for child in reversed(children.pop(span.id, []))]
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -179,18 +194,11 @@ class Trace:
     @cached_property
     def _owners(self) -> dict[str, Step | None]:
         """Each span's nearest ancestor that is a step."""
-        children: dict[str | None, list[Step]] = {}
-        owners: dict[str, Step | None] = dict.fromkeys(span.id for span in self.spans)
-        for span in self.spans:
-            children.setdefault(span.parent_id if span.parent_id in owners else None, []).append(
-                span
-            )
-        waiting = children.pop(None, [])
-        while waiting:
-            span = waiting.pop()
-            for child in children.pop(span.id, ()):
-                owners[child.id] = owners[span.id] if span.kind == "other" else span
-                waiting.append(child)
+        owners: dict[str, Step | None] = {}
+        seen: dict[str | None, Step] = {}
+        for span, _ in self.tree():
+            parent, seen[span.id] = seen.get(span.parent_id), span
+            owners[span.id] = owners[parent.id] if parent and parent.kind == "other" else parent
         return owners
 
 

@@ -1,6 +1,10 @@
 """Tokens and dollars."""
 
+from typing import Any
+
 from msgspec import Struct
+
+from tallymark.core.chat import part
 
 
 class Tokens(Struct, frozen=True):
@@ -12,6 +16,27 @@ class Tokens(Struct, frozen=True):
     cache_write: int = 0
     billed: float | None = None
     """The cost, if the provider gives it."""
+
+
+def read_tokens(usage: Any) -> Tokens | None:
+    """Read a reply's usage, as any provider or framework spells it."""
+    if not (used := int(part(usage, "prompt_tokens", "input_tokens") or 0)):
+        if not part(usage, "cache_read_input_tokens", "cache_creation_input_tokens"):
+            return None
+    written = int(part(usage, "completion_tokens") or part(usage, "output_tokens") or 0)
+    cost = part(usage, "cost")  # OpenRouter
+    billed = float(cost) if isinstance(cost, int | float) else None
+    read, stored = (int(part(usage, f"cache_{k}_input_tokens") or 0) for k in ("read", "creation"))
+    if (read or stored) and part(usage, "prompt_tokens") is None:  # not among Anthropic's input
+        return Tokens(used + read + stored, written, read, stored, billed)
+    details = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    return Tokens(
+        used,
+        max(written, int(part(usage, "total_tokens") or 0) - used),  # Gemini's reasoning
+        int(part(details or usage, "cached_tokens", "cache_read", "cache_read_tokens") or 0),
+        int(part(details or usage, "cache_creation", "cache_write_tokens") or 0),
+        billed,
+    )
 
 
 class ModelCall(Struct, frozen=True, omit_defaults=True):

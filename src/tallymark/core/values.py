@@ -28,6 +28,7 @@ def _unwrap(value: Any) -> Any:
 
 _encoder = msgspec.json.Encoder(enc_hook=_unwrap)
 decode = msgspec.json.Decoder().decode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def encode(value: Any) -> bytes:
@@ -170,6 +171,12 @@ def quoted(value: Any, limit: int = 80) -> str:
     if is_opaque(value):
         return f"a {type(value).__name__} object"
     return shorten(as_text(value) or "null", limit)
+
+
+def name_of(function: Any) -> str:
+    """Return what a function, a partial one or a callable object is called."""
+    named = getattr(function, "func", function)
+    return getattr(named, "__name__", None) or type(named).__name__
 
 
 def count(number: int, noun: str) -> str:

@@ -25,9 +25,11 @@ class Source(Struct):
     typed: set[str] = set()
     """The columns of a table that hold JSON. Their values are final."""
 
-    def error(self, number: int, message: str) -> DatasetError:
+    def error(
+        self, number: int, message: str, kind: type[DatasetError] = DatasetError
+    ) -> DatasetError:
         """Return an error about one row."""
-        return DatasetError(f"{self.name}, {self.unit} {number}: {message}")
+        return kind(f"{self.name}, {self.unit} {number}: {message}")
 
 
 def read_cases(source: Source, columns: Columns) -> Iterator[tuple[int, Case]]:
@@ -48,12 +50,12 @@ def read_cases(source: Source, columns: Columns) -> Iterator[tuple[int, Case]]:
                 layout = layouts[keys] = columns.layout(keys)
             yield number, _case(row, layout, source, reached)
         except RowError as error:
-            raise source.error(number, str(error)) from None
+            raise source.error(number, str(error), error.kind) from None
     try:
         if number:
             columns.check_all_used(reached)
     except RowError as error:
-        raise DatasetError(f"{source.name}: {error}") from None
+        raise error.kind(f"{source.name}: {error}") from None
 
 
 def _case(row: Mapping[str, Any], layout: Layout, source: Source, reached: set[str]) -> Case:

@@ -87,6 +87,8 @@ def _whole_rows(record: list[str], width: int) -> bool:
 def _trim_unquoted(row: list[str], record: str) -> list[str]:
     """Spaces around a cell are layout, unless they are inside its quotes."""
     return [
-        cell if cell.strip() and '"{}"'.format(cell.replace('"', '""')) in record else cell.strip()
+        cell
+        if cell.strip() not in ("", cell) and '"{}"'.format(cell.replace('"', '""')) in record
+        else cell.strip()
         for cell in row
     ]

@@ -25,9 +25,9 @@ def frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if len(set(names)) < len(names):
         raise DatasetError(f"The DataFrame has two columns of one name among {names}. Rename one.")
     # pandas turns a column of whole numbers with a gap in it into floats.
-    gapped = [
+    gapped = {
         n for n, c in frame.items() if c.dtype.kind == "f" and c.hasnans and not (c % 1).any()
-    ]
+    }
     whole = [position for position, name in enumerate(frame.columns) if name in gapped]
     for start in range(0, len(frame), _CHUNK):
         chunk = frame.iloc[start : start + _CHUNK]

@@ -1,6 +1,7 @@
 """Rows from JSON and JSONL files."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -9,7 +10,7 @@ from typing import Any
 from tallymark.core.errors import DatasetError
 from tallymark.core.fields import OWN_FIELD, field_name
 from tallymark.core.values import MAX_NESTING, decode, plain
-from tallymark.datasets.text import json_encoding, lines, opened
+from tallymark.datasets.text import check_whole_file, json_encoding, lines, opened
 
 Rows = Iterator[tuple[int, Any]]
 
@@ -47,6 +48,7 @@ def read_lines(path: str, encoding: str | None) -> Rows:
 
 def read_document(path: str, encoding: str | None) -> Rows:
     """Read a list of objects, an object that holds such a list, or objects one after another."""
+    check_whole_file(path, os.path.getsize(path))
     with opened(path, encoding or json_encoding(path)) as file:
         text = file.read().replace("\r\n", "\n").replace("\r", "\n")
     start = _skip(text, 0)

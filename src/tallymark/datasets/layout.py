@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.errors import UsageError, suggest
+from tallymark.core.errors import DatasetError, NoSuchColumnError, UsageError, suggest
 from tallymark.core.fields import ALIASES, OWN_FIELD, field_name
 from tallymark.datasets.cells import KNOWN_FIELDS
 
@@ -15,6 +15,12 @@ _INPUT_WORDS = r"^(?!.*(?:^|_)id$).*(?:question|prompt|query|input|text|message|
 
 class RowError(ValueError):
     """Something is wrong with a row; whoever reads the rows knows where it is."""
+
+    kind = DatasetError
+
+
+class _NoColumn(RowError):
+    kind = NoSuchColumnError
 
 
 class Layout(Struct, frozen=True):
@@ -69,7 +75,7 @@ class Columns:
                 own[field] = found
         self._check_roles(own, left)
         if "input" not in own and all(field != "input" for field, _, _ in nested):
-            raise RowError(self.no_input(keys))
+            raise _NoColumn(self.no_input(keys))
         others = {field: key for field, key in mapped.items() if field not in ALIASES}
         for key in left:
             name = field_name(key)
@@ -110,7 +116,7 @@ class Columns:
     def check_all_used(self, found: Iterable[str]) -> None:
         """Refuse a mapping that no row has matched. `found` names the nested ones that did."""
         for field in self._unused.keys() - set(found):
-            raise RowError(self._not_found(field, list(self._seen)))
+            raise _NoColumn(self._not_found(field, list(self._seen)))
 
     def _not_found(self, field: str, keys: Sequence[str]) -> str:
         column = self.mapping[field]

@@ -7,9 +7,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
-from tallymark.core.files import PathLike
+from tallymark.core.fields import field_name
+from tallymark.core.files import PathLike, is_taken
 from tallymark.core.settings import names, whole
-from tallymark.core.values import as_text, is_blank
+from tallymark.core.values import as_text, composed, is_blank
 from tallymark.datasets import cells
 from tallymark.datasets.dataset import Dataset
 from tallymark.datasets.regressions import check_jsonl
@@ -93,15 +94,15 @@ def save_scenarios(scenarios: Iterable[Scenario], path: PathLike) -> None:
 def check_new(path: PathLike) -> None:
     """Refuse a file that is there: people may have edited its scenarios."""
     check_jsonl(path)
-    if os.path.exists(os.path.expanduser(path)):
+    if is_taken(path):
         raise UsageError(f"{os.fspath(path)} exists. Name a new file.")
 
 
 def _scenario(name: str, item: Mapping[str, Any]) -> Scenario:
-    given = {key.strip().lower().replace(" ", "_"): value for key, value in item.items()}
+    given = {field_name(key) if field_name(key) in _KEYS else key: v for key, v in item.items()}
     fields = {key: value for key, value in given.items() if key not in _KEYS}
     for key in fields:  # a slip here would drop a criterion
-        if hint := suggest(key, _KEYS, 0.8):
+        if hint := suggest(field_name(key), _KEYS, 0.8):
             raise ValueError(f"there is no key {key!r}.{hint}")
     script, success, failure = (_texts(given.get(key, [])) for key in _LISTS)
     turns: Any = given.get("max_turns")
@@ -109,7 +110,7 @@ def _scenario(name: str, item: Mapping[str, Any]) -> Scenario:
         with suppress(ValueError):
             turns = int(float(turns)) if float(turns).is_integer() else turns
     return Scenario(
-        name,
+        composed(name),
         SimulatedUser(persona=given.get("persona"), script=script),
         success,
         failure,

@@ -3,25 +3,26 @@
 import threading
 import weakref
 from array import array
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from hashlib import blake2b
 from io import BytesIO
+from itertools import accumulate
 from typing import IO, Any
 
 import msgspec
 
 from tallymark.core.records import Case
-from tallymark.core.values import composed, decode, encode
+from tallymark.core.values import composed, decode, encode, encode_sorted
 from tallymark.datasets.cases import Source
+from tallymark.datasets.text import MAX_ROW_CHARS
 
 _BLOCK_CASES = 500
 _BLOCK_BYTES = 2**20
 _IN_MEMORY_BYTES = 8 * 2**20
 
 _decode_block = msgspec.json.Decoder(Case).decode_lines
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Snapshot:
@@ -35,7 +36,6 @@ class Snapshot:
         self._file: IO[bytes] = BytesIO()
         self._lock = threading.Lock()
         self._ends = [0]
-        self._firsts: list[int] = []
         self._hash = blake2b(digest_size=12)
         block: list[bytes] = []
         weight = 0
@@ -65,8 +65,15 @@ class Snapshot:
 
     def at(self, index: int) -> Case:
         """Return one case, without the number of its occurrence."""
-        block = bisect_right(self._firsts, index) - 1
-        return _decode_block(self._read(block).split(b"\n")[index - self._firsts[block]])[0]
+        with self._lock:
+            starts = self._starts
+            self._file.seek(starts[index])
+            return _decode_block(self._file.read(starts[index + 1] - starts[index]))[0]
+
+    @cached_property
+    def _starts(self) -> "array[int]":
+        self._file.seek(0)
+        return array("q", accumulate(map(len, self._file), initial=0))
 
     def picked(self, indexes: Iterable[int]) -> Iterator[Case]:
         """Yield the cases at some positions, each with its identity."""
@@ -93,7 +100,6 @@ class Snapshot:
             self._file.write(held)
         self._file.write(data)
         self._ends.append(self._ends[-1] + len(data))
-        self._firsts.append(self.size)
         self.size += len(block)
 
 
@@ -111,6 +117,9 @@ def take_snapshot(source: Source, cases: Iterable[tuple[int, Case]]) -> Snapshot
             except (TypeError, ValueError) as error:
                 message = f"{error}. Use text, numbers, lists and dicts."
                 raise source.error(number, message) from None
+            if len(data) > MAX_ROW_CHARS:
+                message = f"over the limit of {MAX_ROW_CHARS >> 20} MB for one case."
+                raise source.error(number, f"{message} Keep large attachments in files.")
             key = hash(case.id)
             buckets[key & 255].append(key)
             numbers.append(number)
@@ -143,5 +152,5 @@ def _repeated(keys: "array[int]") -> list[int]:
 def _input_id(input: Any) -> str:
     if type(input) is not str:
         input = decode(encode(input))
-    text = input if type(input) is str else "\0" + _encode_sorted(input).decode()
+    text = input if type(input) is str else "\0" + encode_sorted(input).decode()
     return blake2b(composed(text).encode(errors="replace"), digest_size=8).hexdigest()

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.errors import DatasetError
+from tallymark.core.errors import DatasetError, NoSuchColumnError
 from tallymark.core.fields import field_name
 from tallymark.core.values import decode, quoted
 from tallymark.datasets import cells
@@ -61,7 +61,7 @@ def no_header(name: str, unit: str, head: Table, columns: Columns) -> DatasetErr
         return DatasetError(
             f"{name} is empty. It needs a header, such as input,expected, and rows."
         )
-    return DatasetError(f"{name}, {unit} {number}: {columns.no_input(headings)}")
+    return NoSuchColumnError(f"{name}, {unit} {number}: {columns.no_input(headings)}")
 
 
 def table_source(name: str, unit: str, header: Header, table: Table) -> Source:
@@ -89,7 +89,7 @@ def _rows(source: Source, header: Header, table: Table) -> Iterator[tuple[int, d
             raise source.error(header.number, f"two columns are named {heading!r}. Rename one.")
     first, width = min(keys.values()), len(header.headings)
     # Values left of the first name are row numbers, as pandas writes them.
-    unnamed = [position for position in range(first, width) if position not in keys.values()]
+    unnamed = sorted(set(range(first, width)) - set(keys.values()))
     headings = [cell.strip() for cell in header.headings]
 
     for number, row in table:

@@ -9,6 +9,7 @@ from typing import TextIO
 from tallymark.core.errors import DatasetError
 
 MAX_ROW_CHARS = 64 * 2**20
+MAX_WHOLE_BYTES = 512 * 2**20
 
 _SAMPLE_BYTES = 8 * 2**20
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -17,6 +18,15 @@ _CODE_PAGES = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
     *("mac-roman", "gb18030", "big5", "cp932", "cp949"),
 )
+
+
+def check_whole_file(path: str, size: int) -> None:
+    """Refuse a file that has to be in memory all at once, and is too large for that."""
+    if size > MAX_WHOLE_BYTES:
+        raise DatasetError(
+            f"{path} has {size >> 20} MB, over the limit of {MAX_WHOLE_BYTES >> 20} MB for its "
+            "format. Save it as JSONL or CSV, which are streamed."
+        )
 
 
 def json_encoding(path: str) -> str:

@@ -19,6 +19,7 @@ from tallymark.core.errors import DatasetError, suggest
 from tallymark.datasets.cases import Source
 from tallymark.datasets.layout import Columns
 from tallymark.datasets.tables import HEADER_SEARCH_ROWS, find_header, no_header, table_source
+from tallymark.datasets.text import check_whole_file
 
 _UNCALCULATED = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
 
@@ -27,6 +28,10 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
     """Read the named sheet, or the only visible one that has an input column."""
     kind = path.lower().rpartition(".")[2]
     try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                parts = (part for part in archive.infolist() if "media/" not in part.filename)
+                check_whole_file(path, sum(part.file_size for part in parts))
         with open(path, "rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
         if sheet is not None and sheet not in workbook.sheet_names:
@@ -43,7 +48,7 @@ def read_workbook(path: str, sheet: str | None, columns: Columns) -> Source:
             name: workbook.get_sheet_by_name(name, load_merged_cells=kind != "ods")
             for name in ([sheet] if sheet else visible)
         }
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile) as error:
         raise DatasetError(
             f"{path} cannot be read as a workbook ({error}). If it is empty, damaged or has a "
             "password, save it again; if it is text, name it .csv."

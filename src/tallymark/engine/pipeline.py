@@ -15,11 +15,12 @@ from tallymark.core.scope import Ledger, RunScope, current_ledger, settle_agent_
 from tallymark.core.scorer import Scorer, aapply, apply, is_async
 from tallymark.core.secrets import describe_error
 from tallymark.core.usage import ModelCall
-from tallymark.core.values import fresh, is_opaque, is_plain, plain
+from tallymark.core.values import encode, fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, charge, read_recorded
 from tallymark.engine.threads import Threads
 
 SCORING_TIMEOUT = 600.0
+MAX_ANSWER = 32 * 2**20
 
 _NO_OUTPUT = ScorerResult.error("the agent gave no output to score")
 _UNREVIEWED = ScorerResult.not_applicable("the case needs review")
@@ -127,7 +128,7 @@ class Pipeline:
         return self.cut_short(result, "")
 
     def patience(self, has_answer: bool) -> float | None:
-        """Return the seconds that a trial has before its answer, or after it; `None` is for ever."""
+        """Return the seconds that a trial has before its answer, or after; `None` is for ever."""
         seconds = self._scoring_timeout if has_answer or self._agent is None else self.timeout
         return None if seconds == math.inf else seconds
 
@@ -182,7 +183,11 @@ class Pipeline:
             charge(spent)
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
-        return output, self._unscored(trial, output, measured)
+        result = self._unscored(trial, output, measured)
+        is_text = type(output) is str and len(measured) == 1
+        if len(output if is_text else encode([result.output, measured])) > MAX_ANSWER:
+            raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
+        return output, result
 
     def _recorded(self, trial: Trial) -> CaseResult:
         earlier = trial.earlier

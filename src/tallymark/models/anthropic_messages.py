@@ -3,7 +3,7 @@
 from typing import Any
 
 from tallymark.core.chat import Message, arguments_of, text_of
-from tallymark.core.usage import Tokens
+from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import as_text, decode
 from tallymark.models.exchange import LLMResponse, Request, ToolCall, with_schema_in_words
 from tallymark.models.providers import Provider
@@ -70,11 +70,7 @@ def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
     # The blocks go back as they came: a tool's result is refused without the thinking before it.
     message = {"role": "assistant", "content": blocks}
     response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
-    if not (usage := reply.get("usage")):
-        return response, None
-    cached = [int(usage.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation")]
-    used = int(usage["input_tokens"]) + sum(cached)
-    return response, Tokens(used, int(usage["output_tokens"]), *cached)
+    return response, read_tokens(reply.get("usage"))
 
 
 def _turns(messages: list[Message]) -> list[Message]:

@@ -11,7 +11,7 @@ from tallymark.core.scope import record, watching_calls
 from tallymark.core.scorer import is_coroutine_callable
 from tallymark.core.source import fingerprint
 from tallymark.core.usage import ModelCall
-from tallymark.core.values import as_text
+from tallymark.core.values import as_text, name_of
 from tallymark.models.exchange import LLMResponse, Request, with_schema_in_words
 
 _CHAT_PARAMETERS = ("messages", "msgs", "chat", "conversation", "history")
@@ -25,8 +25,7 @@ class FunctionModel:
     is_portable = False
 
     def __init__(self, function: Callable[..., Any], model: str | None) -> None:
-        named = getattr(function, "func", function)
-        self.name = f"function:{model or getattr(named, '__name__', type(named).__name__)}"
+        self.name = f"function:{model or name_of(function)}"
         self.code = fingerprint(function)
         # Only its author can say that a function will answer tomorrow as it does today.
         self.identity = [self.name, self.code] if model else None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tallymark.core.chat import arguments_of, text_of
-from tallymark.core.usage import Tokens
+from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import decode
 from tallymark.models.exchange import (
     LLMResponse,
@@ -70,22 +70,4 @@ def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
     if message.get("refusal"):
         content, finish = str(message["refusal"]), "refusal"
     response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
-    return response, tokens(reply.get("usage"))
-
-
-def tokens(usage: Any) -> Tokens | None:
-    """Read the usage of any of OpenAI's operations."""
-    usage = usage or {}
-    side = "prompt" if "prompt_tokens" in usage else "input"
-    if not (used := usage.get(f"{side}_tokens")):
-        return None
-    written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
-    details = usage.get(f"{side}_tokens_details") or {}
-    return Tokens(
-        int(used),
-        # Gemini counts reasoning in the total only.
-        int(max(written, (usage.get("total_tokens") or 0) - used)),
-        int(details.get("cached_tokens") or 0),
-        int(details.get("cache_write_tokens") or 0),
-        float(usage["cost"]) if isinstance(usage.get("cost"), int | float) else None,  # OpenRouter
-    )
+    return response, read_tokens(reply.get("usage"))

@@ -51,7 +51,8 @@ def price_of_another_library(name: str, tokens: Tokens | None, given: float | No
     """Return the cost of a call that a framework made, and may have priced."""
     provider = name.partition(":")[0]
     prices = PROVIDERS[provider].prices if provider in PROVIDERS else provider
-    return price(name, prices, tokens and replace(tokens, billed=given), current_rates())
+    billed = tokens if tokens is None or given is None else replace(tokens, billed=given)
+    return price(name, prices, billed, current_rates())
 
 
 def _catalog_rates(db: Location) -> Rates:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.secrets import scrub
+from tallymark.core.settings import is_web_address
 
 ANTHROPIC_VERSION = "2026-10-21"
 
@@ -154,10 +155,6 @@ def _default_url(name: str) -> str:
 
 
 def _checked_url(name: str, url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.strip()
-    except ValueError:
-        pass
+    if is_web_address(url.strip()):
+        return url.strip()
     raise UsageError(f"The URL of {name} must be like https://host/v1, not {scrub(url)!r}.")

@@ -16,7 +16,7 @@ from tallymark.core.errors import EvalError, ModelError
 from tallymark.core.loop import network_loop, on_loop
 from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
-from tallymark.core.usage import ModelCall, Tokens
+from tallymark.core.usage import ModelCall, Tokens, read_tokens
 from tallymark.core.values import decode, quoted
 from tallymark.models import anthropic_messages, openai_chat
 from tallymark.models.exchange import LLMResponse, Request
@@ -138,7 +138,7 @@ class RemoteModel:
         data = await on_loop(network_loop(), self._connect().post(operation, body))
         tokens = Tokens(0, 0) if operation == "moderations" else None
         with suppress(ValueError, TypeError, AttributeError):
-            tokens = tokens or openai_chat.tokens(decode(data).get("usage"))
+            tokens = tokens or read_tokens(decode(data).get("usage"))
         self._record(tokens, operation)
         return data.decode(errors="replace")
 

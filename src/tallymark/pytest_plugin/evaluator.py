@@ -21,6 +21,7 @@ from tallymark.scorers.registry import resolve_all
 from tallymark.workflows.checks import checked_keywords
 from tallymark.workflows.evaluate import plan_part
 from tallymark.workflows.job import Job
+from tallymark.workflows.references import load_judge
 
 _ANY_CASES = frozenset({"input", "output", "expected", "expected_output", "id", "tags", "group"})
 
@@ -130,7 +131,7 @@ class _Call:
             lambda: open_store(config),
             db=location(config),
             timeout=self._timeout,
-            judge=config.getoption("tallymark_judge"),
+            judge=load_judge(config.getoption("tallymark_judge")),
             cache=self.persist and not config.getoption("tallymark_no_cache"),
         )
 

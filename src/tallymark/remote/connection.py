@@ -21,7 +21,7 @@ from tallymark.core.errors import (
     UsageError,
 )
 from tallymark.core.secrets import remember_secret, scrub
-from tallymark.core.settings import amount
+from tallymark.core.settings import amount, is_web_address
 from tallymark.core.values import encode, shorten
 from tallymark.remote.protocol import API, KEY_HEADER, MAX_BODY_BYTES, Project
 
@@ -168,13 +168,8 @@ def _open(key: str | None, url: str | None, project: str | None, patience: float
 
 def _checked(url: str, key: str) -> str:
     url = url.strip().rstrip("/")
-    try:
-        parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_sound = False
-    if not is_sound or parts.username or parts.query or parts.fragment or " " in url:
+    if not is_web_address(url) or set(url) & set("@?# "):
         raise UsageError(f"A team server's URL is like https://host:8765, not {scrub(url)!r}.")
-    if key and parts.scheme == "http" and parts.hostname not in _LOOPBACK:
+    if key and (parts := urlsplit(url)).scheme == "http" and parts.hostname not in _LOOPBACK:
         logging.getLogger("tallymark").warning("%s is not https: the key travels as text.", url)
     return url

@@ -1,6 +1,5 @@
 """Sends runs to the team server, and fetches them, a batch at a time."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -9,6 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from tallymark.core.errors import NotFoundError, PlatformError
+from tallymark.core.files import shell_command
 from tallymark.core.records import CaseResult
 from tallymark.core.run import RunInfo, check_run_name
 from tallymark.core.values import encode
@@ -35,7 +35,7 @@ def publish_run(run: StoredRun, name: str | None) -> str:
                 run.info.id,
                 *(["--name", name] if name else []),
             ]
-            error.add_note(f"The run is stored here. To send it: {shlex.join(command)}")
+            error.add_note(f"The run is stored here. To send it: {shell_command(command)}")
         raise
 
 

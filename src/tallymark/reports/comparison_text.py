@@ -7,7 +7,7 @@ from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
 from tallymark.analysis.gate import unfinished
 from tallymark.core.records import CaseResult
 from tallymark.core.values import count, rounded
-from tallymark.reports.text import RULE, labelled, printable, table, visible
+from tallymark.reports.text import RULE, dollars, labelled, printable, table, visible
 from tallymark.store.runs import StoredRun
 
 _TAGS_SHOWN = 10
@@ -86,10 +86,12 @@ def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Compar
             lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
     if comparison.changed_scorers:
         lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
+    if comparison.changed_keywords:
+        lines.append(printable(f"Keywords that changed: {', '.join(comparison.changed_keywords)}"))
     if (latency := comparison.latency_ms) and max(latency.baseline, latency.current) >= 1:
         lines.append(f"Mean latency: {latency.baseline:,.0f} ms → {latency.current:,.0f} ms")
     if cost := comparison.cost:
-        lines.append(f"Mean cost: ${cost.baseline:.4g} → ${cost.current:.4g}")
+        lines.append(f"Mean cost: {dollars(cost.baseline)} → {dollars(cost.current)}")
     for role, run in (("Baseline", baseline), ("Current", current)):
         state = unfinished(run)
         lines.append(printable(f"{role}: {run.info.label}" + (f" {state}" if state else "")))

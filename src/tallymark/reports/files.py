@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tallymark.analysis.decision import Decision, Rules, apply_rules
 from tallymark.core.errors import UsageError
-from tallymark.core.files import PathLike, check_writable, replacing
+from tallymark.core.files import PathLike, check_writable, replacing, spare
 from tallymark.reports import exports
 from tallymark.reports.html import write_html
 from tallymark.reports.junit import write_junit
@@ -47,7 +47,7 @@ class Report(Struct, frozen=True):
 def export(run: StoredRun, path: PathLike, format: str | None = None) -> None:
     """Write a run in `format`, or in the one that the file's name says."""
     format = _format(path, format, _EXPORTS)
-    _spare(path, run.info.spec.dataset.name, "dataset")
+    spare(path, run.info.spec.dataset.name, "dataset")
     settled = run.info.settled
     rules = Rules(fail_under=[*settled.met, *settled.missed] if settled else None)
     _write(apply_rules(run, rules), path, format, _EXPORTS)
@@ -58,7 +58,7 @@ def check_report(path: str, format: str | None, inputs: Mapping[str, str | None]
     report = Report(os.path.expanduser(path), _format(path, format, _REPORTS))
     check_writable(path)
     for role, other in inputs.items():
-        _spare(report.path, other or "", role)
+        spare(report.path, other or "", role)
     return report
 
 
@@ -80,7 +80,7 @@ def clear_reports(reports: Iterable[Report]) -> None:
 def write_reports(decision: Decision, reports: Iterable[Report]) -> None:
     """Write the reports, and the job's summary if there is one."""
     for report in reports:
-        _spare(report.path, decision.run.info.spec.dataset.name, "dataset")
+        spare(report.path, decision.run.info.spec.dataset.name, "dataset")
         _write(decision, report.path, report.format, _REPORTS)
         if report.format == "json" and decision.report.outcome != "invalid":
             with suppress(OSError):
@@ -95,12 +95,6 @@ def _format(path: PathLike, format: str | None, writers: Writers) -> str:
             f"Cannot export to {os.fspath(path)}: name the file .{', .'.join(writers)}."
         )
     return format
-
-
-def _spare(path: PathLike, other: str, role: str) -> None:
-    with suppress(OSError):
-        if os.path.samefile(path, other):
-            raise UsageError(f"{os.fspath(path)} is the {role}. Write to another file.")
 
 
 def _write(decision: Decision, path: PathLike, format: str, writers: Writers) -> None:

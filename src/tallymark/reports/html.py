@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from html import escape
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +13,7 @@ from tallymark.core.records import CaseResult
 from tallymark.core.values import as_text, count, shorten
 from tallymark.reports import comparison_text as compared
 from tallymark.reports import text
+from tallymark.reports.text import escaped
 from tallymark.store.runs import StoredRun
 
 MOST_CASES = 1000
@@ -36,12 +36,12 @@ def write_html(decision: Decision, file: TextIO) -> None:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{_text(run.info.label)} · Tallymark</title><style>{style}</style></head><body>\n"
-        f"<h1>{_text(run.info.label)}</h1>\n"
+        f"<title>{escaped(run.info.label)} · Tallymark</title><style>{style}</style></head><body>\n"
+        f"<h1>{escaped(run.info.label)}</h1>\n"
     )
     if decision.is_gated:
         file.write(f'<section class="gate {report.outcome}"><h2>Gate {report.outcome}</h2>')
-        file.write(f"<pre>{_text(chr(10).join(report.lines()))}</pre></section>\n")
+        file.write(f"<pre>{escaped(chr(10).join(report.lines()))}</pre></section>\n")
     file.writelines(_figures(decision))
     file.write(
         '<input type="search" placeholder="Filter the cases" aria-label="Filter the cases">\n'
@@ -109,35 +109,31 @@ def _heading(title: str, total: int, unit: str) -> str:
 
 
 def _case(case: CaseResult, rows: Iterable[tuple[str, Any]], opened: bool) -> str:
-    tags = "".join(f"<i>{_text(tag)}</i>" for tag in case.tags)
+    tags = "".join(f"<i>{escaped(tag)}</i>" for tag in case.tags)
     repeat = f" #{case.repeat + 1}" if case.repeat else ""
     return (
         f'<details{" open" if opened else ""}><summary><b class="{case.outcome}">{case.outcome}</b>'
-        f"<code>{_text(case.id)}{repeat}</code>"
-        f"<span>{_text(text.one_line(as_text(case.input), 200))}</span>{tags}</summary>"
+        f"<code>{escaped(case.id)}{repeat}</code>"
+        f"<span>{escaped(text.one_line(as_text(case.input), 200))}</span>{tags}</summary>"
         f"{_rows(rows)}</details>\n"
     )
 
 
 def _rows(rows: Iterable[tuple[str, Any]]) -> str:
     entries = (
-        f"<dt>{_text(label)}</dt><dd>{_text(shorten(as_text(value), MOST_CHARACTERS))}</dd>"
+        f"<dt>{escaped(label)}</dt><dd>{escaped(shorten(as_text(value), MOST_CHARACTERS))}</dd>"
         for label, value in rows
     )
     return f"<dl>{''.join(entries)}</dl>"
 
 
 def _notes(lines: Iterable[str]) -> str:
-    return f"<p>{'<br>'.join(map(_text, lines))}</p>\n"
+    return f"<p>{'<br>'.join(map(escaped, lines))}</p>\n"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], attributes: str = "") -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}{attributes}>{_text(c)}</{tag}>" for c in cells) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}{attributes}>{escaped(c)}</{tag}>" for c in cells) + "</tr>"
 
     body = "".join(row("td", cells) for cells in rows)
     return f"<table><thead>{row('th', headings)}</thead><tbody>{body}</tbody></table>\n"
-
-
-def _text(value: str) -> str:
-    return escape(text.printable(value))

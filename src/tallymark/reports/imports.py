@@ -1,5 +1,6 @@
 """Reads an exported run back, so that CI can keep a baseline as a file."""
 
+import os
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -17,6 +18,7 @@ from tallymark.store.uploads import check_result
 
 def read_export(path: str) -> StoredRun:
     """Load a `.json` or `.jsonl` export, or a JSON report, into a private store."""
+    path = os.path.expanduser(path)
     try:
         with open(path, encoding=json_encoding(path)) as file:
             if path.lower().endswith(".jsonl"):

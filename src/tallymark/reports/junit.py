@@ -1,12 +1,12 @@
 """A decision as JUnit XML: one suite for the gate, and one for the cases."""
 
-from html import escape
 from typing import TextIO
 
 from tallymark.analysis.decision import Decision
 from tallymark.analysis.metrics import errored_count
 from tallymark.core.values import shorten
 from tallymark.reports import text
+from tallymark.reports.text import escaped
 
 
 def write_junit(decision: Decision, file: TextIO) -> None:
@@ -21,7 +21,7 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     )
     totals = (a + b for a, b in zip(cases, gate, strict=True))
     file.write('<?xml version="1.0" encoding="utf-8"?>\n')
-    file.write(f'<testsuites name="tallymark {_text(run.info.label)}" {_counts(*totals)}>\n')
+    file.write(f'<testsuites name="tallymark {escaped(run.info.label)}" {_counts(*totals)}>\n')
 
     file.write(f'<testsuite name="gate" {_counts(*gate)}>\n')
     doubts = "\n".join(report.problems)
@@ -34,7 +34,7 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     file.write("</testsuite>\n")
 
     suite = run.info.spec.dataset.name
-    file.write(f'<testsuite name="{_text(suite)}" {_counts(*cases)}>\n')
+    file.write(f'<testsuite name="{escaped(suite)}" {_counts(*cases)}>\n')
     for case in run.results():
         name = case.id + (f" (repeat {case.repeat + 1})" if run.info.spec.repeats > 1 else "")
         kind = {"failed": "failure", "errored": "error"}.get(case.outcome)
@@ -52,13 +52,8 @@ def _counts(tests: int, failures: int, errors: int) -> str:
 
 
 def _test(group: str, name: str, kind: str | None, message: str, body: str, ms: float = 0) -> str:
-    head = f'<testcase classname="{_text(group)}" name="{_text(name)}" time="{ms / 1000:.3f}"'
+    head = f'<testcase classname="{escaped(group)}" name="{escaped(name)}" time="{ms / 1000:.3f}"'
     if kind is None:
         return f"{head}/>\n"
-    summary = _text(shorten(" ".join(message.split()), 300))
-    return f'{head}><{kind} message="{summary}">{_text(body)}</{kind}></testcase>\n'
-
-
-def _text(value: str) -> str:
-    """XML has no way to hold most control characters, so they are spelt out."""
-    return escape(text.printable(value))
+    summary = escaped(shorten(" ".join(message.split()), 300))
+    return f'{head}><{kind} message="{summary}">{escaped(body)}</{kind}></testcase>\n'

@@ -7,7 +7,7 @@ from typing import Any
 
 from tallymark.analysis.leaderboard import Difference
 from tallymark.core.values import percent, rounded
-from tallymark.reports.text import interval_text, one_line, table
+from tallymark.reports.text import dollars, interval_text, one_line, table
 
 Rows = Mapping[str, Mapping[str, Any]]
 
@@ -25,7 +25,7 @@ def leaderboard_text(rows: Rows, ranked: Sequence[str], differences: Sequence[Di
             "pass_rate": percent,
             "error_rate": percent,
             "latency_ms": "{:,.0f} ms".format,
-            "cost": "${:.4g}".format,
+            "cost": dollars,
         }
         shown = ["-" if row.get(key) is None else form(row[key]) for key, form in forms.items()]
         interval = interval_text(None if low is None or high is None else (low, high))

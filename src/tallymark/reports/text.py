@@ -30,6 +30,13 @@ def printable(text: str) -> str:
     return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def escaped(text: str) -> str:
+    """Return text for HTML or XML, which has no way to hold most control characters."""
+    from html import escape
+
+    return escape(printable(text))
+
+
 def one_line(text: str, limit: int = 60) -> str:
     """Fit any text into a cell of a table."""
     return shorten(printable(" ".join(text.split())), limit)

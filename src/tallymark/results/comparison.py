@@ -21,6 +21,7 @@ class RunComparison:
         self.regressed, self.improved = found.regressed, found.improved
         self.added, self.removed, self.errored = found.added, found.removed, found.errored
         self.edited, self.changed_scorers = found.edited, found.changed_scorers
+        self.changed_keywords = found.changed_keywords
         self.by_tag, self.latency_ms, self.cost = found.by_tag, found.latency_ms, found.cost
 
     def trials(self, change: CaseChange) -> tuple[list[CaseResult], list[CaseResult]]:

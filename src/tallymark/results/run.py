@@ -200,14 +200,14 @@ def run_or_export(
     run: EvalResults | PathLike, db: Location, beside: Store | None = None
 ) -> StoredRun:
     """Accept an exported file too. Without `db`, a name is looked for in the store `beside`."""
-    from tallymark.reports.imports import read_export
-
     if isinstance(run, EvalResults):
         return run.stored
     if isinstance(run, os.PathLike) or is_export(str(run)):
+        from tallymark.reports.imports import read_export
+
         return read_export(os.fspath(run))
     if os.path.splitext(str(run))[1] and os.path.isfile(str(run)):
-        raise UsageError(f"Only a .json or .jsonl export can be compared, not {run}.")
+        raise UsageError(f"Only a .json or .jsonl export can be read as a run, not {run}.")
     if db is None and beside is not None and beside.lasting and isinstance(run, str):
         if not run.startswith(PUBLISHED):
             return beside.run(run)
@@ -226,13 +226,13 @@ def scorer_of(run: StoredRun, scorer: str | None) -> str:
     return scorer
 
 
-def load_run(ref: str, *, db: Location = None) -> EvalResults:
-    """Open a stored run by its id, by its name (the newest of that name), or as `"latest"`."""
-    return EvalResults(stored_run(ref, db))
+def load_run(ref: PathLike, *, db: Location = None) -> EvalResults:
+    """Open a run by its id, its name (the newest of that name), as `"latest"`, or an export."""
+    return EvalResults(run_or_export(ref, db))
 
 
 def gate(
-    results: EvalResults | str,
+    results: EvalResults | PathLike,
     fail_under: "Thresholds" = None,
     max_error_rate: float = 0.0,
     *,
@@ -247,7 +247,7 @@ def gate(
     """
     from tallymark.analysis.decision import Rules, apply_rules
 
-    run = stored_run(results, db)
+    run = run_or_export(results, db)
     rules = Rules(
         fail_under=fail_under,
         max_error_rate=max_error_rate,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tallymark.core.fields import OWN_FIELD, field_name
 from tallymark.core.records import Case, Sample, ScorerResult
-from tallymark.core.scorer import Scorer, apply_any, is_coroutine_callable
+from tallymark.core.scorer import Scorer, apply_any, is_coroutine_callable, reaches
 from tallymark.core.settings import share
 from tallymark.core.source import fingerprint
 from tallymark.core.values import fresh
@@ -71,8 +71,8 @@ class AtMark(Scorer):
         verdict = await apply_any(self.parts[0], sample)
         if verdict.score is None:
             return verdict
-        is_vetoed = not verdict.passed and verdict.score >= self.parts[0].threshold
-        return replace(verdict, passed=verdict.score >= self.threshold and not is_vetoed)
+        is_vetoed = not verdict.passed and reaches(verdict.score, self.parts[0].threshold)
+        return replace(verdict, passed=reaches(verdict.score, self.threshold) and not is_vetoed)
 
     def __tallymark_settings__(self) -> dict[str, Any]:
         inner = self.parts[0].__tallymark_settings__()

@@ -12,7 +12,7 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer
+from tallymark.core.scorer import Scorer, reaches
 from tallymark.core.settings import share, whole
 from tallymark.core.values import composed
 from tallymark.scorers.expected import references
@@ -37,7 +37,7 @@ class _Similarity(Scorer):
 
     def check(self, sample: Sample) -> ScorerResult:
         score = min(self.against_all(sample.text, references(sample)), 1.0)
-        passed = score >= self.threshold - 1e-12
+        passed = reaches(score, self.threshold)
         reason = None if passed else f"{score:.3f} is under the threshold of {self.threshold:g}"
         return ScorerResult(score, passed, reason)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail
+from tallymark.core.scorer import PASS, Scorer, fail, reaches
 from tallymark.core.settings import share
 from tallymark.core.values import as_text, decode, plain, quoted, shorten, too_deep
 from tallymark.scorers.expected import NOT_JSON, accepted, parsed, same_data
@@ -98,7 +98,7 @@ class JSONMatch(Scorer):
         if not faults:
             return PASS
         score = 1 - len(faults) / len(fields)
-        passed = score >= self.threshold - 1e-12
+        passed = reaches(score, self.threshold)
         return ScorerResult(score, passed, _first(faults), details={"faults": faults[:100]})
 
     def _fields(self, path: str, output: Any, expected: Any) -> Iterator[str | None]:

@@ -1,7 +1,8 @@
 """Pairs the tool calls that were expected with those that were made."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from tallymark.core.errors import UsageError
@@ -63,6 +64,7 @@ def unmatched(
     by_name: dict[str, list[int]] = {}
     for place, call in enumerate(actual):
         by_name.setdefault(call["name"], []).append(place)
+    free = {name: OrderedDict.fromkeys(places) for name, places in by_name.items()}
     owners: dict[int, int] = {}
     seen: set[int] = set()  # a call that led nowhere still does, until the pairs change
 
@@ -72,11 +74,12 @@ def unmatched(
         queue: deque[tuple[int, tuple[tuple[int, int], ...]]] = deque([(wanted, ())])
         while queue:
             seeker, moves = queue.popleft()
-            places = by_name.get(expected[seeker]["name"], [])
-            for place in sorted(places, key=owners.__contains__):
+            name = expected[seeker]["name"]
+            for place in chain(free.get(name, ()), by_name.get(name, ())):
                 if place not in seen and fits(actual[place], expected[seeker], args):
                     seen.add(place)
                     if place not in owners:
+                        del free[name][place]
                         owners.update((*moves, (place, seeker)))
                         seen.clear()
                         return True

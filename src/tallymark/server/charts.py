@@ -97,21 +97,12 @@ class Bar(Struct, frozen=True):
 
 def waterfall(trace: Trace) -> list[Bar]:
     """Return the spans, each under its parent."""
-    ids, start = {span.id for span in trace.spans}, trace.spans[0].start
+    start, bars = trace.spans[0].start, []
     scale = 100 / (max(span.end for span in trace.spans) - start or 1)
-    children: dict[str | None, list[Step]] = {}
-    for span in trace.spans:
-        children.setdefault(span.parent_id if span.parent_id in ids else None, []).append(span)
-    bars = []
-    while children:  # spans that are each other's parents have no root
-        roots = children.pop(None if None in children else next(iter(children)))
-        waiting = [(span, 0) for span in reversed(roots)]
-        while waiting:
-            span, depth = waiting.pop()
-            width = max((span.end - span.start) * scale, 0.6)
-            left = min((span.start - start) * scale, 100 - width)
-            bars.append(Bar(span, depth, round(left, 2), round(width, 2)))
-            waiting += [(child, depth + 1) for child in reversed(children.pop(span.id, []))]
+    for span, depth in trace.tree():
+        width = max((span.end - span.start) * scale, 0.6)
+        left = min((span.start - start) * scale, 100 - width)
+        bars.append(Bar(span, depth, round(left, 2), round(width, 2)))
     return bars
 
 

@@ -261,7 +261,7 @@ class StoredRun:
         """Take the run over to resume it. A process that still works on it stops."""
         self.info.attempts.append(attempt)
         self.info.status, self.info.stop_reason, self.info.ended_at = "running", None, None
-        self.info.settled, self.info.doubts = None, []
+        self.info.settled = None
         self._update("attempt = attempt + 1, totals = NULL, info = ?", encode(self.info).decode())
         self._attempt += 1
         self._recorded = None

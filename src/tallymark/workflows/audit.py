@@ -13,7 +13,7 @@ from tallymark.analysis.audit import Agreement, agreement
 from tallymark.analysis.gate import unfinished
 from tallymark.core.errors import DatasetError, NotFoundError, UsageError
 from tallymark.core.fields import field_name
-from tallymark.core.files import PathLike, replacing
+from tallymark.core.files import PathLike, is_taken, replacing
 from tallymark.core.records import CaseResult
 from tallymark.core.settings import whole
 from tallymark.core.values import as_text, count, is_blank, quoted
@@ -101,7 +101,7 @@ def sample_to_label(
     """
     stored = stored_run(run, db)
     name = scorer_of(stored, scorer)
-    if os.path.splitext(path)[1].lower() != ".csv" or os.path.exists(path):
+    if os.path.splitext(path)[1].lower() != ".csv" or is_taken(path):
         raise UsageError(f"Name a new .csv file for the sample, not {os.fspath(path)}.")
     trials = list(map(stored.result, labelling_order(stored, name, seed)[: whole("n", n)]))
     extras = [

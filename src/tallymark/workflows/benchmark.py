@@ -5,14 +5,15 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from tallymark.core.errors import DatasetError, ModelAccessError, UsageError
+from tallymark.core.errors import DatasetError, ModelAccessError, NoSuchColumnError, UsageError
 from tallymark.core.loop import run_sync, together
-from tallymark.core.run import MAX_REPEATS
+from tallymark.core.run import MAX_REPEATS, PUBLISHED
 from tallymark.core.settings import whole
 from tallymark.core.values import as_text, quoted
-from tallymark.datasets.dataset import Dataset, as_dataset
+from tallymark.datasets.dataset import Dataset
 from tallymark.engine.agent import Agent
 from tallymark.engine.pipeline import Trial
 from tallymark.results.benchmark import BenchmarkResults
@@ -43,7 +44,7 @@ class Benchmark:
         """`data` is any dataset; its input may be named `content`. `{column}` is a placeholder."""
         self.prompt, self.data, self.scorer = prompt, data, scorer
         self.pass_threshold, self.generate_kwargs = pass_threshold, generate_kwargs
-        self._scorer, self._cases = AtMark(scorer, pass_threshold), _dataset(data)
+        self._scorer, self._cases = AtMark(scorer, pass_threshold), rows_of(data)
         self._template = Template(prompt)
         self._template.text = prompt  # a space at its end is part of it
         self._columns = self._checked_columns()
@@ -161,17 +162,17 @@ def part_of(run: StoredRun) -> tuple[str, str] | None:
     return None
 
 
-def _dataset(data: Any) -> Dataset:
+def rows_of(data: Any, columns: Mapping[str, str] | None = None, **reading: Any) -> Dataset:
+    """Read a benchmark's data, whose input is its column `content` if it has one."""
     if isinstance(data, Dataset):
         return data
-    is_path = isinstance(data, str | os.PathLike)
+    is_file = isinstance(data, str | os.PathLike)
+    read: Any = partial(Dataset.load, **reading) if is_file else Dataset
     data = list(data) if isinstance(data, Iterator) else data
-    try:
-        return (Dataset.load if is_path else Dataset)(data, columns={"input": "content"})
-    except DatasetError as error:
-        if "no column 'content'" not in str(error):
-            raise
-    return as_dataset(data)
+    if not columns and not (is_file and str(data).startswith(PUBLISHED)):
+        with suppress(NoSuchColumnError):
+            return read(data, columns={"input": "content"})
+    return read(data, columns=columns)
 
 
 def _new_name() -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from hashlib import blake2b
+from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from tallymark.core.version import __version__
 from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.checkout import current_checkout
 
+_FEW_VERDICTS = 1000
 _NOT_ASKED = ScorerResult.not_applicable("the test did not use this scorer")
 _NO_OUTPUT = ScorerResult.error("the test gave no output to score")
 
@@ -31,6 +33,7 @@ class Collector:
         self._names: set[str] = set()
         self._run: StoredRun | None = None
         self._failure: StoreError | None = None
+        self._is_behind, self._rested_at = False, 0.0
 
     def add(self, result: CaseResult, scorers: list[dict[str, Any]]) -> None:
         """Keep a result, in place of any with its id. A failed write is tried again at the end."""
@@ -45,9 +48,15 @@ class Collector:
         earlier = self._results.get(result.id)
         result.index = len(self._results) if earlier is None else earlier.index
         self._results[result.id] = result
-        if self._failure is None:
+        # A new scorer has every result written again, which may take a tenth of the time at most.
+        self._is_behind = self._is_behind or has_new_scorer
+        if self._failure is None and not (self._is_behind and perf_counter() < self._rested_at):
             try:
-                self._save(list(self._results.values()) if has_new_scorer else [result], short=1)
+                began = perf_counter()
+                self._save(list(self._results.values()) if self._is_behind else [result], short=1)
+                if self._is_behind and len(self._results) * len(self._names) > _FEW_VERDICTS:
+                    self._rested_at = began + 10 * (perf_counter() - began)
+                self._is_behind = False
             except StoreError as error:
                 self._failure = error
 

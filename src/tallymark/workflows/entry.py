@@ -6,10 +6,12 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
+from tallymark.core.loop import run_sync
 from tallymark.results.run import EvalResults
 from tallymark.workflows.job import Job
 
 P = ParamSpec("P")
+T = TypeVar("T")
 R = TypeVar("R", bound=EvalResults)
 
 
@@ -35,6 +37,17 @@ def awaitable(
         return handle((await job.arun()).stored)
 
     _rename(run, plan, name, handle)
+    return run
+
+
+def waited_for(function: Callable[P, Coroutine[Any, Any, T]], name: str) -> Callable[P, T]:
+    """Make the public function that waits for a coroutine function."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run_sync(function(*args, **kwargs))
+
+    run.__name__ = run.__qualname__ = name
     return run
 
 

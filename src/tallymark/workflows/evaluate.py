@@ -1,7 +1,7 @@
 """Evaluate an agent on a dataset."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from tallymark.core.errors import UsageError
@@ -24,6 +24,8 @@ from tallymark.workflows.options import Backend, Options
 if TYPE_CHECKING:
     from tallymark.analysis.thresholds import Thresholds
     from tallymark.store.runs import Store
+
+_OF_AN_OUTPUT = RECORDED | {"output"}
 
 
 def plan_evaluation(
@@ -112,11 +114,12 @@ def trials_of(
     dataset: Dataset, repeats: int, live: bool, order: Sequence[int] | None = None
 ) -> Iterator[Trial]:
     """Yield a dataset's trials, in its own order or in another. `live` ones are for an agent."""
+    has_outputs = lru_cache(lambda: any("output" in case.fields for case in dataset.cases()))
     for index, case in zip(order or range(len(dataset)), dataset.cases(order), strict=True):
-        if live and "output" in case.fields:
+        if live and case.fields and not _OF_AN_OUTPUT.isdisjoint(case.fields) and has_outputs():
             # A row's latency, cost and tool calls are those of its own output, not the agent's.
             case.fields = {
-                f"recorded_{name}" if name == "output" or name in RECORDED else name: value
+                f"recorded_{name}" if name in _OF_AN_OUTPUT else name: value
                 for name, value in case.fields.items()
             }
         for repeat in range(repeats):

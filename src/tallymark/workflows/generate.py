@@ -7,12 +7,12 @@ from msgspec import Struct
 from tallymark.agents.agent import description_of
 from tallymark.core.errors import ModelError, UsageError
 from tallymark.core.files import PathLike
-from tallymark.core.loop import run_sync
 from tallymark.core.settings import whole
 from tallymark.datasets.scenarios import Scenario, SimulatedUser, check_new, save_scenarios
 from tallymark.models.client import as_client, default_judge
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.consulting import consult
+from tallymark.workflows.entry import waited_for
 
 MAX_SCENARIOS = 200
 
@@ -84,13 +84,4 @@ async def agenerate_scenarios(
     return found[:n]
 
 
-def generate_scenarios(
-    agent: Any,
-    *,
-    n: int = 5,
-    llm: Any = None,
-    focus: str | None = None,
-    path: PathLike | None = None,
-) -> list[Scenario]:
-    """The same as `agenerate_scenarios`, waited for."""
-    return run_sync(agenerate_scenarios(agent, n=n, llm=llm, focus=focus, path=path))
+generate_scenarios = waited_for(agenerate_scenarios, "generate_scenarios")

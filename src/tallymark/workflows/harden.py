@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tallymark.agents.agent import description_of
 from tallymark.core.chat import is_chat, read_chat
-from tallymark.core.loop import run_sync, together
+from tallymark.core.loop import together
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import RunScope, inside, on_the_judges_account
 from tallymark.core.settings import whole
@@ -19,6 +19,7 @@ from tallymark.results.run import EvalResults, stored_run
 from tallymark.scorers.judges.consulting import consult
 from tallymark.store.cache import DEFAULT_DAYS, JudgeCache
 from tallymark.store.database import Location
+from tallymark.workflows.entry import waited_for
 
 Target = Literal["instructions", "model", "tools", "guardrails", "memory"]
 Finding = tuple[str, list[str]]
@@ -117,21 +118,7 @@ async def aharden(
     return HardeningReport(name, len(failed), found, rest, unjudged)
 
 
-def harden(
-    agent: Any,
-    results: EvalResults | str,
-    *,
-    llm: Any = None,
-    max_recommendations: int = 6,
-    persist: bool = True,
-    db: Location = None,
-) -> HardeningReport:
-    """The same as `aharden`, waited for."""
-    return run_sync(
-        aharden(
-            agent, results, llm=llm, max_recommendations=max_recommendations, persist=persist, db=db
-        )
-    )
+harden = waited_for(aharden, "harden")
 
 
 def _finding(case: CaseResult) -> str:

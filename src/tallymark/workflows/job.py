@@ -50,6 +50,7 @@ class Work(Struct):
     agent: Agent | None = None
     source_run: str | None = None
     early_stop: "EarlyStop | None" = None
+    doubts: list[str] = []
 
 
 class Job:
@@ -198,6 +199,7 @@ class Job:
             __version__,
         )
         run = self._resumed or self._open_store().create_run(options.run_name, self.spec, attempt)
+        run.info.doubts = list(self._work.doubts)
         self._run, self._counter, early = run, run.counter(), self._work.early_stop
         trials = early.trials() if early else self._work.trials()
         if self._resumed:

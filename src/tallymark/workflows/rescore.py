@@ -5,7 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tallymark.core.errors import UsageError
+from tallymark.core.fields import spellings
 from tallymark.core.run import PUBLISHED
+from tallymark.core.scorer import with_parts
 from tallymark.engine.pipeline import Trial
 from tallymark.results.run import EvalResults, stored_run
 from tallymark.scorers.registry import resolve_all
@@ -40,7 +43,7 @@ def plan_rescore(
     stored beside the old one, unless `db` says otherwise.
     """
     resolved = resolve_all(scorers)
-    keywords = checked_keywords(kwargs, resolved, plan_rescore)
+    keywords = checked_keywords(dict(kwargs), resolved, plan_rescore)
     options = Options.among(locals())
     source = stored_run(run, db)
 
@@ -52,6 +55,16 @@ def plan_rescore(
 
     spec = source.info.spec
     work = Work("rescore", spec.dataset, spec.repeats, trials, source_run=source.info.id)
+    work.doubts = source.info.doubts
+    read = {
+        s for one in with_parts(resolved) for f in (*one.requires, *one.reads) for s in spellings(f)
+    }
+    for name in sorted(spec.keywords.keys() & read):
+        if {*kwargs, *keywords}.isdisjoint(spellings(name)):
+            raise UsageError(
+                f"The run {source.info.label} had the keyword {name}, which these scorers read. "
+                f"Give it again; or {name}=None (--set {name}=null) to do without."
+            )
     is_local = not (isinstance(run, str) and run.startswith(PUBLISHED))
     beside_source = (lambda: source.store) if persist and db is None and is_local else None
     return Job(work, resolved, keywords, options, beside_source)

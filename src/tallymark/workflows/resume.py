@@ -6,13 +6,13 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.records import RETRIED, CaseResult
-from tallymark.core.run import RunSpec
+from tallymark.core.run import COLLECTED, RunSpec
 from tallymark.core.totals import Counter
 from tallymark.core.values import count, quoted
 from tallymark.engine.pipeline import Trial, can_reuse
 from tallymark.store.runs import StoredRun
 
-_MISSING, _DONE, _ERRORED = range(3)
+_DONE, _ERRORED = 1, 2
 
 
 def remaining(
@@ -66,6 +66,7 @@ def _change(then: RunSpec, now: RunSpec) -> str | None:
             "evaluate": "calls an agent",
             "recorded": "scores recorded outputs",
             "simulate": "simulates conversations",
+            COLLECTED: "was made by pytest",
         }
         return f"it {kinds.get(then.kind, f'rescores run {then.source_run}')}"
     if then.dataset.fingerprint != now.dataset.fingerprint:

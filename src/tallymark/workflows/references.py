@@ -1,4 +1,4 @@
-"""Finds the agents and scorers that the command line names."""
+"""Finds the agents, judges and scorers that options name."""
 
 import ast
 import importlib
@@ -31,6 +31,12 @@ def load_object(reference: str) -> Any:
             raise UsageError(f"{place} has nothing named {attribute!r}.{suggest(step, public)}")
         found = getattr(found, step)
     return found
+
+
+def load_judge(given: str | None) -> Any:
+    """Return the model of `--judge`, else of `TALLYMARK_JUDGE`, which may be `file.py:name`."""
+    judge = given or os.environ.get("TALLYMARK_JUDGE", "")
+    return load_object(judge) if ".py:" in judge else given
 
 
 def load_scorers(specs: Iterable[str]) -> list[Any]:
