@@ -38,6 +38,11 @@ def is_secret_name(name: str) -> bool:
     return re.search(_SECRET_NAME, field_name(name)) is not None
 
 
+@lru_cache(maxsize=4096)
+def _is_secret_variable(name: str) -> bool:
+    return re.search(_SECRET_VARIABLE, name.upper()) is not None
+
+
 def scrub(text: str) -> str:
     """Hide the environment's credentials, passwords in URLs, and what looks like a key."""
     return scrubber()(text)
@@ -45,11 +50,8 @@ def scrub(text: str) -> str:
 
 def scrubber() -> Callable[[str], str]:
     """Return `scrub` for many texts, with the credentials that are known now."""
-    keys = [*_known.copy()] + [
-        value
-        for name, value in os.environ.items()
-        if len(value) >= 8 and re.search(_SECRET_VARIABLE, name.upper())
-    ]
+    values = (os.environ.get(name, "") for name in filter(_is_secret_variable, os.environ))
+    keys = [*_known.copy(), *(value for value in values if len(value) >= 8)]
 
     def hide(text: str) -> str:
         for key in keys:

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from hashlib import blake2b
@@ -106,7 +106,7 @@ class Snapshot:
 def take_snapshot(source: Source, cases: Iterable[tuple[int, Case]]) -> Snapshot:
     """Copy numbered cases, giving each its identity: its own id, else a hash of its input."""
     # Eight bytes a case, in buckets, find the repeated ids; a set of them would take ninety.
-    buckets = [array("q") for _ in range(256)]
+    buckets = defaultdict[int, "array[int]"](lambda: array("q"))
     numbers = array("q")
 
     def encoded() -> Iterator[bytes]:
@@ -126,7 +126,7 @@ def take_snapshot(source: Source, cases: Iterable[tuple[int, Case]]) -> Snapshot
             yield data
 
     snapshot = Snapshot(encoded())
-    clashing = {key for bucket in buckets for key in _repeated(bucket)}
+    clashing = {key for bucket in buckets.values() for key in _repeated(bucket)}
     if clashing:
         first: dict[str, int] = {}
         repeated = set()

@@ -6,14 +6,33 @@ from itertools import chain, islice
 from typing import Any
 
 import msgspec
+from msgspec import Raw, Struct
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import CaseResult, ScorerResult
+from tallymark.core.records import CaseResult, Outcome, ScorerResult
 from tallymark.core.run import RunInfo
 from tallymark.core.values import decode
 from tallymark.datasets.text import json_encoding
 from tallymark.store.runs import Store, StoredRun
-from tallymark.store.uploads import check_result
+from tallymark.store.uploads import check_results
+
+_BROKEN = (LookupError, TypeError, ValueError, AttributeError, StopIteration, RecursionError)
+
+
+class _Verdict(Struct, gc=False):
+    """A verdict as exported. In a file of scores it has its case's id, and the first the run."""
+
+    outcome: Outcome
+    score: float | None = None
+    passed: bool = False
+    reason: str | None = None
+    details: dict[str, Any] | None = None
+    id: str = ""
+    run: RunInfo | None = None
+
+    def result(self) -> ScorerResult:
+        errored, skipped = self.outcome == "errored", self.outcome == "skipped"
+        return ScorerResult(self.score, self.passed, self.reason, errored, skipped, self.details)
 
 
 def read_export(path: str) -> StoredRun:
@@ -21,51 +40,52 @@ def read_export(path: str) -> StoredRun:
     path = os.path.expanduser(path)
     try:
         with open(path, encoding=json_encoding(path)) as file:
-            if path.lower().endswith(".jsonl"):
-                records: Iterator[Any] = map(decode, filter(str.strip, file))
-                first = next(records)
-                info, records = first["run"], chain([first], records)
-            else:
-                info, records = _document(decode(file.read()))
-            run = Store.temporary().adopt(msgspec.convert(info, RunInfo))
-            while batch := [_result(record, run) for record in islice(records, 500)]:
+            is_lines = path.lower().endswith(".jsonl")
+            info, results = _lines(file) if is_lines else _document(file.read())
+            run = Store.temporary().adopt(info)
+            counter, seen = run.counter(), set[int]()
+            while batch := list(islice(results, 2000)):
+                check_results(batch, info)
                 run.save(batch)
+                counter.add(batch)
+                seen.update(map(run.trial_of, batch))
+            if len(seen) == counter.totals.trials:  # else a line is there twice
+                run.totals = counter.close()
             return run
     except OSError as error:
         raise UsageError(f"Could not read the exported run {path}: {error.strerror}.") from None
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        StopIteration,
-        RecursionError,
-    ) as error:
+    except _BROKEN as error:
         raise UsageError(
             f"{path} is not a whole export of a run ({type(error).__name__}: {error}). "
             "Write one with `tallymark eval export`, --json or results.export()."
         ) from None
 
 
-def _document(document: Any) -> tuple[Any, Iterator[Any]]:
-    if isinstance(document.get("run"), dict):
-        return document["run"], iter(document["cases"])
-    info = next(iter(document.values()))[0]["run"]
-    rows = zip(*document.values(), strict=True)
-    trials = (
-        {"id": row[0]["id"], "input": None, "scores": dict(zip(document, row, strict=True))}
-        | dict(zip(("index", "repeat"), divmod(number, info["spec"]["repeats"]), strict=True))
-        for number, row in enumerate(rows)
-    )
-    return info, trials
+def _lines(file: Iterator[str]) -> tuple[RunInfo, Iterator[CaseResult]]:
+    records = map(decode, filter(str.strip, file))
+    first = next(records)
+    return msgspec.convert(first["run"], RunInfo), map(_result, chain([first], records))
 
 
-def _result(record: dict[str, Any], run: StoredRun) -> CaseResult:
+def _document(text: str) -> tuple[RunInfo, Iterator[CaseResult]]:
+    parts = msgspec.json.decode(text, type=dict[str, Raw])
+    if bytes(parts.get("run", b""))[:1] == b"{":  # a report
+        return msgspec.json.decode(parts["run"], type=RunInfo), map(_result, decode(parts["cases"]))
+    columns = [msgspec.json.decode(part, type=list[_Verdict]) for part in parts.values()]
+    if (info := columns[0][0].run) is None:
+        raise KeyError("run")
+
+    def results(repeats: int) -> Iterator[CaseResult]:
+        for number, row in enumerate(zip(*columns, strict=True)):
+            scores = dict(zip(parts, map(_Verdict.result, row), strict=True))
+            index, repeat = divmod(number, repeats)
+            yield CaseResult(row[0].id, index, None, scores=scores, repeat=repeat)
+
+    return info, results(max(info.spec.repeats, 1))
+
+
+def _result(record: dict[str, Any]) -> CaseResult:
     result = msgspec.convert(record | {"scores": {}}, CaseResult)
-    for name in run.info.spec.scorer_names:
-        given = record["scores"][name]
-        flags = {outcome: given["outcome"] == outcome for outcome in ("errored", "skipped")}
-        verdict = {key: given.get(key) for key in ("score", "passed", "reason", "details")} | flags
-        result.scores[name] = msgspec.convert(verdict, ScorerResult)
-    check_result(result, run.info)
+    verdicts = msgspec.convert(record["scores"], dict[str, _Verdict])
+    result.scores = {name: verdict.result() for name, verdict in verdicts.items()}
     return result

@@ -168,6 +168,14 @@ class SQLite(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
+    def private_copy(self) -> "SQLite":
+        """Return a private database with the same contents."""
+        copy = SQLite("")
+        with self._lock, self._translated("copy"):
+            self._connection.backup(copy._connection)
+        copy.is_migrated = self.is_migrated
+        return copy
+
 
 class PostgreSQL(Database):
     """A database on a PostgreSQL server."""

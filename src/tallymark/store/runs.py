@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import msgspec
@@ -58,7 +58,7 @@ class Store:
     @classmethod
     def temporary(cls) -> Self:
         """Open a private store that lasts as long as it is referred to."""
-        return cls(SQLite(""))
+        return cls(_empty(os.getpid()).private_copy())
 
     @property
     def lasting(self) -> bool:
@@ -114,6 +114,13 @@ class Store:
             *(self.project, *values, limit),
         )
         return [StoredRun(self, *row) for row in rows]
+
+
+@cache
+def _empty(process: int) -> SQLite:
+    """Copying the tables takes a tenth of the time of making them, and each test needs some."""
+    Store(database := SQLite(""))
+    return database
 
 
 class StoredRun:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError
 from tallymark.core.records import CaseResult
-from tallymark.core.run import MAX_REPEATS, RunInfo, check_run_name
+from tallymark.core.run import MAX_REPEATS, RunInfo, RunSpec, check_run_name
 from tallymark.core.values import MAX_NESTING, encode, quoted, too_deep
 from tallymark.store.database import storable
 from tallymark.store.runs import Store, StoredRun
@@ -19,6 +19,7 @@ MAX_TRIALS = 10**9
 MAX_SCORERS = 1000
 
 _ABANDONED_AFTER = 86_400
+_CONTAINERS = frozenset({dict, list})
 _LAST_TIME = 2**35
 _NAME = """INSERT INTO run_names VALUES {rows}
     ON CONFLICT (project, name, run_id) DO UPDATE SET given_at = excluded.given_at"""
@@ -48,8 +49,7 @@ class Uploads:
     def add(self, id: str, results: Sequence[CaseResult]) -> None:
         """Store some of an upload's results."""
         run = self._upload(id)
-        for result in results:
-            check_result(result, run.info)
+        check_results(results, run.info)
         by_trial = {run.trial_of(result): result for result in results}
         with self._unless_finished(id):
             run.save([by_trial[trial] for trial in sorted(by_trial)])
@@ -146,40 +146,37 @@ def check_info(info: RunInfo) -> None:
             raise UsageError(f"A run must have {needed}.")
 
 
-def check_result(result: CaseResult, info: RunInfo) -> None:
-    """Refuse a result that cannot be one of this run's. Its verdicts are put in the run's order."""
-    spec, verdicts = info.spec, result.scores.values()
+def check_results(results: Iterable[CaseResult], info: RunInfo) -> None:
+    """Refuse a result that cannot be one of this run's. Verdicts are put in the run's order."""
+    names = info.spec.scorer_names
+    for result in results:
+        if list(result.scores) != names and result.scores.keys() == set(names):
+            result.scores = {name: result.scores[name] for name in names}
+        if fault := _fault(result, info.spec, names):
+            raise UsageError(f"The case {quoted(result.id)} {fault}.")
+
+
+def _fault(result: CaseResult, spec: RunSpec, names: list[str]) -> str | None:
     if not (0 <= result.index < spec.dataset.size and 0 <= result.repeat < spec.repeats):
-        fault = "is not one of the run's"
-    elif not result.id.isprintable():
-        fault = "has an id that is not one line of text"
-    elif result.scores.keys() != set(names := spec.scorer_names):
-        fault = "does not have one verdict for each of the run's scorers"
-    elif not all(
-        v.errored != v.skipped if v.score is None else 0 <= v.score <= 1 for v in verdicts
-    ):
-        fault = "has a verdict with no score from 0 to 1, that neither errored nor was skipped"
-    elif result.error is not None and any(verdict.score is not None for verdict in verdicts):
-        fault = "has both an error and a score"
-    elif not all(map(_is_amount, _amounts(result))):
-        fault = "has a latency, a cost or a count of tokens that is not a number, 0 or more"
-    elif too_deep([result.input, result.expected, result.output, *_nested(result)]):
-        fault = f"is nested more than {MAX_NESTING} levels deep"
-    else:
-        result.scores = {name: result.scores[name] for name in names}
-        return
-    raise UsageError(f"The case {quoted(result.id)} {fault}.")
-
-
-def _nested(result: CaseResult) -> list[object]:
-    details = [verdict.details for verdict in result.scores.values() if verdict.details]
-    return [value for held in (result.fields, result.measured, *details) for value in held.values()]
-
-
-def _amounts(result: CaseResult) -> list[object]:
-    calls = [n for call in result.calls for n in (call.input_tokens, call.output_tokens, call.cost)]
-    return [result.measured.get("latency_ms"), result.measured.get("cost"), *calls]
-
-
-def _is_amount(value: object) -> bool:
-    return value is None or (isinstance(value, int | float) and 0 <= value < 2**50)
+        return "is not one of the run's"
+    if not result.id.isprintable():
+        return "has an id that is not one line of text"
+    if list(result.scores) != names:
+        return "does not have one verdict for each of the run's scorers"
+    nested = [result.input, result.expected, result.output]
+    for verdict in result.scores.values():
+        if verdict.errored == verdict.skipped if verdict.score is None else not 0 <= verdict.score <= 1:
+            return "has a verdict with no score from 0 to 1, that neither errored nor was skipped"
+        if result.error is not None and verdict.score is not None:
+            return "has both an error and a score"
+        if verdict.details:
+            nested += verdict.details.values()
+    if result.measured or result.fields or result.calls:
+        amounts = [n for c in result.calls for n in (c.input_tokens, c.output_tokens, c.cost)]
+        amounts += [result.measured.get("latency_ms"), result.measured.get("cost")]
+        if not all(n is None or (isinstance(n, int | float) and 0 <= n < 2**50) for n in amounts):
+            return "has a latency, a cost or a count of tokens that is not a number, 0 or more"
+        nested += [*result.fields.values(), *result.measured.values()]
+    if not _CONTAINERS.isdisjoint(map(type, nested)) and any(map(too_deep, nested)):
+        return f"is nested more than {MAX_NESTING} levels deep"
+    return None
