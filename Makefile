@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo tour test test-peers lint format bench clean
+.PHONY: demo tour test test-peers test-package test-lowest lint format bench clean
 
 demo: $(VENV)/.base
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/support/demo.sh
@@ -20,6 +20,15 @@ test: $(VENV)/.test
 test-peers: $(VENV)/.peers
 	DEEPEVAL_TELEMETRY_OPT_OUT=1 DEEPEVAL_DISABLE_DOTENV=1 TALLYMARK_TEST_PEERS=1 \
 		$(VENV)/peers/bin/python -m pytest -p no:deepeval tests/peers
+
+test-package: $(VENV)/.test
+	TALLYMARK_TEST_PACKAGE=1 $(BIN)/python -m pytest -n 2 tests/test_installed.py
+
+test-lowest: | $(BIN)/python
+	$(PYTHON) -m venv --clear $(VENV)/lowest
+	$(BIN)/python tests/lowest.py > $(VENV)/lowest/pins.txt
+	$(VENV)/lowest/bin/python -m pip install --quiet -c $(VENV)/lowest/pins.txt --editable ".[test]"
+	$(VENV)/lowest/bin/python -m pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -42,9 +42,9 @@ class Answer:
 class Server:
     """`command` is `ui` or `serve`. Anything that the server logs fails the test."""
 
-    def __init__(self, command, db, *options):
+    def __init__(self, command, db, *options, program=COMMAND):
         self.db, self.port, self.key = str(db), 0, None
-        self._command = [*COMMAND, command, "--db", self.db, *options]
+        self._command = [*program, command, "--db", self.db, *options]
         self._log = Path(f"{command}-{id(self)}.log").resolve()
 
     def start(self):

@@ -6,6 +6,7 @@ language. A `text` block right after one shows lines of its output; `…` stands
 """
 
 import contextlib
+import inspect
 import io
 import os
 import re
@@ -16,11 +17,14 @@ from pathlib import Path
 
 import pytest
 
+import tallymark
 from serving import Server
 from support import ROOT, write
 from tallymark import disconnect
+from tallymark.scorers.registry import BUILT_IN, COMBINING, lookup, resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROW = r"(?m)^\| `(\w+)` \| `(\w+)\((.*?)\)` \|(?: ([^|]*) \| (\d))?"
 BLOCK = re.compile(r"^```(\w+) ?(.*)\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?", re.M)
 
 
@@ -70,8 +74,38 @@ def test_examples(page, monkeypatch, tmp_path, provider):
         for line in shown.splitlines():
             pattern = ".*".join(map(re.escape, line.split("…")))
             assert re.search(f"^{pattern}$", output, re.M), f"{line!r} is not in:\n{output}"
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (file or page.name)).exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_scorer_reference_agrees_with_the_registry(provider):
+    text = (ROOT / "docs/scorer-reference.md").read_text("utf-8")
+    rows = {row[0]: row[1:] for row in re.findall(ROW, text)}
+    assert rows.keys() == {*BUILT_IN, *COMBINING}
+    for name, (kind, settings, needs, calls) in rows.items():
+        real = inspect.signature(lookup(name)).parameters.values()
+        defaults = [
+            p.name + ("" if p.default is p.empty else f"={p.default!r}".replace("'", '"'))
+            for p in real
+            if p.name not in ("name", "prompt_template")
+        ]
+        pattern = ".*".join(map(re.escape, re.sub(r"\*(, )?", "", settings).split("…")))
+        assert (kind, bool(re.fullmatch(pattern, ", ".join(defaults)))) == (
+            lookup(name).__name__,
+            True,
+        )
+        if name in BUILT_IN:
+            scorer = resolve(name)
+            assert needs.replace("`", "").replace(" or ", "|") == "; ".join(scorer.requires)
+            assert int(calls) == sum(not call.once for call in scorer.planned_calls())
+
+
+def test_the_public_names_are_the_documented_ones():
+    words = set(re.findall(r"\w+", "".join(page.read_text("utf-8") for page in PAGES)))
+    assert set(tallymark.__all__) <= words
 
 
 def test_the_demo_catches_its_regression():

@@ -4,6 +4,7 @@ import codecs
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import signature
 from itertools import islice
 from typing import Any, Self, overload
 
@@ -117,6 +118,8 @@ class Dataset:
         """
         from tallymark.datasets.curation import curate
 
+        for name in options.keys() - (known := signature(curate).parameters.keys() - {"dropped"}):
+            raise UsageError(f"from_traces has no option {name!r}.{suggest(name, known)}")
         dropped = Counter[str]()
         dataset = cls(curate(dropped, filter, **options), name="traces")
         dataset.dropped = dict(dropped)

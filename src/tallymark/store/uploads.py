@@ -165,7 +165,11 @@ def _fault(result: CaseResult, spec: RunSpec, names: list[str]) -> str | None:
         return "does not have one verdict for each of the run's scorers"
     nested = [result.input, result.expected, result.output]
     for verdict in result.scores.values():
-        if verdict.errored == verdict.skipped if verdict.score is None else not 0 <= verdict.score <= 1:
+        if (
+            verdict.errored == verdict.skipped
+            if verdict.score is None
+            else not 0 <= verdict.score <= 1
+        ):
             return "has a verdict with no score from 0 to 1, that neither errored nor was skipped"
         if result.error is not None and verdict.score is not None:
             return "has both an error and a score"

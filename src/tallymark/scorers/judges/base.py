@@ -47,6 +47,7 @@ class Judge(Scorer):
 
     def __post_init__(self) -> None:
         share("threshold", self.threshold)
+        self._keep(name=self.name or type(self).name)
         template = load_template(self.prompt, self.prompt_template)
         self._keep(llm=None if self.llm is None else as_client(self.llm))
         self._keep(_template=template, _system=load_template("system"))
