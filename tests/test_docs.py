@@ -75,7 +75,8 @@ def test_examples(page, monkeypatch, tmp_path, provider):
             pattern = ".*".join(map(re.escape, line.split("…")))
             assert re.search(f"^{pattern}$", output, re.M), f"{line!r} is not in:\n{output}"
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / (file or page.name)).exists()
+        target = page.parent / (file or page.name)
+        assert target.exists()
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

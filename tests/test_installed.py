@@ -1,4 +1,4 @@
-"""The package as users get it. Each test makes an environment, so `make test-package` runs these."""
+"""The package as users get it, in an environment of its own."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Times each feature through each interface, on every shape of input: `wide_tallymark.py [SHAPE]`."""
+"""Times each feature through each interface, on each shape of input, or on those named."""
 
 import json
 import os

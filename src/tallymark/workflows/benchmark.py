@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -167,7 +167,7 @@ def rows_of(data: Any, columns: Mapping[str, str] | None = None, **reading: Any)
     if isinstance(data, Dataset):
         return data
     is_file = isinstance(data, str | os.PathLike)
-    read: Any = partial(Dataset.load, **reading) if is_file else Dataset
+    read: Callable[..., Dataset] = partial(Dataset.load, **reading) if is_file else Dataset
     data = list(data) if isinstance(data, Iterator) else data
     if not columns and not (is_file and str(data).startswith(PUBLISHED)):
         with suppress(NoSuchColumnError):
