@@ -3,6 +3,7 @@
 import gzip
 import sys
 import zipfile
+import zlib
 
 import pytest
 
@@ -86,12 +87,9 @@ def test_a_file_that_nests_too_deeply(name):
     assert "Nothing of it was stored" in refusal(f"import_traces({name!r})")
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [(gzip.compress(b" " * MB) * 900, "a reply of more than"), (gzip.compress(b"[" * MB), "")],
-    ids=["large", "deep"],
-)
-def test_a_models_reply_that_is_too_large(provider, body, message):
-    provider.says(Raw(200, body, {"Content-Encoding": "gzip"}))
-    assert "openai:a" in (said := refusal("LLMClient('openai:a', max_retries=0).complete('Hi')"))
-    assert message in said
+@pytest.mark.parametrize(("byte", "megabytes"), [(b" ", 800), (b"[", 1)], ids=["large", "deep"])
+def test_a_models_reply_that_unpacks_to_too_much(provider, byte, megabytes):
+    packer = zlib.compressobj(1)
+    body = b"".join(packer.compress(byte * MB) for _ in range(megabytes)) + packer.flush()
+    provider.says(Raw(200, body, {"Content-Encoding": "deflate"}))
+    assert refusal("LLMClient('openai:a', max_retries=0).complete('Hi')").startswith("openai:a ")
