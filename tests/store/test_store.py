@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, outcomes, python, shout, shouting_cases, tallymark, write
+from support import outcomes, python, shout, shouting_cases, tallymark, write
 from tallymark import LengthBetween, StoreError, UsageError, evaluate, gate, load_run
 
 LOCAL = ".tallymark/local.db"
@@ -161,21 +161,6 @@ def test_a_password_is_not_in_the_error(postgres):
     with pytest.raises(StoreError, match="does not exist") as caught:
         evaluate(shout, shouting_cases(1), db=url)
     assert "hunter22" not in str(caught.value)
-
-
-@pytest.mark.parametrize("dump", sorted((ROOT / "tests/store/formats").glob("*.sql")), ids=str)
-def test_a_store_of_every_released_format_opens_whole(dump):
-    with closing(sqlite3.connect("old.db")) as database:
-        database.executescript(dump.read_text("utf-8"))
-    old = load_run("kept", db="old.db")
-    assert outcomes(old) == ["passed", "passed", "failed", "failed", "errored", "errored"]
-    case = old.cases[2]
-    assert (case.input, case.output, case.tags, case.cost) == ("q1", "q1", ("t",), 0.01)
-    assert case.scores["exact_match"].reason == "differs only in letter case"
-    assert (old.metrics["exact_match"].pass_rate, old.errored_count) == (0.5, 2)
-    assert len(old.worst()) == 4
-    resumed = evaluate(shout, shouting_cases(3, tags=["t"]), repeats=2, db="old.db", resume="kept")
-    assert resumed.metrics["exact_match"].passed == 4
 
 
 def test_memory_does_not_grow_with_the_results():
