@@ -155,7 +155,7 @@ def test_concurrency_is_the_total_over_all_workers(cluster):
     """)
     spans = [case.output for case in load_run("latest").cases]
     assert max(sum(a <= began < b for a, b, _ in spans) for began, _, _ in spans) == 5
-    assert len({pid for _, _, pid in spans[:5]}) == 2
+    assert len({pid for _, _, pid in spans}) == 2
 
 
 def test_workers_get_the_drivers_code_and_settings_or_the_run_is_refused(cluster):
@@ -220,6 +220,77 @@ def test_workers_see_the_state_that_the_drivers_modules_are_in(cluster):
     assert printed[:2] == ["['old']", "['new']"]
     assert "state.answer is not there as it is on the driver" in printed[2]
     assert printed[3].startswith("The global state.CLIENT cannot be sent")
+
+
+def test_workers_see_caches_package_data_and_the_settings_in_other_libraries(provider):
+    write("agent.py", AGENT)
+    write("desk/terms.txt", "terms")
+    write(
+        "desk/__init__.py",
+        """
+        import functools, importlib.resources, pkgutil, sys, types
+        import anthropic, openai, pydantic_ai
+        from langgraph.checkpoint.memory import MemorySaver
+        from langgraph.graph import StateGraph
+
+        TONE, CLIENT, UNUSED = "old", openai.OpenAI(), anthropic.Anthropic(api_key="none")
+        BOT = pydantic_ai.Agent("openai-chat:old")
+        GRAPH = StateGraph(dict).add_node("a", lambda state: state).set_entry_point("a")
+        GRAPH = GRAPH.compile(MemorySaver())
+
+        @functools.cache
+        def settings(): return types.SimpleNamespace(model="old")
+        @functools.lru_cache
+        def tone(text): return TONE
+        tone("q0")
+
+        def data(text):
+            terms = importlib.resources.files("desk") / "terms.txt"
+            return [terms.read_text(), pkgutil.get_data("desk", "terms.txt").decode(), sys.argv]
+        def cached(text): return [settings().model, tone(text)]
+        def graph(text): return GRAPH.invoke({"text": text}, {"configurable": {"thread_id": "1"}})
+        def direct(text):
+            said = CLIENT.chat.completions.create(model="m", messages=[])
+            return said if isinstance(said, str) else str(CLIENT.base_url)
+    """,
+    )
+    printed = program(
+        """
+        import desk, functools, pydantic_ai
+        from unittest import mock
+        from pydantic_ai.models.test import TestModel
+        def both(agent):
+            try:
+                near, far = (evaluate(agent, "cases.jsonl", **to).cases[0] for to in ({}, RAY))
+                assert (near.output, near.error) == (far.output, None), (near, far)
+                print(far.output)
+            except UsageError as error:
+                print(error)
+        desk.settings().model = desk.TONE = "new"
+        desk.tone.cache_clear()
+        desk.CLIENT.base_url = str(desk.CLIENT.base_url) + "new/"
+        desk.BOT.model = pydantic_ai.models.infer_model("openai-chat:new")
+        for agent in (desk.data, desk.cached, desk.graph, desk.direct, desk.BOT):
+            both(agent)
+        with desk.BOT.override(model=TestModel(custom_output_text="overridden")):
+            both(desk.BOT)
+        with mock.patch.object(desk.CLIENT.chat.completions, "create", lambda **_: "stubbed"):
+            both(desk.direct)
+        with mock.patch.object(desk.CLIENT.chat.completions, "create", return_value="mocked"):
+            both(desk.direct)
+        @functools.cache
+        def here(text): return text
+        both(here)
+    """,
+        cases=1,
+    ).splitlines()
+    assert printed[:3] == ["['terms', 'terms', ['program.py']]", "['new', 'new']", "{'text': 'q0'}"]
+    assert printed[3].endswith("/new/")
+    assert [seen.body["model"] for seen in provider.seen] == ["m", "m", "new", "new"]
+    assert printed[5:7] == ["overridden", "stubbed"]
+    assert "desk.CLIENT.chat.completions.create cannot be sent" in printed[7]
+    assert printed[7].endswith("(it holds a mock). Use a plain function in its place.")
+    assert printed[8].endswith("Move that from the main script to a module.")
 
 
 def test_a_hang_that_does_not_recur_is_no_pass_and_a_scorers_crash_keeps_the_answer(cluster):

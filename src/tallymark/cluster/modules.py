@@ -12,21 +12,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
-from hashlib import blake2b
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from msgspec import Struct
 
-Place = tuple[str, str]
-"""A module's name, and that of a global in it, or of an attribute of one of its classes."""
-
-_DEEPEST = 8
-_MOST_PARTS = 1_000_000
-_SCALARS = (str, bytes, int, float, complex, type(None))
-_RECORDS = ("types", "argparse")
-_TEXTUAL = ("pathlib", "decimal", "fractions", "datetime", "re")
+from tallymark.cluster.digests import CACHED, OwnCode, digest_of
+from tallymark.cluster.settings import Path, Setting, fill_cache, put, settings_of
 
 
 class Module(Struct):
@@ -35,13 +27,14 @@ class Module(Struct):
     path: str | None
     source: bytes
     folders: list[str] | None
-    has_own_code: bool = True
-    """False if an import hook, such as pytest's, has rewritten it."""
+    is_as_written: bool = True
     digests: dict[str, bytes] = {}
+    """Of its globals, and of its classes' attributes."""
+    settings: dict[Path, Setting] = {}
 
 
-def own_modules() -> tuple[dict[str, Module], dict[Place, Any]]:
-    """Return the imported modules that are not installed packages, and their globals."""
+def own_modules() -> tuple[dict[str, Module], dict[Path, Any]]:
+    """Return the imported modules that are not installed packages, and the values in them."""
     library, found = os.path.dirname(os.__file__) + os.sep, {}
     for name, module in list(sys.modules.items()):
         held = vars(module) if type(module) is ModuleType else {}
@@ -53,9 +46,12 @@ def own_modules() -> tuple[dict[str, Module], dict[Place, Any]]:
                 folders = list(held["__path__"]) if "__path__" in held else None
                 is_plain = type(held.get("__loader__")) is importlib.machinery.SourceFileLoader
                 found[name] = Module(path, file.read(), folders, is_plain)
-    values = {(name, key): value for name in found for key, value in _globals(name)}
-    for (name, key), value in values.items():
-        found[name].digests[key] = _digest(value, found)
+    values, code = dict[Path, Any](), _own_code(found)
+    for name, own in found.items():
+        for key, value in _globals(name):
+            values[name, key], own.digests[key] = value, digest_of(value, code)
+        for place, setting, value in _settings(name, code):
+            values[place], own.settings[place] = value, setting
     for name in list(found):
         while name := name.rpartition(".")[0]:
             if not getattr(parent := sys.modules.get(name), "__file__", None):
@@ -68,6 +64,7 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self, modules: Mapping[str, Module]) -> None:
         self._modules, self._imported = modules, list[str]()
+        self._code = _own_code(modules)
         self.is_working = False
         """Once it is, there is no way to bring a module into the driver's state."""
 
@@ -82,32 +79,76 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """Give tracebacks their lines."""
         return importlib.util.decode_source(self._modules[name].source)
 
+    def get_data(self, path: str) -> bytes:
+        """Let `pkgutil` read a package's data."""
+        with open(path, "rb") as file:
+            return file.read()
+
+    def get_resource_reader(self, name: str) -> Any:
+        """Let `importlib.resources` do so too."""
+        module = self._modules[name]
+        path = module.path or os.path.join(*(module.folders or [])[:1], "__init__.py")
+        return importlib.machinery.SourceFileLoader(name, path).get_resource_reader(name)
+
     def exec_module(self, module: ModuleType) -> None:
         name, shipped = module.__name__, self._modules[module.__name__]
         exec(compile(shipped.source, shipped.path or "", "exec", dont_inherit=True), vars(module))
-        if self.is_working and (keys := self._differences(name)):
+        if self.is_working and (found := self._differences(name) or self._other_settings(name)):
             raise ImportError(
-                f"{name}.{keys[0]} has another value on the driver. To have that sent to Ray's "
+                f"{written(found[0])} has another value on the driver. To have that sent to Ray's "
                 f"workers, import {name} at the top of the agent's module."
             )
         self._imported.append(name)
 
-    def differences(self) -> list[Place]:
-        """Return the globals of the imported modules that are not as the driver has them."""
-        return [(name, key) for name in self._imported for key in self._differences(name)]
+    def differences(self) -> list[Path]:
+        """Return the globals that are not as the driver has them; if all are, such settings."""
+        found = [place for name in self._imported for place in self._differences(name)]
+        return found or [place for name in self._imported for place in self._other_settings(name)]
 
-    def _differences(self, name: str) -> list[str]:
-        own = {key: _digest(value, self._modules) for key, value in _globals(name)}
-        return [
-            key for key, digest in self._modules[name].digests.items() if own.get(key) != digest
-        ]
+    def take(self, values: Mapping[Path, Any]) -> None:
+        """Put in the driver's values."""
+        for place, value in values.items():
+            if len(place) > 2:
+                put(place, value)
+            else:
+                _set_global(str(place[0]), str(place[1]), value)
+        if any(len(place) == 2 for place in values):  # what was cached at import may be stale
+            for name in self._imported:
+                for _, value in _globals(name):
+                    if type(value) is CACHED:
+                        value.cache_clear()
+
+    def _differences(self, name: str) -> list[Path]:
+        own = {key: digest_of(value, self._code) for key, value in _globals(name)}
+        digests = self._modules[name].digests
+        return [(name, key) for key, digest in digests.items() if own.get(key) != digest]
+
+    def _other_settings(self, name: str) -> list[Path]:
+        for place in (wanted := self._modules[name].settings):
+            fill_cache(place)
+        own = {place: setting for place, setting, _ in _settings(name, self._code)}
+        found = {place: None for place in wanted if wanted[place].differs_from(own.get(place))}
+        return [one for one in found if not any(one[:end] in found for end in range(len(one)))]
 
 
-def set_global(place: Place, value: Any) -> None:
-    """Give a global the driver's value."""
-    owner_name, _, key = place[1].rpartition(".")
-    module = sys.modules[place[0]]
-    owner = getattr(module, owner_name) if owner_name else module
+def written(place: Path) -> str:
+    """Return a place as a message names it."""
+    return ".".join(map(str, place)).replace(".()", "()")
+
+
+def _own_code(modules: Mapping[str, Module]) -> OwnCode:
+    return {name: module.is_as_written for name, module in modules.items() if module.path}
+
+
+def _settings(name: str, code: OwnCode) -> Iterator[tuple[Path, Setting, Any]]:
+    for key, value in _globals(name):
+        if not isinstance(vars(sys.modules[name]).get(key), ContextVar):
+            yield from settings_of((name, *key.split(".")), value, code)
+
+
+def _set_global(name: str, dotted: str, value: Any) -> None:
+    owner_name, _, key = dotted.rpartition(".")
+    owner = getattr(sys.modules[name], owner_name) if owner_name else sys.modules[name]
     if isinstance(variable := getattr(owner, key, None), ContextVar):
         variable.set(value)
     else:
@@ -123,61 +164,3 @@ def _globals(name: str) -> Iterator[tuple[str, Any]]:
                 yield from (
                     (f"{key}.{k}", v) for k, v in members if not k.startswith(("__", "_abc"))
                 )
-
-
-def _digest(value: Any, modules: Mapping[str, Module]) -> bytes:
-    digest, waiting = blake2b(digest_size=8), [(value, 0)]
-    for _ in range(_MOST_PARTS):
-        if not waiting:
-            break
-        value, depth = waiting.pop()
-        text, parts = _opened(value, modules)
-        digest.update(f"{text}\0{len(parts)}\0".encode(errors="replace"))
-        waiting += [(part, depth + 1) for part in parts] if depth < _DEEPEST else ()
-    return digest.digest()
-
-
-def _opened(value: Any, modules: Mapping[str, Module]) -> tuple[str, list[Any]]:
-    """Return what a value is, and what it holds. Another library's object is known by its type."""
-    kind = type(value)
-    home = str(kind.__module__)
-    if isinstance(value, _SCALARS) or home in _TEXTUAL:
-        return hex(value) if kind is int else repr(value), []
-    if isinstance(value, dict):
-        return "dict", [part for pair in list(value.items()) for part in pair]
-    if isinstance(value, list | tuple):
-        return kind.__name__, list(value)
-    if isinstance(value, set | frozenset):
-        return "set", sorted((item for item in value if isinstance(item, _SCALARS)), key=repr)
-    if isinstance(value, type):
-        return f"{value.__module__}.{value.__qualname__}", []
-    if isinstance(value, FunctionType):
-        return f"{value.__module__}.{value.__qualname__}", _function_parts(value, modules)
-    if isinstance(value, CodeType):
-        return value.co_code.hex(), [value.co_names, value.co_consts]
-    if isinstance(value, MethodType | partial):
-        names = (
-            ("__func__", "__self__")
-            if isinstance(value, MethodType)
-            else ("func", "args", "keywords")
-        )
-        return kind.__name__, [getattr(value, name) for name in names]
-    if hasattr(kind, "__tallymark_settings__"):
-        return kind.__name__, [getattr(value, "_arguments", None) or value.__tallymark_settings__()]
-    is_ours = home.startswith("tallymark.agents.")
-    if is_ours or home in modules or home in _RECORDS or hasattr(kind, "model_fields"):
-        slots = [
-            getattr(value, name, None) for name in getattr(kind, "__slots__", ()) if name[0] != "_"
-        ]
-        return kind.__name__, [dict(getattr(value, "__dict__", {})), slots]
-    return f"{home}.{kind.__qualname__}", []
-
-
-def _function_parts(function: FunctionType, modules: Mapping[str, Module]) -> list[Any]:
-    if (module := modules.get(function.__globals__.get("__name__", ""))) is None:
-        return [function.__wrapped__] if hasattr(function, "__wrapped__") else []
-    parts: list[Any] = [function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that is not assigned yet
-            parts.append(cell.cell_contents)
-    return [*parts, function.__code__ if module.has_own_code else None]

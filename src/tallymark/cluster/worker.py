@@ -10,8 +10,9 @@ from time import perf_counter
 
 from tallymark.cluster.backlog import number_of
 from tallymark.cluster.messages import Report, read_order
-from tallymark.cluster.modules import Importer, Place, set_global
+from tallymark.cluster.modules import Importer, written
 from tallymark.cluster.outbox import DriversCache, Outbox
+from tallymark.cluster.settings import Path
 from tallymark.cluster.shipping import Cargo, Shipment
 from tallymark.core.errors import EvalError
 from tallymark.core.scope import LIVE_RUNS, RunScope, inside
@@ -34,10 +35,10 @@ class Worker:
     """A Ray actor. It has no async method, or Ray would import users' code inside a loop."""
 
     def __init__(self) -> None:
-        self._outbox = Outbox()
+        self._outbox, self._taken = Outbox(), set[Path]()
         self._low_mark, self._queued_at = 0, 0.0
 
-    def load(self, shipment: Shipment, version: str) -> list[Place] | str:
+    def load(self, shipment: Shipment, version: str) -> list[Path] | str:
         """Return the globals that differ from the driver's; or why this process is of no use."""
         if version != __version__:
             return f"it has Tallymark {__version__}, and the driver has {version}"
@@ -47,29 +48,31 @@ class Worker:
         with suppress(OSError):  # another machine need not have it
             os.chdir(shipment.folder)
         sys.path += [folder for folder in shipment.search_path if folder not in sys.path]
+        sys.argv = shipment.arguments
         self._importer = Importer(shipment.modules)
         sys.meta_path.insert(0, self._importer)
         switch.state.outlet = self._outbox.spans.extend
         try:
-            self._cargo: Cargo = pickle.loads(shipment.cargo)
+            self._cargo = shipment.cargo
+            pickle.loads(self._cargo)  # to import what it needs
             return self._importer.differences()
         except (Exception, SystemExit) as error:
             return _fault(error)
 
-    def start(self, drivers_globals: bytes) -> list[Place] | str:
+    def start(self, drivers_globals: bytes) -> list[Path] | str:
         """Take the globals that differed. Once no more do, begin to work."""
         try:
-            for place, value in (values := pickle.loads(drivers_globals)).items():
-                set_global(place, value)
+            self._importer.take(values := pickle.loads(drivers_globals))
+            self._taken.update(values)
             more = self._importer.differences()  # or in modules that those have brought in
-            if stubborn := [place for place in more if place in values]:
+            if stubborn := [place for place in more if place in self._taken]:
                 return (
-                    f"{'.'.join(stubborn[0])} is not there as it is on the driver. If its file was "
+                    f"{written(stubborn[0])} is not there as it is on the driver. If its file was "
                     "edited after it was imported, start your program again."
                 )
             if more:
                 return more
-            self._pipeline = self._made(self._cargo)
+            self._pipeline = self._made(pickle.loads(self._cargo))
         except (Exception, SystemExit) as error:
             return _fault(error)
         self._importer.is_working = True
