@@ -1,5 +1,6 @@
 """Times each feature through each interface, on each shape of input, or on those named."""
 
+import gc
 import json
 import os
 import re
@@ -29,6 +30,7 @@ def test(evaluate_one):
 
 class Clock(dict):
     def __call__(self, step, work, *args, **options):
+        gc.collect()  # or some step pays for the garbage of those before it
         began = time.perf_counter()
         result = work(*args, **options)
         self[step] = time.perf_counter() - began

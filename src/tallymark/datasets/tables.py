@@ -15,6 +15,7 @@ from tallymark.datasets.layout import Columns
 
 Table = Iterable[tuple[int, Sequence[str]]]
 
+_LONGEST_HEADING = 2000
 HEADER_SEARCH_ROWS = 50
 
 # DeepEval's CSV files, known by these columns, join the passages of a context with "|".
@@ -39,10 +40,11 @@ def find_header(head: Table, columns: Columns) -> Header | None:
     best, widest, after_gap = None, 0, False
     for number, row in head:
         filled = [cell.strip().removesuffix(cells.JSON_SUFFIX) for cell in row if cell.strip()]
-        known = {field for cell in filled if (field := columns.recognises(cell))}
+        short = [cell for cell in filled if len(cell) <= _LONGEST_HEADING]
+        known = {field for cell in short if (field := columns.recognises(cell))}
         # Under rows as wide as itself, a row of known words may be a case, and taking it for
         # the header would drop the cases above it. It needs more to be said for it.
-        apart = after_gap or (len(known) > 1 and "input" in map(field_name, filled))
+        apart = after_gap or (len(known) > 1 and "input" in map(field_name, short))
         if "input" in known and (
             len(filled) > widest or (apart and (len(known) > 1 or widest == 1))
         ):

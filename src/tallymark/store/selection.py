@@ -67,8 +67,9 @@ class Selection(Struct, frozen=True):
         else:
             sql = f"cases t WHERE t.run = ? AND t.outcome = '{outcome}'"
             sql += " AND t.outcome <> 'passed'" * (outcome != "passed")  # as the index has it
-        for word in [*self.text.split(), *([self.tag] if self.tag else [])]:
-            sql += f" AND record {database.like} ? ESCAPE '!'"
+        words = [(self.tag, "LIKE")] if self.tag else []  # its case counts, which is faster
+        for word, like in words + [(word, database.like) for word in self.text.split()]:
+            sql += f" AND record {like} ? ESCAPE '!'"
             values.append(_pattern(word))
         past, order = ("<", "DESC") if backwards else (">", "ASC")
         sql = f"SELECT t.trial, record FROM {sql} AND t.trial {past} ? ORDER BY t.trial {order}"
