@@ -183,10 +183,10 @@ def test_workers_see_the_state_that_the_drivers_modules_are_in(cluster):
     write(
         "state.py",
         """
-        import asyncio, contextvars, dataclasses, threading
+        import asyncio, contextvars, dataclasses, numpy, pandas, threading
         asyncio.run(asyncio.sleep(0))
         _prompt, PAIR, USER = "old", ("old",), contextvars.ContextVar("user", default="old")
-        CLIENT = None
+        CLIENT, ARRAY, TABLE = None, numpy.array(["old"]), pandas.DataFrame({"a": ["old"]})
 
         @dataclasses.dataclass
         class Settings:
@@ -196,7 +196,8 @@ def test_workers_see_the_state_that_the_drivers_modules_are_in(cluster):
         SETTINGS = Settings()
         def helper(): return "old"
         def answer(text):
-            return {_prompt, PAIR[0], USER.get(), SETTINGS.tone, Settings.model, helper()}
+            held = {str(ARRAY[0]), TABLE.a[0]}
+            return {_prompt, PAIR[0], USER.get(), SETTINGS.tone, Settings.model, helper(), *held}
         """,
     )
     printed = program("""
@@ -208,6 +209,7 @@ def test_workers_see_the_state_that_the_drivers_modules_are_in(cluster):
                 print(error)
         run()
         state._prompt = state.SETTINGS.tone = state.Settings.model = "new"
+        state.ARRAY[0] = state.TABLE.loc[0, "a"] = "new"
         state.PAIR, state.helper, _ = ("new",), lambda: "new", state.USER.set("new")
         run()
         source = open("state.py").read()

@@ -60,6 +60,12 @@ def _opened(value: Any, modules: OwnCode) -> tuple[str, list[Any]]:
             else ("func", "args", "keywords")
         )
         return kind.__name__, [getattr(value, name) for name in names]
+    if home == "numpy" and hasattr(value, "tobytes") and kind.__name__ != "memmap":
+        if value.dtype.hasobject:
+            return str(value.shape), value.ravel().tolist()
+        return f"{value.shape} {blake2b(value.tobytes()).hexdigest()}", []
+    if home.partition(".")[0] == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+        return kind.__name__, [value.to_numpy(), *(axis.to_numpy() for axis in value.axes)]
     if hasattr(kind, "__tallymark_settings__"):
         return kind.__name__, [getattr(value, "_arguments", None) or value.__tallymark_settings__()]
     is_ours = home.startswith("tallymark.agents.")
