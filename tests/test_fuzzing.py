@@ -71,3 +71,7 @@ def test_a_parser_refuses_what_it_cannot_read(name, data):
             piece, cut = data.draw(st.sampled_from(PIECES)), data.draw(st.integers(0, 3))
             text = text[:place] + piece + text[place + cut :]
     target(text.encode(errors="replace"))
+
+
+def test_a_field_with_no_name_is_saved_so_that_it_loads():
+    TARGETS["json"][0](b'[{"input": "a", "": "kept"}, {"input": "b"}]')

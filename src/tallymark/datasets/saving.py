@@ -68,7 +68,7 @@ def _cell(value: Any, as_json: bool) -> str:
 
 
 def _survives(field: str, value: Any) -> bool:
-    if field != field_name(field) or is_formula(field):
+    if not field or field != field_name(field) or is_formula(field):
         return False
     if not isinstance(value, str):
         if field in cells.PASSAGE_FIELDS:
