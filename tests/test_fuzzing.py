@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzing import TARGETS
+from tallymark import Dataset
 
 PIECES = [
     "",
@@ -73,5 +74,13 @@ def test_a_parser_refuses_what_it_cannot_read(name, data):
     target(text.encode(errors="replace"))
 
 
-def test_a_field_with_no_name_is_saved_so_that_it_loads():
-    TARGETS["json"][0](b'[{"input": "a", "": "kept"}, {"input": "b"}]')
+@pytest.mark.parametrize("ending", ["jsonl", "json", "csv"])
+@pytest.mark.parametrize(
+    "fields",
+    [{"": "kept"}, {"expected": "", "reference": "page 3"}, {"tags": [], "tag": "<b>"}],
+    ids=str,
+)
+def test_a_field_keeps_its_meaning_when_saved(fields, ending):
+    Dataset([{"input": "a", **fields}]).save(f"saved.{ending}")
+    kept = {key: value for key, value in fields.items() if value}
+    assert list(Dataset.load(f"saved.{ending}")) == [{"input": "a", **kept}]

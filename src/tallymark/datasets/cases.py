@@ -1,5 +1,6 @@
 """Checks rows and makes cases of them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -159,6 +160,7 @@ def _dig(value: Any, path: tuple[str, ...]) -> Any:
 
 def _id(value: Any) -> str:
     text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-    if isinstance(value, dict | list) or not text.isprintable() or len(text) > 500:
+    is_unfit = isinstance(value, dict | list) or value in (math.inf, -math.inf)
+    if is_unfit or not text.isprintable() or len(text) > 500:
         raise RowError(f"the id must be a number or one short line of text, not {quoted(value)}.")
     return text

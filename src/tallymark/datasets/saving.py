@@ -2,7 +2,8 @@
 
 import csv
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -17,19 +18,19 @@ Items = Callable[[], Iterable[dict[str, Any]]]
 def write_jsonl(path: PathLike, items: Items, append: bool) -> None:
     """Write one object on each line."""
     if append:
-        lines = (encode(item) + b"\n" for item in items())
+        lines = (encode(item) + b"\n" for item in _unmistakable(items()))
         while batch := b"".join(islice(lines, 1000)):
             append_lines(path, batch)
         return
     with replacing(path) as file:
-        file.writelines(f"{encode(item).decode()}\n" for item in items())
+        file.writelines(f"{encode(item).decode()}\n" for item in _unmistakable(items()))
 
 
 def write_json(path: PathLike, items: Items) -> None:
     """Write one list."""
     with replacing(path) as file:
         file.write("[")
-        for position, item in enumerate(items()):
+        for position, item in enumerate(_unmistakable(items())):
             file.write(f"{',' if position else ''}\n  {as_text(item)}")
         file.write("\n]\n")
 
@@ -38,7 +39,7 @@ def write_table(path: PathLike, items: Items, separator: str) -> None:
     """Write a table. A column that would not load back from plain cells is written as JSON."""
     typed: dict[str, bool] = {}
     present = Counter[str]()
-    for item in items():
+    for item in _unmistakable(items()):
         present.update(item.keys())
         for field, value in item.items():
             typed[field] = typed.get(field, False) or not _survives(field, value)
@@ -52,11 +53,28 @@ def write_table(path: PathLike, items: Items, separator: str) -> None:
     with replacing(path, "utf-8-sig") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(_heading(field) if as_json else field for field, as_json in typed.items())
-        for item in items():
+        for item in _unmistakable(items()):
             writer.writerow(
                 _cell(item[field], as_json) if field in item else ""
                 for field, as_json in typed.items()
             )
+
+
+def _unmistakable(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Write out an empty field if another, such as `reference`, would be loaded in its place."""
+    for item in items:
+        empty = _at_risk(tuple(item))
+        yield item | empty if empty else item
+
+
+@lru_cache(maxsize=256)
+def _at_risk(keys: tuple[str, ...]) -> dict[str, None]:
+    names = set(map(field_name, keys))
+    return {
+        field: None
+        for field, ranks in ALIASES.items()
+        if field not in keys and any(names.intersection(rank) for rank in ranks)
+    }
 
 
 def _heading(field: str) -> str:
