@@ -45,8 +45,8 @@ def settings_of(path: Path, root: Any, modules: OwnCode) -> Iterator[tuple[Path,
     while waiting:
         path, holder, is_hidden, is_public = waiting.popleft()
         is_hidden |= _is_foreign(holder, modules) or type(holder) in (CACHED, ContextVar)
+        is_named = type(holder) not in (dict, list, tuple)
         for key, value in _members(holder, modules).items():
-            is_named = type(holder) not in (dict, list, tuple)
             shown = not str(key).startswith("_") if is_named else is_public
             setting = _setting(holder, key, value, shown, modules) if is_hidden else None
             if setting is not None:
@@ -75,6 +75,11 @@ def put(path: Path, value: Any) -> None:
         setattr(holder, str(key), value)
     else:
         (holder if type(holder) in (dict, list) else vars(holder))[key] = value
+
+
+def is_mock(value: Any) -> bool:
+    """Tell a mock by its class's module, which needs no import of that."""
+    return type(value).__module__ == "unittest.mock"
 
 
 def _at(path: Path) -> Any:
@@ -112,7 +117,7 @@ def _members(holder: Any, modules: OwnCode) -> dict[Any, Any]:
 
 def _setting(holder: Any, key: Any, value: Any, is_public: bool, code: OwnCode) -> Setting | None:
     home = value.__module__ if type(value) is FunctionType else None
-    is_stub = home in code or home == "__main__" or type(value).__module__ == "unittest.mock"
+    is_stub = home in code or home == "__main__" or is_mock(value)
     hides_a_method = is_stub and callable(getattr(type(holder), str(key), None))
     if hides_a_method or type(holder) in (ContextVar, CACHED):
         return Setting("override", digest_of(value, code))

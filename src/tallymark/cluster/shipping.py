@@ -12,7 +12,7 @@ from msgspec import Struct
 from tallymark.cluster.digests import CACHED
 from tallymark.cluster.joining import ray_module
 from tallymark.cluster.modules import Module, own_modules, written
-from tallymark.cluster.settings import Path
+from tallymark.cluster.settings import Path, is_mock
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import RunScope, inside
 from tallymark.core.scorer import Scorer
@@ -127,7 +127,7 @@ def _named_objects(values: Mapping[Path, Any]) -> dict[int, str]:
 def _dumps(whole: Any, names: Mapping[int, str]) -> bytes:
     class Pickler(ray_module().cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if type(value).__module__ == "unittest.mock":
+            if is_mock(value):
                 raise _Unsendable("it holds a mock", "Use a plain function in its place.")
             if type(value) is CACHED and value.__module__ == "__main__":
                 raise _Unsendable(

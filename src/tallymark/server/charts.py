@@ -9,6 +9,7 @@ from tallymark.analysis.metrics import MetricSummary, errored_count, summarise
 from tallymark.core.totals import STEPS_PER_DOUBLING, Totals
 from tallymark.core.traces import Step, Trace
 from tallymark.store.runs import StoredRun
+from tallymark.store.selection import ORDER
 
 _LATENCY_BARS = 24
 
@@ -56,8 +57,7 @@ def trends(runs: Sequence[StoredRun]) -> list[Trend]:
 def outcomes(totals: Totals, scorer: str = "") -> dict[str, int]:
     """Count the trials, or one scorer's verdicts, by outcome."""
     if scorer:
-        names = ("failed", "errored", "skipped", "passed")
-        return {name: getattr(totals.scorers[scorer], name) for name in names}
+        return {name: getattr(totals.scorers[scorer], name) for name in ORDER}
     errored, passed = errored_count(totals), totals.cases.passed
     return {"failed": totals.trials - errored - passed, "errored": errored, "passed": passed}
 

@@ -98,7 +98,8 @@ class Uploads:
         """Look for a run by its id, as the last to be given a name, or as `latest`."""
         sql = "SELECT run_id FROM run_names WHERE project = ? AND name = ? ORDER BY given_at DESC"
         ids = [id for (id,) in self._database.query(sql, self._store.project, storable(ref))]
-        return next(filter(None, map(self._store.with_id, [ref, *ids])), self._store.find(ref))
+        found = next(filter(None, map(self._store.with_id, [ref, *ids])), None)
+        return found or self._store.find(ref)
 
     @contextmanager
     def _unless_finished(self, id: str) -> Iterator[None]:
