@@ -81,7 +81,9 @@ class Agent:
 
     async def _ask(self, parameters: dict[str, Any], messages: list[Message]) -> Message:
         offered = [tool.definition for tool in self.tools.values()]
-        return chat_message(await self.llm.acomplete(messages, offered, **parameters))
+        response = await self.llm.acomplete(messages, offered, **parameters)
+        response.check_finished()
+        return chat_message(response)
 
     async def _use(self, name: str, arguments: Any, _: str) -> Any:
         if name not in self.tools:

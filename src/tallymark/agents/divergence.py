@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tallymark.core.chat import read_calls
 from tallymark.core.traces import Step
-from tallymark.core.values import as_text, quoted
+from tallymark.core.values import as_text, for_stdout, quoted
 from tallymark.tracing.conventions import data
 
 
@@ -23,7 +23,8 @@ class ReplayComparison(Struct, frozen=True):
         if self.diverged_at is None:
             return "The rerun does what the recording did."
         then, now = (quoted(_gist(s), 300) if s else "nothing" for s in (self.original, self.new))
-        return f"The rerun diverges at step {self.diverged_at}.\n  before  {then}\n  now     {now}"
+        head = f"The rerun diverges at step {self.diverged_at}."
+        return for_stdout(f"{head}\n  before  {then}\n  now     {now}")
 
 
 def first_divergence(original: Sequence[tuple[int, Step]], new: Sequence[Step]) -> ReplayComparison:

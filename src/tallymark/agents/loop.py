@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tallymark.core.chat import Message, read_call
+from tallymark.core.chat import Message, asked_together, read_call
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError, ModelAccessError
-from tallymark.core.secrets import describe_error
 from tallymark.core.values import as_text, count, plain
 from tallymark.tracing.spans import finish, step
 
@@ -36,10 +36,12 @@ async def converse(
             return calls
         if asked == max_steps:
             break
+        before = len(calls)
         for call in pending:
             calls.append(made := await _call(call, use))
             said = f"Error: {made['error']}" if "error" in made else as_text(made["output"])
             messages.append({"role": "tool", "tool_call_id": call.get("id"), "content": said})
+        asked_together(calls[before:])
         messages.append(await ask(list(messages)))
     raise EvalError(f"The agent gave no answer in {count(max_steps, 'model call')}; see max_steps.")
 

@@ -10,8 +10,8 @@ from tallymark.agents.loop import Halt, ToolError, converse
 from tallymark.agents.recording import Recording
 from tallymark.agents.tools import Tool
 from tallymark.core.chat import Message
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
-from tallymark.core.secrets import describe_error
 from tallymark.core.traces import Step, answer_of
 from tallymark.core.values import as_text, plain, quoted
 from tallymark.models.client import LLMClient, as_client
@@ -84,6 +84,7 @@ class Rerun:
         if self._llm is not None:
             offered = list(self._offered.values())
             response = await self._llm.acomplete(messages, offered, **self._changes.parameters)
+            response.check_finished()
             step.reply = chat_message(response)
         elif self._replies:
             step.reply = self._replies.pop(0)

@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tallymark.analysis.edits import case_digester, is_live
 from tallymark.analysis.statistics import ALPHA, Interval, cases_to_settle, holm, paired_change
-from tallymark.core.fields import is_expectation
 from tallymark.core.records import CaseResult
 from tallymark.core.totals import Totals, cluster_of
-from tallymark.core.values import composed, encode_sorted, is_blank
 from tallymark.store.runs import StoredRun
 
 SETTINGS_KEY = "scorer_settings"
@@ -75,7 +75,9 @@ class Comparison(Struct):
     errored: list[str] = []
     """Cases that a scorer judged in one of the runs only."""
     edited: list[str] = []
-    """Cases whose input, or what is expected of it, differs between the runs."""
+    """Cases whose input, or any field that a scorer reads, differs between the runs."""
+    hides_edits: bool = False
+    """Whether a run of an agent was exported with nothing by which to tell an edited case."""
     changed_scorers: list[str] = []
     changed_keywords: list[str] = []
     unseen: dict[str, Unseen] = {}
@@ -100,19 +102,23 @@ class _Verdicts(Struct, gc=False):
 class _Case(Struct, gc=False):
     index: int
     cluster: str
-    content: int | None
+    content: str | None
     tags: tuple[str, ...]
     verdicts: dict[str, _Verdicts]
 
 
 def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     """Pair the cases of two runs by their identity."""
-    (before, graded), (after, graded_now) = _by_case(baseline), _by_case(current)
+    specs = (baseline.info.spec, current.info.spec)
+    live = all(map(is_live, specs))
+    digest = case_digester(specs[0] if specs[0].fields_read else specs[1], live)
+    (before, graded), (after, graded_now) = _by_case(baseline, digest), _by_case(current, digest)
     old = {scorer["name"]: scorer for scorer in baseline.info.spec.scorers}
     new = {s["name"]: s for s in current.info.spec.scorers if s["name"] in old}
     pairs = {name: _Pairs() for name in new}
     comparison = Comparison(
         added=[id for id in after if id not in before],
+        hides_edits=live and not any(case.content for case in before.values()),
         changed_scorers=[name for name in new if new[name] != old[name]],
         changed_keywords=_changed_keywords(baseline.info.spec.keywords, current.info.spec.keywords),
         unseen={name: pair.unseen for name, pair in pairs.items()},
@@ -146,16 +152,6 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
 def _changed_keywords(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """A benchmark's keywords say what was run, which is what a comparison is about."""
     return [] if "benchmarked" in new else [k for k in old | new if old.get(k) != new.get(k)]
-
-
-def _content(result: CaseResult) -> int:
-    input, expected = result.input, result.expected
-    more = result.fields and {
-        k: v for k, v in result.fields.items() if is_expectation(k) and not is_blank(v)
-    }
-    if type(input) is str and type(expected) is str and not more:
-        return hash((composed(input), composed(expected)))
-    return hash(composed(encode_sorted((input, expected, more)).decode()))
 
 
 def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
@@ -272,7 +268,9 @@ def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Com
         (found.regressed if down else found.improved).append(change)
 
 
-def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
+def _by_case(
+    run: StoredRun, digest: Callable[[CaseResult], str | None]
+) -> tuple[dict[str, _Case], set[str]]:
     """Return each case's verdicts, and the scorers that give any score other than 0 and 1."""
     cases: dict[str, _Case] = {}
     graded = set()
@@ -285,8 +283,7 @@ def _by_case(run: StoredRun) -> tuple[dict[str, _Case], set[str]]:
                 result.tags,
                 {name: _Verdicts() for name in result.scores},
             )
-        if case.content is None and result.input is not None and result.error is None:
-            case.content = _content(result)
+        case.content = case.content or digest(result)
         for name, verdict in result.scores.items():
             verdicts = case.verdicts[name]
             if (score := verdict.score) is None:

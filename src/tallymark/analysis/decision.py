@@ -3,9 +3,10 @@
 from msgspec import Struct
 
 from tallymark.analysis.comparison import Comparison, compare
-from tallymark.analysis.gate import GateReport, decide, gate_run, unfinished
+from tallymark.analysis.gate import GateReport, decide, gate_run
 from tallymark.analysis.regression import gate_comparison
 from tallymark.analysis.thresholds import Thresholds
+from tallymark.analysis.trust import MAX_SKIP_RATE, unfinished
 from tallymark.core.errors import EvalError
 from tallymark.core.settings import share
 from tallymark.store.runs import StoredRun
@@ -16,12 +17,14 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     fail_under: Thresholds = None
     max_error_rate: float = 0.0
+    max_skip_rate: float = MAX_SKIP_RATE
     baseline: StoredRun | None = None
     tolerance: float = 0.0
     allow_changes: bool = False
 
     def __post_init__(self) -> None:
         share("max_error_rate", self.max_error_rate)
+        share("max_skip_rate", self.max_skip_rate)
         share("tolerance", self.tolerance)
 
     def check_baseline(self) -> None:
@@ -46,11 +49,11 @@ class Decision(Struct, frozen=True):
 
 def apply_rules(run: StoredRun, rules: Rules) -> Decision:
     """Hold a run to the rules."""
-    reports = [gate_run(run, rules.fail_under, rules.max_error_rate)]
+    reports = [gate_run(run, rules.fail_under, rules.max_error_rate, rules.max_skip_rate)]
     comparison = None
     if rules.baseline is not None:
         comparison = compare(rules.baseline, run)
-        limits = (rules.tolerance, rules.max_error_rate, rules.allow_changes)
+        limits = (rules.tolerance, rules.max_error_rate, rules.max_skip_rate, rules.allow_changes)
         reports.append(gate_comparison(rules.baseline, run, comparison, *limits))
     checks = [check for report in reports for check in report.checks]
     found = dict.fromkeys(problem for report in reports for problem in report.problems)

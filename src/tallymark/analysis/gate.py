@@ -5,17 +5,15 @@ from typing import Literal
 from msgspec import Struct
 
 from tallymark.analysis.metrics import error_rate, errored_count
+from tallymark.analysis.statistics import RISK, rate_at_most
 from tallymark.analysis.thresholds import Threshold, Thresholds, parse_thresholds
-from tallymark.core.run import COLLECTED
-from tallymark.core.settings import share
-from tallymark.core.values import count, percent
+from tallymark.analysis.trust import SLACK, distrust
+from tallymark.core.values import count, for_stdout, percent
 from tallymark.store.runs import StoredRun
 
 GateOutcome = Literal["passed", "failed", "invalid"]
 
 EXIT_CODES: dict[GateOutcome, int] = {"passed": 0, "failed": 1, "invalid": 3}
-SLACK = 1e-9
-"""Keeps the rounding of floats from deciding a tie."""
 
 
 class Check(Struct, frozen=True):
@@ -66,47 +64,10 @@ class GateReport(Struct, frozen=True):
         head = f"Gate: {self.outcome.upper()}"
         if self and not self.checks:
             head += " (no threshold was given, so only errors could have failed it)"
-        return "\n  ".join([head, *self.lines()])
+        return for_stdout("\n  ".join([head, *self.lines()]))
 
     def __repr__(self) -> str:
         return f"<{self}>"
-
-
-def unfinished(run: StoredRun) -> str | None:
-    """Say why a run does not stand for its whole dataset, if it does not."""
-    info, stored = run.info, run.totals.trials
-    if not info.spec.trials:
-        return "has no cases"
-    if run.complete:
-        return None
-    if info.settled:
-        return f"stopped early, with {stored} of {count(info.spec.trials, 'result')}"
-    if info.spec.kind == COLLECTED:  # its size was never known
-        return (
-            f"is unfinished, with {count(stored, 'result')}: {info.stop_reason or 'it was killed'}"
-        )
-    cause = f": {info.stop_reason}" if info.stop_reason else ""
-    return f"is unfinished, with {stored} of {count(info.spec.trials, 'result')}{cause}"
-
-
-def distrust(run: StoredRun, max_error_rate: float, *, settled: bool = False) -> list[str]:
-    """Return the reasons for which no verdict on this run can be trusted."""
-    allowed = share("max_error_rate", max_error_rate)
-    totals = run.totals
-    problems = [f"the run {state}"] if not settled and (state := unfinished(run)) else []
-    problems += run.info.doubts
-    if error_rate(totals) > allowed + SLACK:
-        causes = ", ".join(f"{n} {problem}" for problem, n in sorted(totals.problems.items()))
-        problems.append(
-            f"the error rate is {percent(error_rate(totals))} ({causes}); "
-            f"{percent(allowed)} is allowed"
-        )
-    elif totals.trials and not (totals.cases.passed or totals.cases.failed):
-        problems.append("no case was scored")
-    elif not problems:
-        idle = [name for name, tally in totals.scorers.items() if not tally.passed + tally.failed]
-        problems += [f"{name} scored no case" for name in idle]
-    return problems
 
 
 def decide(
@@ -118,12 +79,14 @@ def decide(
     return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals), notes)
 
 
-def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> GateReport:
+def gate_run(
+    run: StoredRun, fail_under: Thresholds, max_error_rate: float, max_skip_rate: float
+) -> GateReport:
     """Hold a run to its thresholds."""
     thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
     if checks := _settled_checks(run, thresholds):
-        note = f"errors were counted in the {count(run.totals.trials, 'result')} that ran"
-        return decide(run, checks, distrust(run, max_error_rate, settled=True), [note])
+        problems = distrust(run, max_error_rate, max_skip_rate, settled=True)
+        return decide(run, checks, problems, [_bound_on_errors(run)])
     for threshold in thresholds:
         metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
         passed = value is not None and value >= minimum - SLACK
@@ -139,7 +102,18 @@ def gate_run(run: StoredRun, fail_under: Thresholds, max_error_rate: float) -> G
         checks.append(Check(metric, minimum, value, passed, text))
     if failed := run.info.failed_tests:
         checks.append(Check("tests", 1, 0, False, f"{count(failed, 'test')} failed, and none may"))
-    return decide(run, checks, distrust(run, max_error_rate), [])
+    return decide(run, checks, distrust(run, max_error_rate, max_skip_rate), [])
+
+
+def _bound_on_errors(run: StoredRun) -> str:
+    """Say how many of all cases may err, going by those that ran. Repeats count once."""
+    cases = max(1, run.totals.trials // run.info.spec.repeats)
+    errors = min(sum(run.totals.problems.values()), cases)
+    return (
+        f"{errors} of the {count(cases, 'case')} that ran had an error, which shows with "
+        f"{percent(1 - RISK)} confidence only that at most "
+        f"{percent(rate_at_most(errors, cases), 1)} of all cases do"
+    )
 
 
 def _settled_checks(run: StoredRun, thresholds: list[Threshold]) -> list[Check]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tallymark.analysis.metrics import errored_count, summarise
 from tallymark.analysis.statistics import ALPHA, Interval, holm, paired_change
+from tallymark.analysis.trust import heavy_skips, unfit_judges
 from tallymark.core.totals import Tally, cluster_of
 from tallymark.store.runs import StoredRun
 
@@ -47,6 +48,8 @@ class Standing:
             tally.add_cluster(len(passes), sum(passes))
         totals, trials = run.totals, run.info.spec.trials
         self.is_ranked = run.complete and bool(totals.cases.passed + totals.cases.failed)
+        # Else a model would gain by refusing the hard rows.
+        self.is_ranked = self.is_ranked and not (heavy_skips(run) or unfit_judges(run))
         rates = summarise("", tally if self.is_ranked else Tally())
         low, high = rates.interval or (None, None)
         self.metrics: dict[str, Any] = {

@@ -51,13 +51,13 @@ def pooled(totals: Totals) -> Tally:
 
 
 def errored_count(totals: Totals) -> int:
-    """Return how many trials count towards the error rate."""
-    return sum(totals.problems.values())
+    """Return how many trials have the outcome `errored`."""
+    return totals.cases.errored
 
 
 def error_rate(totals: Totals) -> float:
-    """Return the share of trials that failed to give a sound result."""
-    return errored_count(totals) / totals.trials if totals.trials else 0.0
+    """Return the share of trials that had an error, even if another scorer failed them."""
+    return sum(totals.problems.values()) / totals.trials if totals.trials else 0.0
 
 
 def metrics_by_tag(run: StoredRun) -> dict[str, dict[str, MetricSummary]]:

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from tallymark.analysis.comparison import Comparison, ScorerChange
-from tallymark.analysis.gate import SLACK, Check, GateReport, decide, distrust, unfinished
+from tallymark.analysis.gate import Check, GateReport, decide
 from tallymark.analysis.statistics import Z_ONE_SIDED
+from tallymark.analysis.trust import SLACK, distrust, unfinished
 from tallymark.core.settings import share
 from tallymark.core.values import count
 from tallymark.store.runs import StoredRun
@@ -23,15 +24,19 @@ def gate_comparison(
     comparison: Comparison,
     tolerance: float,
     max_error_rate: float,
+    max_skip_rate: float,
     allow_changes: bool,
 ) -> GateReport:
     """Fail if any scorer has dropped by more than `tolerance`, and doubt what could hide that."""
     tolerance = share("tolerance", tolerance)
-    problems = distrust(current, max_error_rate) + _mismatch(baseline, current, comparison)
+    problems = distrust(current, max_error_rate, max_skip_rate)
+    problems += _mismatch(baseline, current, comparison)
     found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
     failing = [change for change, check in found if not check.passed]
     if not problems and not allow_changes and not failing:
-        problems = [f"{doubt}; {_ACCEPT}" for doubt in _doubts(baseline, comparison, tolerance)]
+        problems = [
+            f"{doubt}; {_ACCEPT}" for doubt in _doubts(baseline, current, comparison, tolerance)
+        ]
     doubtful = any(change.noise is None and change.verdict == "unclear" for change in failing)
     notes = [_MAY_BE_NOISE] if doubtful else []
     if comparison.added:
@@ -44,7 +49,7 @@ def overall_verdict(
 ) -> tuple[Verdict, list[str]]:
     """Return one word for a comparison, and whatever could be hiding a drop."""
     doubts = distrust(current, 0.0) + _mismatch(baseline, current, comparison)
-    doubts += _doubts(baseline, comparison, 0.0)
+    doubts += _doubts(baseline, current, comparison, 0.0)
     changes = comparison.scorers.values()
     verdicts = {change.verdict for change in changes}
     if "worse" in verdicts or doubts:
@@ -90,9 +95,26 @@ def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
     ]
 
 
-def _doubts(baseline: StoredRun, comparison: Comparison, tolerance: float) -> list[str]:
+def _gaps(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
+    """Say what the baseline does not know of the current run's cases."""
+    then, now, added = baseline.info.spec.dataset, current.info.spec.dataset, len(comparison.added)
+    lacks = f"lacks {added} of this run's {count(added + comparison.shared, 'case')}"
+    if added and then.selection not in (None, now.selection):
+        return [f"the baseline is of some cases only ({then.selection}), and {lacks}"]
+    if added > comparison.shared:
+        return [f"the baseline {lacks}"]
+    is_edited = then.size == now.size and then.fingerprint != now.fingerprint
+    if is_edited and comparison.hides_edits and not added:
+        return ["the dataset has changed, and the baseline's file does not show in which cases"]
+    return []
+
+
+def _doubts(
+    baseline: StoredRun, current: StoredRun, comparison: Comparison, tolerance: float
+) -> list[str]:
     doubts = [f"the scorer {name} has changed" for name in comparison.changed_scorers]
     doubts += [f"the keyword {name} has changed" for name in comparison.changed_keywords]
+    doubts += _gaps(baseline, current, comparison)
     for name in baseline.info.spec.scorer_names:
         if (unseen := comparison.unseen.get(name)) is None:
             doubts.append(f"the current run lacks the scorer {name}")

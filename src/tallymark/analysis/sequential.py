@@ -8,13 +8,11 @@ which side the dataset is on (Waudby-Smith and Ramdas, for sampling without repl
 
 from collections.abc import Sequence
 
-from tallymark.analysis.gate import SLACK
+from tallymark.analysis.statistics import RISK
 from tallymark.analysis.thresholds import Threshold
+from tallymark.analysis.trust import SLACK
 from tallymark.core.records import CaseResult
 from tallymark.core.run import Settled
-from tallymark.core.totals import case_passed
-
-RISK = 0.01
 
 # The stake is split evenly among gamblers who each risk one of these shares on every case.
 _SHARES = (0.03, 0.07, 0.12, 0.2, 0.35, 0.5, 0.7, 0.9)
@@ -76,8 +74,8 @@ class Settler:
     def _value(self, threshold: Threshold, result: CaseResult) -> float:
         """Return a trial's measure. What was not judged counts as the mark, and so for nothing."""
         if threshold.subject == "cases":
-            passed = case_passed(result)
-            return threshold.minimum if passed is None else float(passed)
+            outcome = result.outcome
+            return threshold.minimum if outcome == "errored" else float(outcome == "passed")
         overall = threshold.subject == "overall"
         verdicts = result.scores.values() if overall else [result.scores[threshold.subject]]
         values = [

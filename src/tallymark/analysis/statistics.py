@@ -9,6 +9,8 @@ from tallymark.core.totals import Tally
 Interval = tuple[float, float]
 
 ALPHA = 0.05
+RISK = 0.01
+"""The chance of being wrong that stopping early accepts."""
 Z = 1.959963984540054
 
 Z_ONE_SIDED = 1.6448536269514722
@@ -26,6 +28,20 @@ def rate_interval(rate: float, n: float) -> Interval:
     centre = (rate * n + Z * Z / 2) / size
     half = Z * math.sqrt(centre * (1 - centre) / size)
     return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def rate_at_most(seen: int, n: int) -> float:
+    """Return the rate that `seen` in `n` trials rules out, with `RISK` (Clopper and Pearson)."""
+    low, high = seen / n, 1.0
+    for _ in range(40 if seen < n else 0):
+        rate = (low + high) / 2
+        ways = math.lgamma(n + 1) - math.lgamma(seen + 1) - math.lgamma(n - seen + 1)
+        term, tail = math.exp(ways + seen * math.log(rate) + (n - seen) * math.log1p(-rate)), 0.0
+        for k in range(seen, -1, -1):
+            tail += term
+            term *= k / (n - k + 1) * (1 - rate) / rate
+        low, high = (rate, high) if tail > RISK else (low, rate)
+    return high
 
 
 def effective_size(tally: Tally) -> float:

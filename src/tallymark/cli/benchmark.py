@@ -42,7 +42,7 @@ from tallymark.workflows.references import load_judge, load_object, load_scorers
 @click.option("--csv", metavar="FILE", help="Write the metrics as a table.")
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
-@options.max_error_rate
+@options.validity
 @options.db
 def benchmark(
     dataset: str,
@@ -51,6 +51,7 @@ def benchmark(
     scorer: str,
     pass_threshold: float,
     max_error_rate: float,
+    max_skip_rate: float,
     **rest: Any,
 ) -> int:
     """Compare models on one prompt and dataset. Exits with 3 if any model's run is invalid."""
@@ -59,6 +60,7 @@ def benchmark(
     from tallymark.workflows.benchmark import Benchmark, rows_of
 
     share("--max-error-rate", max_error_rate)
+    share("--max-skip-rate", max_skip_rate)
     files = {kind: path for kind in ("csv", "json", "svg") if (path := rest.pop(kind))}
     for path in files.values():
         check_writable(path)
@@ -78,7 +80,9 @@ def benchmark(
     say(results.summary())
     for kind, path in files.items():
         getattr(results, f"to_{kind}")(path)
-    if all(gate_run(run.stored, None, max_error_rate) for run in results.runs.values()):
+    if all(
+        gate_run(run.stored, None, max_error_rate, max_skip_rate) for run in results.runs.values()
+    ):
         return 0
-    say(f"\nINVALID: some rows have no result. To retry them, add --resume {results.name}")
+    say(f"\nINVALID: some runs cannot be trusted. To retry errors, add --resume {results.name}")
     return 3

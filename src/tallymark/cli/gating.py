@@ -9,7 +9,7 @@ from tallymark.store.runs import StoredRun
 from tallymark.workflows.gating import Gating
 
 FORMATS = ("json", "xml", "md", "html", "csv")
-_RULES = ("fail_under", "max_error_rate", "baseline", "tolerance", "allow_changes")
+_RULES = ("fail_under", "max_error_rate", "max_skip_rate", "baseline", "tolerance", "allow_changes")
 
 
 class Gate(Gating):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from tallymark.analysis.trust import MAX_SKIP_RATE
 from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.workflows.references import pairs
 
@@ -49,12 +50,22 @@ backend = click.option(
     default="local",
     help="ray: on the cluster of RAY_ADDRESS, else on this machine's cores.  [default: local]",
 )
-max_error_rate = click.option(
-    "--max-error-rate",
-    type=float,
-    default=0.0,
-    metavar="SHARE",
-    help="The share of cases that may error before the run is invalid.  [default: 0]",
+validity = together(
+    click.option(
+        "--max-error-rate",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="The share of cases that may error before the run is invalid.  [default: 0]",
+    ),
+    click.option(
+        "--max-skip-rate",
+        type=float,
+        default=MAX_SKIP_RATE,
+        metavar="SHARE",
+        help="The share of its cases that a scorer may skip before the run is invalid.  "
+        f"[default: {MAX_SKIP_RATE}]",
+    ),
 )
 show = click.option(
     "--show",
@@ -98,7 +109,7 @@ gate = together(
         help="Exit 1 on a regression from this run: its id or name, an export, or platform:NAME.",
     ),
     against,
-    max_error_rate,
+    validity,
     reports,
     show,
 )
@@ -111,6 +122,11 @@ carrying_out = together(
         default=DEFAULT_DAYS,
         metavar="DAYS",
         help=f"Use no cached reply that is older.  [default: {DEFAULT_DAYS:g}]",
+    ),
+    click.option(
+        "--check-judges/--no-check-judges",
+        default=True,
+        help="Show wrong answers to a judge that passes nearly everything.  [default: on]",
     ),
     click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
     backend,

@@ -4,6 +4,8 @@ import re
 
 import click
 
+from tallymark.core.values import for_stdout
+
 _COLOURS = {"PASSED": "green", "FAILED": "red", "REGRESSED": "red"}
 
 
@@ -13,6 +15,6 @@ def say(block: str) -> None:
         re.sub(
             r"(?m)^(?:Gate: )?(PASSED|FAILED|REGRESSED|ERRORED|INVALID)\b",
             lambda found: click.style(found[0], fg=_COLOURS.get(found[1], "yellow"), bold=True),
-            block,
+            for_stdout(block),
         )
     )

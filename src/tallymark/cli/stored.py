@@ -18,7 +18,9 @@ from tallymark.reports.comparison_text import comparison_text, regression_text, 
 from tallymark.reports.terminal import blocks
 from tallymark.results.run import load_run, run_or_export, scorer_of
 from tallymark.store.database import exists, locate
+from tallymark.store.deleting import delete_run
 from tallymark.store.runs import Store
+from tallymark.store.space import release_reserve
 
 
 @click.command("list")
@@ -76,7 +78,7 @@ def show(run: str, case: str | None, scorer: str | None, **rest: Any) -> int:
     default=True,
     help="Exit 1 on a drop past the tolerance.  [default: on]",
 )
-@options.max_error_rate
+@options.validity
 @options.reports
 @options.show
 @options.db
@@ -119,7 +121,8 @@ def export(run: str, file: str, format: str | None, db: str | None) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @options.db
 def delete(runs: Sequence[str], yes: bool, db: str | None) -> None:
-    """Delete RUNS and their results, for good. A name means the newest run of that name."""
+    """Delete RUNS with their results and traces, for good. A name means its newest run."""
+    release_reserve(locate(db))  # on a full disk, even opening the store needs room
     store = Store.existing(db)
     found = {run.info.id: run for run in map(store.run, runs)}
     labels = ", ".join(run.info.label for run in found.values())
@@ -129,5 +132,5 @@ def delete(runs: Sequence[str], yes: bool, db: str | None) -> None:
         if not click.confirm(f"Delete {labels}?"):
             return
     for run in found.values():
-        run.delete()
+        delete_run(run)
     say(f"Deleted {labels}.")

@@ -7,8 +7,8 @@ from typing import Any
 from tallymark.cluster.joining import changed_environment, join, ray_module
 from tallymark.cluster.shipping import Shipper
 from tallymark.cluster.worker import Worker
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
-from tallymark.core.secrets import describe_error
 from tallymark.core.version import __version__
 
 _FAILED_STARTS = 3

@@ -215,7 +215,7 @@ class Driver:
         if report.error is not None:
             self.stop(pickle.loads(report.error))
         if report.spans:
-            keep_spans(report.spans, self._scope.db)
+            keep_spans(report.spans, self._scope.db, self._scope.run_id)
         seat.answers = [await self._answer(key, text) for key, text in report.questions]
         if must_wait:
             await self._sink.drained()
@@ -237,6 +237,8 @@ class Driver:
 
     def _lose(self, seat: _Seat, has_hung: bool) -> None:
         self._info.lost_workers += 1
+        if self._scope.budget:
+            self._scope.budget.spend_on_lost_answers(min(len(seat.trials), seat.lanes or 1))
         if not seat.is_alone:
             self._backlog.lose(seat.trials.values(), has_hung=has_hung)
             return

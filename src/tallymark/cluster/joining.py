@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError, optional_module
-from tallymark.core.secrets import describe_error
 
 _lock = threading.Lock()
 _started_with: dict[str, list[str]] = {}

@@ -13,10 +13,10 @@ from tallymark.cluster.digests import CACHED
 from tallymark.cluster.joining import ray_module
 from tallymark.cluster.modules import Module, own_modules, written
 from tallymark.cluster.settings import Path, is_mock
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import RunScope, inside
 from tallymark.core.scorer import Scorer
-from tallymark.core.secrets import describe_error
 from tallymark.engine.agent import Agent
 from tallymark.models.pricing import Rates, current_rates, rate_overrides
 from tallymark.tracing import switch

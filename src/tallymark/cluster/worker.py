@@ -14,10 +14,10 @@ from tallymark.cluster.modules import Importer, written
 from tallymark.cluster.outbox import DriversCache, Outbox
 from tallymark.cluster.settings import Path
 from tallymark.cluster.shipping import Cargo, Shipment
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError
 from tallymark.core.scope import LIVE_RUNS, RunScope, inside
 from tallymark.core.scorer import with_parts
-from tallymark.core.secrets import describe_error
 from tallymark.core.values import encode
 from tallymark.core.version import __version__
 from tallymark.engine.pipeline import Pipeline

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.values import as_text, decode, plain, quoted
+from tallymark.core.values import as_text, decode_unambiguous, plain, quoted
 
 Message = dict[str, Any]
 
@@ -14,6 +14,7 @@ _CALL_ITEMS = ("function_call", "custom_tool_call", "mcp_call")
 _HOSTED = ("web_search", "file_search", "code_interpreter", "computer", "image_generation", "shell")
 _HOSTED_ITEMS = tuple(f"{tool}_call" for tool in (*_HOSTED, "local_shell", "apply_patch"))
 _RESULT_TYPES = ("tool_result", "function_call_output", "custom_tool_call_output")
+_RESULT_IDS = ("tool_call_id", "tool_use_id", "call_id", "toolUseId")
 _TEXT_TYPES = ("text", "output_text", "input_text", "refusal", None)
 _NAMES = ("name", "tool_name", "toolName", "tool", "function")
 _ARGUMENTS = (
@@ -35,9 +36,16 @@ _BOOKKEEPING = (
     "tool_call_id",
     "output",
     "error",
+    "is_error",
+    "status",
+    "with_previous",
     "description",
     "reasoning",
 )
+
+
+# The OpenAI Agents SDK keeps no other sign that a tool raised.
+_SDK_TOOL_ERROR = "An error occurred while running the tool."
 
 
 class Chat(Struct):
@@ -91,13 +99,18 @@ def text_of(content: Any) -> str | None:
 def arguments_of(arguments: Any) -> Any:
     """Decode a tool call's arguments, which OpenAI sends as text."""
     try:
-        return decode(arguments or "{}") if isinstance(arguments, str | None) else arguments
+        is_text = isinstance(arguments, str | None)
+        return decode_unambiguous(arguments or "{}") if is_text else arguments
     except (ValueError, RecursionError):
         return arguments
 
 
 def read_call(call: Any, expected: bool = False) -> dict[str, Any]:
-    """Return a call as its `name` and, if they are given, its `arguments`."""
+    """Return a call as its `name` and, where they apply, these keys.
+
+    `arguments`; `error`, if the tool failed; and `with_previous`, if one message asked for both
+    this call and the one before it, so that the two have no order.
+    """
     if isinstance(call, str):
         return {"name": call}
     tool = part(call, "function", "custom")
@@ -112,17 +125,37 @@ def read_call(call: Any, expected: bool = False) -> dict[str, Any]:
             raise ValueError(
                 f'the call to {name} has the key {key!r}. Put arguments under "arguments".'
             )
-    return (
-        {"name": name}
-        if arguments is None
-        else {"name": name, "arguments": plain(arguments_of(arguments))}
-    )
+    read: dict[str, Any] = {"name": name}
+    if arguments is not None:
+        read["arguments"] = plain(arguments_of(arguments))
+    if error := _failure(call):
+        read["error"] = error
+    if part(call, "with_previous"):
+        read["with_previous"] = True
+    return read
+
+
+def asked_together(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Mark the calls of one message as having no order, and return them."""
+    for call in calls[1:]:
+        call["with_previous"] = True
+    return calls
+
+
+def _failure(item: Any) -> Any:
+    """Return what a call, or its result, says of having failed; `None` if it did not fail."""
+    error, result = part(item, "error"), part(item, "output", "content")
+    said = result if isinstance(result, str) else ""
+    if error not in (None, False, ""):
+        return plain([error])[0]
+    has_failed = part(item, "is_error", "isError") or part(item, "status") in ("error", "failed")
+    return said or "the tool failed" if has_failed or said.startswith(_SDK_TOOL_ERROR) else None
 
 
 def read_calls(calls: Any, expected: bool = False) -> list[dict[str, Any]]:
     """Read a list of calls, a single one, or those in a list of chat messages."""
     if isinstance(calls, str) and calls.lstrip().startswith(("[", "{")):
-        calls = decode(calls)
+        calls = decode_unambiguous(calls)
     if is_chat(calls):
         return read_chat(calls).calls
     return [
@@ -136,19 +169,30 @@ def read_chat(messages: Any) -> Chat:
     if not isinstance(messages, list | tuple):
         raise ValueError(f"{quoted(messages)} is not a list of messages.")
     chat, waiting = Chat(), {}
+    reply: list[dict[str, Any]] = []  # the calls of one reply, which may be several items
     for message in messages:
         if (role := role_of(message)) is None:
             raise ValueError(f'{quoted(message)} is not like {{"role": "user", "content": "Hi"}}.')
         content = part(message, "content")
         pieces = [message, *(content if isinstance(content, list) else ())]
+        if role != "assistant" or part(message, "role") or content is not None:
+            reply = []
         for call in _calls(message, pieces) if role == "assistant" else ():
             chat.calls.append(entry := read_call(call))
-            waiting[part(call, "call_id", "id")] = entry
+            waiting[part(call, "call_id", "id", "toolUseId")] = entry
+            reply = asked_together([*reply[-1:], entry])
         for piece in pieces:
-            if part(piece, "type") in _RESULT_TYPES or (piece is message and role == "tool"):
-                entry = waiting.pop(part(piece, "tool_call_id", "tool_use_id", "call_id"), {})
+            bedrock = part(piece, "toolResult")
+            is_result = part(piece, "type") in _RESULT_TYPES or (
+                piece is message and role == "tool"
+            )
+            if is_result or bedrock:
+                piece = bedrock or piece
+                entry = waiting.pop(part(piece, *_RESULT_IDS), {})
                 result = part(piece, "output", "content")
                 entry["output"] = text_of(result) or plain([result])[0]
+                if error := _failure(piece):
+                    entry["error"] = error
         text = text_of(content) or part(message, "refusal")
         if role != "tool" and text:
             chat.turns.append({"role": role, "content": text})

@@ -32,6 +32,14 @@ class StoreError(EvalError):
     """The store could not be opened, read or written."""
 
 
+class StoreFullError(StoreError):
+    """The disk has no room for a write."""
+
+
+class ConnectionLostError(StoreError):
+    """The database server has dropped the connection, or cannot be reached."""
+
+
 class ModelError(EvalError):
     """A call to a model gave nothing to use."""
 

@@ -48,7 +48,8 @@ PARAMETER_FIELD = {name: f for name, f in OWN_FIELD.items() if name not in ("ans
 TOOL_CALLS = _SYNONYMS["tool_calls"]
 # What a dataset may say about a recorded output, which is not true of a live agent's.
 RECORDED = frozenset(
-    {"latency_ms", "cost", "cost_known", "tokens_used", "retrieved_ids", *TOOL_CALLS}
+    {"latency_ms", "cost", "cost_known", "tokens_used", "retrieved_ids", "actual_steps"}
+    | {*TOOL_CALLS}
 )
 # What a live agent's result can add to a case.
 MEASURED = RECORDED | {
@@ -57,6 +58,10 @@ MEASURED = RECORDED | {
     *_SYNONYMS["context"],
     *_SYNONYMS["turns"],
 }
+
+
+ANY_FIELD = "*"
+"""Among the fields that a scorer reads, stands for all of them."""
 
 
 def is_expectation(name: str) -> bool:

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from tallymark.core.chat import is_chat, part, read_call, read_chat, role_of, text_of
+from tallymark.core.chat import (
+    asked_together,
+    is_chat,
+    part,
+    read_call,
+    read_chat,
+    role_of,
+    text_of,
+)
+from tallymark.core.endings import check_answer
 from tallymark.core.records import AgentResult
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import plain
@@ -24,19 +33,34 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
         return recognise(reply.value, input, spent) or AgentResult(reply.value)
     kind = part(reply, "object")
     if kind == "chat.completion":
-        return _sdk(reply, [part(part(reply, "choices")[0], "message")], "openai", spent)
+        choice = part(reply, "choices")[0]
+        return _sdk(
+            reply, [part(choice, "message")], part(choice, "finish_reason"), "openai", spent
+        )
     if kind == "response" and isinstance(part(reply, "output"), list):
         if (status := part(reply, "status")) not in (None, "completed", "incomplete"):
             raise RuntimeError(f"the response is {status}: {part(reply, 'error') or 'no output'}")
-        return _sdk(reply, part(reply, "output"), "openai", spent)
+        return _sdk(reply, part(reply, "output"), _ending(reply), "openai", spent)
     if part(reply, "type") == "message" and part(reply, "usage") is not None:
-        return _sdk(reply, [reply], "anthropic", spent)
+        return _sdk(reply, [reply], _ending(reply), "anthropic", spent)
     if isinstance(reply, dict) and _has_answer(messages := reply.get("messages")):
         return _state(reply, messages, input, spent)
     if _has_answer(reply):
         return _conversation(reply, input, spent)
-    said = part(reply, "content", "tool_calls") is not None
-    return _conversation([reply], None, spent) if said and role_of(reply) == "assistant" else None
+    said = part(reply, "content", "tool_calls", "refusal") is not None
+    if role_of(reply) != "assistant":
+        return None
+    if not said and (hasattr(reply, "content") or (isinstance(reply, dict) and "content" in reply)):
+        check_answer(None, None)
+    return _conversation([reply], None, spent) if said else None
+
+
+def _ending(reply: Any) -> Any:
+    """Return why a model stopped, where a reply or a message says so."""
+    about = part(reply, "response_metadata") or reply
+    if part(about, "status") == "incomplete":
+        return part(part(about, "incomplete_details"), "reason") or "incomplete"
+    return part(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 def _has_answer(messages: Any) -> bool:
@@ -75,6 +99,9 @@ def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
                 )
             )
     chat = read_chat(new)
+    if last := next((m for m in reversed(new) if role_of(m) == "assistant"), None):
+        has_more = part(last, "tool_calls", "function_call", "refusal") or part(last, "type")
+        check_answer(_ending(last), text_of(part(last, "content")), has_more)
     turns = read_chat(messages).turns if len(messages) > 1 else None
     return AgentResult(chat.answer, chat.calls, messages=turns)
 
@@ -93,12 +120,14 @@ def _gist(message: Any) -> tuple[Any, ...]:
     return role_of(message), text_of(part(message, "content")) or ""
 
 
-def _sdk(reply: Any, messages: Any, provider: str, spent: Spent) -> AgentResult:
+def _sdk(reply: Any, messages: Any, ending: Any, provider: str, spent: Spent) -> AgentResult:
     spent.append((provider, part(reply, "model"), read_tokens(part(reply, "usage")), None))
     chat = read_chat(messages)
     parsed = part(reply, "output_parsed", "parsed_output") or part(
         messages and messages[0], "parsed"
     )
+    is_blank = any(part(message, "content") == "" for message in messages)
+    check_answer(ending, chat.answer or None, chat.calls or is_blank)
     return AgentResult(chat.answer if parsed is None else parsed, chat.calls)
 
 
@@ -107,9 +136,12 @@ def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
     # Structured output arrives through a tool that the agent's author never wrote.
     own = ("final_result", getattr(reply, "_output_tool_name", None))
     calls: dict[str, dict[str, Any]] = {}
-    made = []
+    made: list[dict[str, Any]] = []
+    ending = None
     for message in reply.new_messages():
+        before = len(made)
         if message.kind == "response":
+            ending = _ending(message)
             cost = part(message.usage, "cost")
             spent.append(
                 (message.provider_name, message.model_name, read_tokens(message.usage), cost)
@@ -120,7 +152,11 @@ def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
                 made.append(calls.setdefault(piece.tool_call_id, read_call(piece)))
             elif kind.endswith("tool-return") or kind == "retry-prompt":
                 outcome = "error" if kind == "retry-prompt" else "output"
+                if getattr(piece, "outcome", "success") != "success":
+                    outcome = "error"
                 calls.pop(piece.tool_call_id, {})[outcome] = plain([piece.content])[0]
+        asked_together(made[before:])
+    check_answer(ending, reply.output, has_more=True)
     roles = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
     history = reply.all_messages()
     turns = [
@@ -147,6 +183,7 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
         ("openai", name, read_tokens(response.usage), None) for response in reply.raw_responses
     ]
     items = [item.raw_item for item in reply.new_items if role_of(item.raw_item)]
+    check_answer(items and _ending(items[-1]), reply.final_output, has_more=True)
     turns = read_chat([item for item in reply.to_input_list() if role_of(item)]).turns
     return AgentResult(reply.final_output, read_chat(items).calls, messages=turns)
 

@@ -81,6 +81,8 @@ async def once(table: dict[Any, Future[T]], key: Hashable, work: Callable[[], Aw
 
     A failure reaches those who were waiting, and the next caller tries again.
     """
+    if (known := table.get(key)) is not None and known.done() and not known.exception():
+        return known.result()
     while True:
         mine: Future[T] = Future()
         mine.set_running_or_notify_cancel()  # so that no waiter's cancellation can cancel it
@@ -144,9 +146,12 @@ def raise_if_it_ends_the_run(error: BaseException) -> None:
 
 
 @types.coroutine
-def isolated(awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-    """Await with context variables of its own, as a task would, at a tenth of a task's cost."""
-    steps, run = awaitable.__await__(), copy_context().run
+def isolated(awaitable: Awaitable[T], run: Any = None) -> Generator[Any, Any, T]:
+    """Await with context variables of its own, as a task would, at a tenth of a task's cost.
+
+    Each step is taken by `run`, which is by default that of a new context.
+    """
+    steps, run = awaitable.__await__(), run or copy_context().run
     step: Callable[[Any], Any] = steps.send
     value = None
     while True:

@@ -1,14 +1,16 @@
 """The records that travel from a dataset, through the agent and the scorers, to the store."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
-from tallymark.core.chat import is_chat, read_calls, read_chat
+from tallymark.core.chat import is_chat, read_calls
 from tallymark.core.errors import SimulatedUserError
-from tallymark.core.fields import PARAMETER_FIELD, field_name, spellings
+from tallymark.core.fields import PARAMETER_FIELD, RECORDED, field_name, spellings
+from tallymark.core.turns import continued
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, fresh, is_blank
 
@@ -20,6 +22,14 @@ RETRIED = frozenset({"agent failed", "simulated user failed", "scorer errored"})
 """The problems that resuming a run may cure."""
 
 _DERIVED: Any = object()
+# How the reason of a skip starts if the case itself expects nothing of that scorer.
+_NO_EXPECTATION = (
+    "the case has no ",
+    "the case needs review",
+    "the expected value has no ",
+    "the test did not use ",
+    "no document is relevant",
+)
 
 
 class Case(Struct, array_like=True, gc=False):
@@ -72,8 +82,22 @@ class Sample(Struct):
         """The output as text."""
         return as_text(self.output)
 
+    @property
+    def is_live(self) -> bool:
+        """Whether an agent was called for this output, rather than the dataset holding it."""
+        return "latency_ms" in self.measured
+
+    @property
+    def history(self) -> Any:
+        """The conversation that the case gives: its `conversation`, else an input of messages."""
+        given = self._given(spellings("conversation"))[1]
+        return self.input if given is None and is_chat(self.input) else given
+
     def get(self, name: str, default: Any = None) -> Any:
-        """Find a field in the case, else among the run's keywords, else in the agent's result."""
+        """Find a field in the agent's report, else in the case, else among the run's keywords.
+
+        What a live agent did or spent, such as `tool_calls` or `cost`, only it can say.
+        """
         if name == "expected":
             return default if self.expected is None else self.expected
         if "|" in name:
@@ -82,23 +106,27 @@ class Sample(Struct):
         if own == "output":
             return self.output
         keys = spellings(name)
-        for source in (self.case.fields, self.keywords, self.measured):
-            for key in keys:
-                if key in source and not is_blank(source[key]):
-                    value = source[key]
-                    if key != name and name in ("actual_trajectory", "expected_trajectory"):
-                        return [call["name"] for call in read_calls(value)]
-                    return value
         if "conversation" in keys:
-            chat = self.measured.get("messages")
-            given = self.input if is_chat(self.input) else []
-            if chat and given and read_chat(chat).turns[:1] != read_chat(given).turns[:1]:
-                chat = [*given, *chat]  # the agent returned only what is new
-            return chat or given or default
+            chat = continued(self.history, self.measured.get("messages"))
+            return default if chat is None else chat
+        key, value = next(((k, self.measured[k]) for k in keys if k in self.measured), ("", None))
+        if value is None and not (self.is_live and not RECORDED.isdisjoint(keys)):
+            key, value = self._given(keys)
+        if value is not None:
+            if key != name and name in ("actual_trajectory", "expected_trajectory"):
+                return [call["name"] for call in read_calls(value)]
+            return value
         if own is None:
             return default
         value = getattr(self.case if own in ("id", "tags") else self, own)
         return default if value is None else list(value) if own == "tags" else value
+
+    def _given(self, keys: tuple[str, ...]) -> tuple[str, Any]:
+        for source in (self.case.fields, self.keywords):
+            for key in keys:
+                if key in source and not is_blank(source[key]):
+                    return key, source[key]
+        return "", None
 
     def copy(self) -> "Sample":
         """Return a sample that users' code may change without harm."""
@@ -155,6 +183,11 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
             return "skipped" if self.skipped and not self.errored else "errored"
         return "passed" if self.passed else "failed"
 
+    @property
+    def had_no_expectation(self) -> bool:
+        """Whether it was skipped for what the case lacks, and not for what the agent did."""
+        return self.skipped and (self.reason or "").startswith(_NO_EXPECTATION)
+
     @classmethod
     def error(cls, reason: str, details: dict[str, Any] | None = None) -> Self:
         """The scorer could not reach a verdict."""
@@ -162,7 +195,11 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
 
     @classmethod
     def not_applicable(cls, reason: str) -> Self:
-        """The scorer has nothing to say about this case."""
+        """The scorer has nothing to say about this case.
+
+        A gate is invalid if a scorer skips too many cases. Start the reason with "the case has
+        no" where the dataset itself expects nothing, and the skip does not count towards that.
+        """
         return cls(reason=reason, skipped=True)
 
 
@@ -183,6 +220,8 @@ class CaseResult(Struct, omit_defaults=True):
     traceback: str | None = None
     calls: list[ModelCall] = []
     """Every call through an `LLMClient`, by the agent and by the scorers."""
+    hidden: list[str] = []
+    """The names of the secrets that were taken out of it, after it was scored."""
 
     @property
     def case(self) -> Case:
@@ -191,13 +230,23 @@ class CaseResult(Struct, omit_defaults=True):
 
     @property
     def latency_ms(self) -> float | None:
-        """How long the agent took, if it was called."""
-        return self.measured.get("latency_ms")
+        """How long the agent took, as measured or as the dataset has recorded it."""
+        latency = self.measured.get("latency_ms")
+        return self._recorded("latency_ms") if latency is None and self.fields else latency
 
     @property
     def cost(self) -> float | None:
         """What the agent spent, in US dollars, if that is known."""
-        return self.measured.get("cost") if self.measured.get("cost_known") else None
+        if "cost_known" in self.measured or "latency_ms" in self.measured:
+            return self.measured.get("cost") if self.measured.get("cost_known") else None
+        return self._recorded("cost") if self.fields.get("cost_known", True) else None
+
+    def _recorded(self, name: str) -> float | None:
+        """Return an amount that goes with the dataset's own output. A table holds it as text."""
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            if self.error is None and 0 <= (amount := float(self.fields[name])) < 2**50:
+                return amount
+        return None
 
     @property
     def problem(self) -> Problem | None:
@@ -216,10 +265,14 @@ class CaseResult(Struct, omit_defaults=True):
 
     @property
     def outcome(self) -> Literal["passed", "failed", "errored"]:
-        """`errored` if there is a `problem`, else `failed` if any scorer failed it."""
-        if self.problem:
-            return "errored"
+        """`failed` if any scorer failed it; else `errored` if it has a `problem`; else `passed`.
+
+        No later verdict could undo a failure, so another scorer's error does not hide one.
+        """
+        is_whole = bool(self.scores)
         for result in self.scores.values():
-            if not (result.passed or result.skipped):
-                return "failed"
-        return "passed"
+            if not result.passed:
+                if result.score is not None:
+                    return "failed"
+                is_whole = False
+        return "passed" if (is_whole and self.error is None) or not self.problem else "errored"

@@ -27,6 +27,15 @@ def read_reply(
         return reply.decode(errors="replace"), measured
     if isinstance(reply, Iterator | AsyncIterator):
         raise TypeError("the agent returned a stream; join its pieces and return the whole output")
+    if isinstance(reply, BaseException):
+        raise reply
+    if type(reply).__name__ == "CompletedProcess" and reply.returncode:
+        said = (
+            reply.stderr.decode(errors="replace") if type(reply.stderr) is bytes else reply.stderr
+        )
+        raise RuntimeError(f"the agent's command exited with {reply.returncode}: {said or ''}")
+    if hasattr(reply, "check_finished"):  # an `LLMResponse`
+        reply.check_finished()
     if not isinstance(reply, AgentResult):
         from tallymark.core.frameworks import recognise
 
@@ -51,4 +60,6 @@ def read_reply(
         )
     if "cost" in measured or "cost_known" in measured:
         measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
+    if isinstance(reply, AgentResult) and not isinstance(reply.output, dict | list):
+        read_reply(reply.output, input, None, [])  # it may be a failure too
     return reply.output, measured

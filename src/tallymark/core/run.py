@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
+from tallymark.core.usage import ModelCall
 
 Status = Literal["running", "finished", "stopped"]
 
@@ -50,6 +51,8 @@ class DatasetInfo(Struct, frozen=True):
     fingerprint: str
     version: int | None = None
     """Set if the cases came from a team server, where `name` is the dataset's."""
+    selection: str | None = None
+    """How the cases were chosen, if they may be only a part of a dataset or a suite."""
 
     @property
     def label(self) -> str:
@@ -85,6 +88,8 @@ class RunSpec(Struct, frozen=True):
     repeats: int = 1
     keywords: dict[str, Any] = {}
     source_run: str | None = None
+    fields_read: list[str] = []
+    """The fields of a case that the scorers use, so that editing one edits the case."""
 
     @property
     def scorer_names(self) -> list[str]:
@@ -109,6 +114,22 @@ class Settled(Struct, frozen=True):
     missed: list[str]
 
 
+class JudgeCheck(Struct, frozen=True):
+    """What a judge made of some plainly wrong answers."""
+
+    scorer: str
+    judge: str
+    """The scorer's own name, or that of the part of it which was checked."""
+    model: str
+    shown: int
+    missed: int
+    unjudged: int
+    example: str
+    """One of the answers that it missed."""
+    cause: str
+    """Why it gave no verdict on one of them."""
+
+
 class RunInfo(Struct):
     """A run's identity, plan and state. A run whose process was killed stays `running`."""
 
@@ -125,7 +146,12 @@ class RunInfo(Struct):
     lost_workers: int = 0
     """On Ray, the workers that died or hung, whose cases were run again."""
     doubts: list[str] = []
-    """What else it is that the run cannot be trusted for."""
+    """Further reasons for which a gate on the run is invalid."""
+    judge_checks: list[JudgeCheck] = []
+    check_calls: list[ModelCall] = []
+    """The calls that checking the judges took."""
+    awaits_judge_checks: bool = False
+    """Set from the start of a run whose judges may need a check, until that is done."""
 
     @property
     def label(self) -> str:

@@ -3,13 +3,14 @@
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tallymark.core.records import CaseResult
 from tallymark.core.usage import ModelCall
 
 
@@ -30,7 +31,7 @@ class Budget:
         self.limit = limit
         self.exhausted: str | None = None
         """Why no more cases may start."""
-        self._spent = 0.0
+        self._spent = self._dearest_answer = 0.0
         self._lock = threading.Lock()
         self._warned = False
 
@@ -42,6 +43,17 @@ class Budget:
                 self.exhausted = self.exhausted or unpriced(spender)
             elif self._spent >= self.limit * (1 - 1e-9) and self._spent > 0:
                 self.exhausted = self.exhausted or f"it has spent its limit of ${self.limit:g}"
+
+    def note_result(self, result: CaseResult) -> None:
+        """Learn what an answer costs, or count that much for a call that timed out unseen."""
+        if result.error is None and (cost := result.cost) is not None:
+            self._dearest_answer = max(self._dearest_answer, cost)
+        elif result.error and "Timeout" in result.error.partition(":")[0] and not result.calls:
+            self.spend_on_lost_answers(1)
+
+    def spend_on_lost_answers(self, number: int) -> None:
+        """Count agent calls that never came back, each as the dearest one that did."""
+        self.spend(number * self._dearest_answer, "the agent")
 
     def note_silent_agent(self) -> None:
         """Say, once, that the agent may be spending out of sight."""
@@ -74,6 +86,8 @@ class RunScope(Struct):
     has_strays: bool = False
     """Whether a call was made that may be the agent's, but belongs to no trial."""
     keeps_traces: bool = True
+    run_id: str | None = None
+    """The stored run that the traces belong to."""
     has_stray_spans: bool = False
     """Whether a tool or a retriever was traced outside any trial."""
     agree: Callable[[str, str], Awaitable[str]] | None = None
@@ -93,8 +107,19 @@ class Ledger(Struct):
     """The tool calls that the agent's models asked for, if they were offered any tool."""
     spans: list[Any] | None = None
     """The agent's spans, as `Step`s, if it is traced."""
+    last_reply: Any = None
+    """The last `LLMResponse` that the agent got."""
+    system_prompts: set[str] = set()
+    """Those that the agent gave its models."""
+    unanswered: set[Callable[[], None]] = set()
+    """For each request under way, what charges it if no reply comes."""
     so_far: dict[str, Any] | None = None
     """What to keep as measured if the agent raises."""
+
+    def give_up(self) -> None:
+        """Charge the requests that are under way, as nothing will wait for their replies."""
+        for charge in self.unanswered.copy():
+            charge()
 
 
 LIVE_RUNS: dict[int, RunScope] = {}
@@ -151,6 +176,31 @@ def record(call: ModelCall) -> ModelCall:
         for run in list(LIVE_RUNS.values()):
             _note_stray(run, call)
     return call
+
+
+@contextmanager
+def awaiting_reply(estimate: Callable[[], ModelCall]) -> Iterator[Callable[[], None]]:
+    """Enclose a request that is billed whether or not its reply arrives.
+
+    Yields what charges it at its estimate. That happens once at most, and also if the trial
+    times out first.
+    """
+    ledger, context, uncharged = current_ledger.get(), copy_context(), [estimate]
+
+    def charge() -> None:
+        with suppress(IndexError):
+            context.run(_record_estimate, uncharged.pop())
+
+    unanswered = set() if ledger is None else ledger.unanswered
+    unanswered.add(charge)
+    try:
+        yield charge
+    finally:
+        unanswered.discard(charge)
+
+
+def _record_estimate(estimate: Callable[[], ModelCall]) -> None:
+    record(estimate())
 
 
 def _note_stray(run: RunScope, call: ModelCall) -> None:

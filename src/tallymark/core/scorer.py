@@ -8,19 +8,27 @@ from typing import Any, ClassVar, Self, overload
 
 from msgspec import Struct
 
+from tallymark.core.describing import describe_error, describe_value
+from tallymark.core.endings import UnfinishedReplyError
 from tallymark.core.errors import ModelError
-from tallymark.core.fields import PARAMETER_FIELD, TOOL_CALLS, field_name, spelt_out
+from tallymark.core.fields import (
+    ANY_FIELD,
+    PARAMETER_FIELD,
+    TOOL_CALLS,
+    can_be_measured,
+    field_name,
+    spellings,
+    spelt_out,
+)
 from tallymark.core.loop import raise_if_it_ends_the_run, run_sync
 from tallymark.core.records import Case, Sample, ScorerResult
 from tallymark.core.reply import read_reply
-from tallymark.core.secrets import describe_error, describe_value
 from tallymark.core.settings import share
 from tallymark.core.source import fingerprint
 from tallymark.core.values import fresh, is_empty, name_of, plain, quoted
 
 Verdict = ScorerResult | bool | float
 
-ANY_FIELD = "*"
 PASS = ScorerResult(1.0, True)
 FAIL = ScorerResult(0.0, False)
 
@@ -33,6 +41,13 @@ def fail(reason: str, details: dict[str, Any] | None = None) -> ScorerResult:
 def reaches(score: float, threshold: float) -> bool:
     """Tell whether a score passes. The rounding of floats does not decide a tie."""
     return score >= threshold - 1e-12 and (score > 0 or threshold <= 0)
+
+
+def without_default(description: dict[str, Any], setting: str, default: Any) -> dict[str, Any]:
+    """Leave a setting at its default out of a description, as stored runs may not have it."""
+    if description["settings"].get(setting, default) == default:
+        description["settings"].pop(setting, None)
+    return description
 
 
 class PlannedCall(Struct, frozen=True):
@@ -97,6 +112,10 @@ class Scorer:
         """Return the model calls that one case takes. Raises if there is no model to call."""
         return [call for part in self.parts for call in part.planned_calls()]
 
+    def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
+        """Return cases with a plainly wrong `output`, which a model that can judge will fail."""
+        return ()
+
     def prepare(self) -> None:
         """Load what `check` needs, or raise `UsageError`. Runs once, before any agent call."""
 
@@ -104,13 +123,17 @@ class Scorer:
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
     ) -> ScorerResult:
         """Score one output by hand."""
-        return apply(self, _sample(input, output, expected, fields))
+        sample = _sample(input, output, expected, fields)
+        return sample if isinstance(sample, ScorerResult) else apply(self, sample)
 
     async def ascore(
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
     ) -> ScorerResult:
         """Score one output by hand, without blocking the event loop."""
-        return await apply_any(adapted(self, "score"), _sample(input, output, expected, fields))
+        sample = _sample(input, output, expected, fields)
+        if isinstance(sample, ScorerResult):
+            return sample
+        return await apply_any(adapted(self, "score"), sample)
 
     def describe(self) -> dict[str, Any]:
         """Return what a run records of this scorer, and what resuming it checks."""
@@ -240,6 +263,12 @@ def with_parts(scorers: Iterable[Scorer]) -> list[Scorer]:
     return [inner for scorer in scorers for inner in (scorer, *with_parts(scorer.parts))]
 
 
+def fields_read(scorers: Iterable[Scorer]) -> set[str]:
+    """Return every spelling of the fields that scorers declare, in their parts too."""
+    declared = (field for one in with_parts(scorers) for field in (*one.requires, *one.reads))
+    return {spelling for field in declared for spelling in spellings(field)}
+
+
 def is_async(scorer: Scorer) -> bool:
     """Tell whether a scorer's `check` is awaited."""
     return is_coroutine_callable(
@@ -285,12 +314,18 @@ async def apply_any(scorer: Scorer, sample: Sample) -> ScorerResult:
     return apply(scorer, sample) if scorer.inline else await to_thread(apply, scorer, sample)
 
 
-def _sample(input: Any, output: Any, expected: Any, fields: dict[str, Any]) -> Sample:
+def _sample(
+    input: Any, output: Any, expected: Any, fields: dict[str, Any]
+) -> Sample | ScorerResult:
+    """Return the sample of a call by hand; or the error, if its output is no answer."""
     if expected is None:
         expected = fields.pop("expected_output", None)
     expected = None if is_empty(expected) else plain(expected)
     case = Case("", input, expected, tuple(fields.pop("tags", ())), fields)
-    output, measured = read_reply(output, input, None, [])
+    try:
+        output, measured = read_reply(output, input, None, [])
+    except UnfinishedReplyError as error:
+        return ScorerResult.error(str(error))
     return Sample(input, output, expected, case, {}, measured)
 
 
@@ -299,12 +334,15 @@ def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
     unreported = None
     for field in scorer.requires:
         if sample.get(field) is None:
-            if field.rpartition("|")[2] not in TOOL_CALLS:
+            if not can_be_measured(field) or (field == "conversation" and not sample.is_live):
                 return ScorerResult.not_applicable(f"the case has no {spelt_out(field)}")
-            # Not a skip: an agent that stops reporting its calls would pass every check on them.
-            unreported = ScorerResult.error(
-                "the agent did not report its tool calls; [] means none"
-            )
+            if field.rpartition("|")[2] in TOOL_CALLS:
+                # Not a skip: an agent that stops reporting its calls would pass every check.
+                unreported = ScorerResult.error(
+                    "the agent did not report its tool calls; [] means none"
+                )
+            elif unreported is None:
+                unreported = ScorerResult.not_applicable(f"no {spelt_out(field)} was reported")
     return unreported
 
 

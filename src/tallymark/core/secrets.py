@@ -1,103 +1,223 @@
-"""Keeps keys and passwords out of what is stored and shown."""
+"""The one set of rules for what a secret is, and the two ways in which secrets are hidden.
+
+`scrub` is for errors, settings and spans, where it does no harm to hide a little too much.
+`hide_secrets` is for cases and answers, which must stay as they are but for real keys.
+"""
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from traceback import format_exception
 from typing import Any
 
 from tallymark.core.fields import field_name
-from tallymark.core.values import encodable, shorten
+from tallymark.core.values import encode, map_texts
 
 HIDDEN = "***"
+UNNAMED = "secret"
+"""What stands for a hidden secret that no environment variable holds."""
+MARK = r"\*\*\*(secret|[A-Z][A-Z\d_]*_[A-Z\d_]+|PGPASSWORD)\*\*\*"
+"""What `hide_secrets` leaves in a secret's place."""
 
-_SECRET_NAME = r"(?:^|_)(?:(?:api|access|secret|private)_?key|token|secret|passw(?:or)?d|auth\w*n)$"
-_SECRET_VARIABLE = r"(?:^|_)(?:\w*KEY|TOKEN|SECRET|PASSWORD)(?:_|$)"
-_START = r"(?:\b|(?<=\\[nrt]))"  # also after an escape, in JSON text
-_SECRET_TEXT = (
-    r"(?<=://)([^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"
-    rf"|{_START}((?:password|api[_-]?key|access_token)=)[^\s&'\"]+"
-    rf"|{_START}(Bearer )[\w.~+/=-]{{16,}}"
-    rf"|{_START}(sk-)[\w-]{{16,}}"
+KEY_SHAPES = (
+    r"(?:(?<![\w-])|(?<=\\[nrt]))"  # also after an escape, in JSON text
+    r"(?:sk-[\w-]{20,400}|[sr]k_(?:live|test)_\w{16,200}|gh[pousr]_\w{36,255}"
+    r"|github_pat_\w{22,255}|glpat-[\w-]{20,60}|(?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}"
+    r"|xox[abeprs]-[\w-]{10,200}|(?:hf|gsk|npm)_[A-Za-z\d]{30,100}|SG\.[\w-]{22}\.[\w-]{43}"
+    r"|tm_[\da-f]{8}_[\da-f]{40}|eyJ[\w-]{10,500}+\.eyJ[\w-]{10,8000}+\.[\w-]{10,700})"
 )
-_SIGNS = ("://", "password=", "key=", "token=", "Bearer ", "sk-")  # each match has one
+"""The keys of well-known services, and JWTs."""
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s*([\w+/=\s\\]{40,8000}+)"
 
-_known: set[str] = set()
+# The last word of a name says whether its value is a secret.
+_CERTAIN = (
+    *("password", "passwd", "passphrase", "secret", "authorization", "authentication", "cookie"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "accesstoken"),
+)
+_KINDS_OF_KEY = frozenset({"api", "access", "secret", "private", "subscription", "account"})
+_KINDS_OF_TOKEN_THAT_ARE_NONE = frozenset({"page", "next", "continuation", "eos", "bos", "pad"})
+_LIKELY = ("key", "token", "pass", "pwd", "credential", "credentials", "sig", "signature")
+_IN_EVERY_NAME = ("key", "token", "pass", "pwd", "secret", "auth", "cookie", "cred", "sig")
+_URLS = ("url", "uri", "dsn", "proxy", "db")
+# After one of these, a variable only says something about a secret, as in SSH_KEY_PATH.
+_ABOUT = frozenset(
+    {"path", "file", "dir", "url", "uri", "endpoint", "name", "header", "type", "limit", "id"}
+    | {"prefix", "sock", "ttl", "env", "enabled", "version", "length", "count", "command"}
+)
+_PLACEHOLDERS = frozenset(
+    {"password", "postgres", "changeme", "secret", "admin", "root", "test", "true", "false"}
+    | {"none", "null", "empty", "dummy", "unused", "ollama", "lm-studio", "not-needed", "example"}
+)
+
+_NAMED_VALUE = (
+    rf"(?i)(?:{'|'.join((*_CERTAIN, *_LIKELY))})\\{{0,7}}[\"']? ?(?P<link>[:=]) ?"
+    r"(?=b?(?P<quote>\\{0,7}[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|.)){1,4000}+)"
+    r"|(?P<bare>(?P<scheme>bearer |basic )?[^\s&,;'\"(){}\[\]\\]{1,4000}+))"
+)
+_OTHER_SECRETS = (
+    r"(?<=://)([^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"
+    r"|(?:\b|(?<=\\[nrt]))(?:(Bearer )[\w.~+/=-]{16,}|(sk-)[\w-]{16,})"
+)
+_LONG_WORD = b"x" * 20  # every key has one
+_AS_WORDS = bytes(
+    ord("x") if chr(code).isalnum() or code in b"_-" else ord(" ") for code in range(128)
+).ljust(256)
+_SHORTEST, _SHORTEST_IN_ERRORS = 8, 4
+
+_given: set[str] = set()
 
 
 def remember_secret(key: str) -> None:
-    """Have `scrub` hide a key that was passed as an argument."""
-    if len(key) >= 8:
-        _known.add(key)
+    """Have a key that was passed as an argument hidden, as those of the environment are."""
+    if len(key) >= _SHORTEST and key.lower() not in _PLACEHOLDERS:
+        _given.add(key)
 
 
-@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    """Tell whether a setting's name says that its value is a credential."""
-    return re.search(_SECRET_NAME, field_name(name)) is not None
+    """Tell whether the name of a setting or a header says that its value is a credential."""
+    return _certainty(name) == "certain" or name.lower() == "token"
 
 
-@lru_cache(maxsize=4096)
-def _is_secret_variable(name: str) -> bool:
-    return re.search(_SECRET_VARIABLE, name.upper()) is not None
+def is_secret(name: str, value: Any) -> bool:
+    """Tell whether a named value in users' data is a credential. `token="ETH"` is not."""
+    certainty = _certainty(name)
+    if certainty == "likely" and isinstance(value, str):
+        return name.isupper() or (not name.lower().endswith("key") and _looks_random(value))
+    return certainty == "certain" and value not in (None, "", True, False)
+
+
+def known_secrets() -> dict[str, str]:
+    """Return the secrets that this process holds, longest first, each with its variable's name."""
+    found = dict.fromkeys(_given.copy(), UNNAMED)
+    for name in filter(_may_hold_secret, os.environ):
+        found |= _secrets_of_variable(name, os.environ.get(name, "").strip())
+    return dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
 
 
 def scrub(text: str) -> str:
-    """Hide the environment's credentials, passwords in URLs, and what looks like a key."""
+    """Hide the known secrets, and whatever its name or its form says is one."""
     return scrubber()(text)
 
 
 def scrubber() -> Callable[[str], str]:
-    """Return `scrub` for many texts, with the credentials that are known now."""
-    values = (os.environ.get(name, "") for name in filter(_is_secret_variable, os.environ))
-    keys = [*_known.copy(), *(value for value in values if len(value) >= 8)]
+    """Return `scrub` for many texts, with the secrets that are known now."""
+    secrets = known_secrets()
 
     def hide(text: str) -> str:
-        for key in keys:
+        for secret in (secret for secret in secrets if secret in text):
+            whole = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+            text = re.sub(whole if len(secret) < _SHORTEST else re.escape(secret), HIDDEN, text)
+        if "://" in text or "Bearer " in text or "sk-" in text:
+            text = re.sub(_OTHER_SECRETS, lambda found: found[found.lastindex or 0] + HIDDEN, text)
+        for key in _keys_by_shape(text):
             text = text.replace(key, HIDDEN)
-        if not any(sign in text for sign in _SIGNS):
-            return text
-        return re.sub(_SECRET_TEXT, lambda found: found[found.lastindex or 0] + HIDDEN, text)
+        return _without_named_values(text) if ":" in text or "=" in text else text
 
     return hide
 
 
-def describe_value(value: Any, depth: int = 0) -> Any:
-    """Return a setting as JSON data that is safe to store and the same in every process."""
-    if isinstance(value, str):
-        return scrub(encodable(str(value)))
-    if value is None or type(value) in (bool, int):
-        return value
-    if isinstance(value, float):
-        return float(value) if value - value == 0 else str(value)
-    if depth < 50:
-        if isinstance(value, Mapping):
-            return {
-                str(key): HIDDEN if is_secret_name(str(key)) else describe_value(item, depth + 1)
-                for key, item in value.items()
-            }
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [describe_value(item, depth + 1) for item in value]
-            return items if isinstance(value, list | tuple) else sorted(items, key=str)
-        if hasattr(value, "__tallymark_settings__") and not isinstance(value, type):
-            return describe_value(value.__tallymark_settings__(), depth + 1)
-    if isinstance(value, re.Pattern):
-        return {"pattern": str(value.pattern), "flags": value.flags}
-    if type(value).__module__.partition(".")[0] in ("decimal", "fractions", "datetime", "pathlib"):
-        return str(value)
-    # Never the repr: a client object's can hold its key, and most hold an address in memory.
-    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+def secrets_in(value: Any) -> dict[str, str]:
+    """Return the real keys and passwords that are anywhere in some JSON data, with their names."""
+    data = value if isinstance(value, bytes) else encode(value)
+    lowered = data.lower()
+    found = {
+        secret: name
+        for secret, name in known_secrets().items()
+        if len(secret) >= _SHORTEST and encode(secret)[1:-1].lower() in lowered
+    }
+    if _LONG_WORD in data.translate(_AS_WORDS):
+        keys = (
+            key.replace("\\n", "\n").replace("\\r", "\r") for key in _keys_by_shape(data.decode())
+        )
+        found |= {key: UNNAMED for key in keys if not any(key in known for known in found)}
+    return found
 
 
-def describe_error(error: BaseException) -> tuple[str, str]:
-    """Return an exception of users' code as one short text and as a traceback, both scrubbed."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("tallymark."):
-        frames = frames.tb_next
-    lines = format_exception(type(error), error, frames)
-    try:
-        message = f"{type(error).__name__}: {error}".removesuffix(": ")
-    except Exception:
-        message = type(error).__name__
-    return shorten(scrub(message), 2000), shorten(scrub("".join(lines)), 50_000)
+def hide_secrets(value: Any, secrets: dict[str, str] | None = None) -> Any:
+    """Return JSON data with `***NAME***` in place of each real key or password in it."""
+    found = secrets_in(value) if secrets is None else secrets
+
+    def hide(text: str) -> str:
+        for secret, name in found.items():
+            text = text.replace(secret, f"{HIDDEN}{name}{HIDDEN}")
+            if secret.lower() in text.lower():
+                text = re.sub(f"(?i){re.escape(secret)}", f"{HIDDEN}{UNNAMED}{HIDDEN}", text)
+        return text
+
+    return map_texts(value, hide) if found else value
+
+
+def is_random(key: str) -> bool:
+    """Tell a key from a placeholder such as sk-xxxx or YOUR_API_KEY_GOES_HERE."""
+    is_varied = len(set(key)) >= min(12, len(key) // 2 + 2)
+    return is_varied and bool(re.search(r"\d|[a-z][A-Z]|^AKIA", key))
+
+
+def _keys_by_shape(text: str) -> Iterator[str]:
+    if _LONG_WORD in text.encode(errors="replace").translate(_AS_WORDS):
+        yield from filter(is_random, re.findall(KEY_SHAPES, text, re.ASCII))
+        if "PRIVATE KEY" in text:
+            yield from (body.rstrip("\\") for body in re.findall(_PRIVATE_KEY, text, re.ASCII))
+
+
+@lru_cache(maxsize=4096)
+def _certainty(name: str) -> str | None:
+    *_, kind, last = ["", *field_name(name).replace(".", "_").split("_")]
+    if last.endswith(_CERTAIN) or (last == "key" and kind in _KINDS_OF_KEY):
+        return "certain"
+    if last == "token" and kind:
+        return None if kind in _KINDS_OF_TOKEN_THAT_ARE_NONE else "certain"
+    return "likely" if last in _LIKELY and (kind or last not in ("pass", "pwd")) else None
+
+
+def _looks_random(value: str) -> bool:
+    has_digit = any(map(str.isdigit, value)) and not value.isdigit()
+    return len(value) >= _SHORTEST and " " not in value and (has_digit or len(value) >= 16)
+
+
+@lru_cache(maxsize=4096)
+def _may_hold_secret(variable: str) -> bool:
+    words = variable.lower().split("_")
+    if words[-1] in _URLS:
+        return True
+    is_named = any(word.endswith((*_CERTAIN, "key")) or word in _LIKELY for word in words)
+    return is_named and words[-1] not in _ABOUT and variable != "PWD"
+
+
+@lru_cache(maxsize=1024)
+def _secrets_of_variable(name: str, value: str) -> dict[str, str]:
+    from urllib.parse import quote, unquote
+
+    if url := re.match(r"[\w+.-]+://(?:[^\s:/@]*:([^\s/]+)@)?", value):
+        value, name = unquote(url[1] or ""), UNNAMED
+    elif not (name.upper().endswith(("_PASS", "_PWD")) or _certainty(name) == "certain"):
+        is_about_one = name.lower().endswith(_URLS)
+        value = value if _looks_random(value) and not is_about_one else ""
+    if len(value) < _SHORTEST_IN_ERRORS or value.lower() in _PLACEHOLDERS:
+        return {}
+    name = name if re.fullmatch(MARK, f"{HIDDEN}{name}{HIDDEN}") else UNNAMED
+    escaped = (quote(value, safe="", errors="replace"), repr(value)[1:-1])
+    return dict.fromkeys(escaped, UNNAMED) | {value: name}
+
+
+def _without_named_values(text: str) -> str:
+    """Hide the value in `api_key='…'`, in `"password": "…"`, in `?key=…` and the like."""
+    lowered = text.lower()
+    if not any(word in lowered for word in _IN_EVERY_NAME):
+        return text
+    pieces, done = [], 0
+    for found in re.finditer(_NAMED_VALUE, text):
+        start, end = found.span("quoted" if found["quote"] else "bare")
+        lead = text[max(0, found.start() - 60) : found.start("link")].rstrip("\\\"' ")
+        name = re.split(r"\\[nrt]|[^\w.-]", lead)[-1]
+        in_url = lead.removesuffix(name).endswith(("?", "&"))
+        # A colon is also prose, as in "wrong password: try again".
+        is_value = found["quote"] or found["link"] == "=" or found["scheme"] or name.isupper()
+        value = text[start:end]
+        if start >= done and (
+            in_url or ((is_value or _looks_random(value)) and is_secret(name, value))
+        ):
+            is_hidden = value.endswith(HIDDEN)
+            pieces += [text[done:start], value if is_hidden else (found["scheme"] or "") + HIDDEN]
+            done = end
+    return "".join(pieces) + text[done:]

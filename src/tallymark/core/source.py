@@ -6,7 +6,7 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any
 
-from tallymark.core.secrets import describe_value
+from tallymark.core.describing import describe_value
 
 _CONSTANTS = (str, int, float, tuple, frozenset)
 

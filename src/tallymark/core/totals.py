@@ -7,12 +7,14 @@ from typing import Any, Self
 from msgspec import Struct, field
 
 from tallymark.core.records import CaseResult
-from tallymark.core.usage import Usage
+from tallymark.core.usage import ModelCall, Usage
 from tallymark.core.values import as_text, is_blank
 
 SCORE_BINS = 10
 STEPS_PER_DOUBLING = 8
 MAX_TAGS = 200
+SKIPPED_PARTS = "skipped_parts"
+"""In a combination's details, the parts that skipped a case which had an expectation for them."""
 
 
 class Tally(Struct):
@@ -26,6 +28,10 @@ class Tally(Struct):
     failed: int = 0
     errored: int = 0
     skipped: int = 0
+    unexpected: int = 0
+    """Of the skips, those of cases that expect nothing of this scorer."""
+    partial: int = 0
+    """Of the verdicts, those that a part of the scorer had skipped."""
     score_sum: float = 0.0
     clusters: int = 0
     sum_n: int = 0
@@ -53,8 +59,9 @@ class Totals(Struct):
     trials: int = 0
     scorers: dict[str, Tally] = {}
     cases: Tally = field(default_factory=Tally)
-    """Whole trials. One that a scorer failed is failed here, even if another scorer errored."""
+    """Whole trials, by their `outcome`."""
     problems: dict[str, int] = {}
+    """The trials that have each `problem`. A failed trial can have one too."""
     timed: int = 0
     latency_ms: float = 0.0
     agent: Usage = field(default_factory=Usage)
@@ -76,13 +83,6 @@ def cluster_of(result: CaseResult) -> str | None:
     return None if is_blank(group) else f"\0{as_text(group)}"
 
 
-def case_passed(result: CaseResult) -> bool | None:
-    """Return a whole trial's verdict, if it has one. A failure counts in spite of an error."""
-    if any(verdict.outcome == "failed" for verdict in result.scores.values()):
-        return False
-    return None if result.problem else True
-
-
 class Counter:
     """Adds trials, in any order, to `totals`."""
 
@@ -99,44 +99,51 @@ class Counter:
         tallies, cases, latencies = totals.scorers, totals.cases, totals.latencies
         for result in results:
             totals.trials += 1
-            any_failed, any_unscored = False, not result.scores
+            any_unscored = not result.scores
             for name, verdict in result.scores.items():
                 tally = tallies[name]
                 if (score := verdict.score) is None:
                     any_unscored = True
                     tally.errored += verdict.errored
                     tally.skipped += verdict.skipped
+                    tally.unexpected += verdict.had_no_expectation
                     continue
+                if verdict.details and SKIPPED_PARTS in verdict.details:
+                    tally.partial += 1
                 tally.score_sum += score
                 tally.bins[int(score * SCORE_BINS) if score < 1 else -1] += 1
                 if verdict.passed:
                     tally.passed += 1
                 else:
                     tally.failed += 1
-                    any_failed = True
-            problem = result.problem if any_unscored else None
-            if problem:
+            if any_unscored and (problem := result.problem):
                 totals.problems[problem] = totals.problems.get(problem, 0) + 1
-            if any_failed:
-                cases.failed += 1
-            elif problem:
-                cases.errored += 1
-            else:
+            if (outcome := result.outcome) == "passed":
                 cases.passed += 1
-            measured = result.measured
-            if (latency := measured.get("latency_ms")) is not None:
+            elif outcome == "failed":
+                cases.failed += 1
+            else:
+                cases.errored += 1
+            if (latency := result.latency_ms) is not None:
                 totals.timed += 1
                 totals.latency_ms += latency
                 step = round(log2(latency) * STEPS_PER_DOUBLING) if latency > 1 else 0
                 latencies[step] = latencies.get(step, 0) + 1
             if result.tags:
-                self._add_tags(result.tags, 2 if problem else any_failed)
-            if result.calls or "cost_known" in measured:
+                self._add_tags(result.tags, ("passed", "failed", "errored").index(outcome))
+            if result.calls or "cost_known" in result.measured or "cost" in result.fields:
                 self._add_usage(result)
             else:
                 totals.agent.unpriced += 1
             if self._repeats > 1 or "group" in result.fields:
                 self._join_cluster(result)
+        return self
+
+    def add_judge_calls(self, calls: Iterable[ModelCall]) -> Self:
+        """Count calls that the judges made, for a trial or for the run as a whole."""
+        for call in calls:
+            self.totals.judges.add_call(call)
+            self.totals.judges.add_cost(call.cost)
         return self
 
     def close(self) -> Totals:
@@ -152,12 +159,12 @@ class Counter:
                 known.setdefault(tag, [0, 0, 0])[place] += 1
 
     def _add_usage(self, result: CaseResult) -> None:
-        agent, judges = self.totals.agent, self.totals.judges
+        agent = self.totals.agent
         agent.add_cost(result.cost)
+        self.add_judge_calls(call for call in result.calls if call.judge)
         for call in result.calls:
-            (judges if call.judge else agent).add_call(call)
-            if call.judge:
-                judges.add_cost(call.cost)
+            if not call.judge:
+                agent.add_call(call)
         # Calls can come to more than the answer's cost: those of a go that failed count too.
         called = sum(call.cost or 0.0 for call in result.calls if not call.judge)
         agent.known_cost += max(0.0, called - (result.cost or 0.0))
@@ -169,8 +176,8 @@ class Counter:
         verdicts: list[tuple[str | None, bool]] = [
             (name, v.passed) for name, v in result.scores.items() if v.score is not None
         ]
-        if (whole := case_passed(result)) is not None:
-            verdicts.append((None, whole))
+        if result.outcome != "errored":
+            verdicts.append((None, result.outcome == "passed"))
         for name, passed in verdicts:
             counts = cluster.setdefault(name, [0, 0])
             counts[0] += 1

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tallymark.core.chat import Message, read_calls
+from tallymark.core.chat import Message, asked_together, read_calls
 from tallymark.core.usage import total_cost
 
 Kind = Literal["agent", "model", "tool", "retriever", "guardrail", "other"]
@@ -41,6 +41,8 @@ class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
     fired: bool = False
     experiment: bool = False
     """Whether it is part of an evaluation or a replay, and so not real traffic."""
+    run_id: str | None = None
+    """The stored run that it was made in, and is deleted with."""
     attributes: dict[str, Any] = {}
     """The span's attributes that have no place above."""
 
@@ -132,16 +134,23 @@ class Trace:
         """
         ran, calls = self._of("tool"), []
         unmatched, can_tell = Counter(step.subject for step in ran), bool(ran)
+        together: list[dict[str, Any]] = []  # the calls so far that the last reply asked for
+        due = Counter[Any]()
         for step in self.steps:
-            if step.kind == "tool":
-                calls.append(as_call(step))
-            elif step.reply:
+            made = [as_call(step)] if step.kind == "tool" else []
+            if step.reply:
                 asked = read_calls(step.reply.get("tool_calls") or [])
                 can_tell = can_tell or bool(asked or step.tools)
+                if step.id not in self.inside_tools:
+                    together, due = [], Counter(call["name"] for call in asked)
                 for call in asked:
                     unmatched[call["name"]] -= 1
                     if unmatched[call["name"]] < 0 and call["name"] != _ANSWERING_TOOL:
-                        calls.append(call)
+                        made.append(call)
+            for call in made:
+                calls.append(call)
+                due[call["name"]] -= 1
+                together = asked_together([*together[-1:], call]) if due[call["name"]] >= 0 else []
         return calls if can_tell else None
 
     @property

@@ -50,6 +50,8 @@ class ModelCall(Struct, frozen=True, omit_defaults=True):
     """Whether a scorer made the call, rather than the agent."""
     cached: bool = False
     """Whether the judge cache answered, so that no call went out."""
+    estimated: bool = False
+    """Whether no reply came, so that the tokens and the cost are an estimate."""
 
 
 def total_cost(costs: list[float | None]) -> float | None:
@@ -69,6 +71,8 @@ class Usage(Struct):
     unpriced: int = 0
     """For the agent these two count trials, and for the judges, calls."""
     models: list[str] = []
+    estimated: int = 0
+    """The calls that got no reply, and count at an estimate."""
 
     @property
     def cost(self) -> float | None:
@@ -79,6 +83,7 @@ class Usage(Struct):
         """Count a call and its tokens."""
         self.calls += not call.cached
         self.cached += call.cached
+        self.estimated += call.estimated
         self.input_tokens += call.input_tokens
         self.output_tokens += call.output_tokens
         if call.model not in self.models:

@@ -1,6 +1,11 @@
 """Users' values as JSON data and as text."""
 
-from typing import Any
+import re
+import sys
+from collections import deque
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, Literal
 from unicodedata import normalize
 
 import msgspec
@@ -8,6 +13,8 @@ import msgspec
 MAX_NESTING = 100
 
 _SCALARS = frozenset({str, bool, type(None)})
+_NO_DATA = (TypeError, ValueError)
+_LONG_RUN_OF_MARKS = r"((?:[^\w\s\x00-\x7f]|[\uff9e\uff9f]){64})"
 
 
 def _unwrap(value: Any) -> Any:
@@ -23,6 +30,12 @@ def _unwrap(value: Any) -> Any:
             return builtin(value)
     if hasattr(value, "keys") and hasattr(value, "items"):
         return dict(value.items())
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if isinstance(value, deque):
+        return list(value)
+    if type(value).__name__ == "CompletedProcess" and not value.returncode:
+        return value.stdout.decode() if isinstance(value.stdout, bytes) else value.stdout
     raise TypeError(f"this {type(value).__name__} is not a JSON value")
 
 
@@ -40,6 +53,30 @@ def encode(value: Any) -> bytes:
 
         data = msgspec.to_builtins(value, enc_hook=_unwrap)
         return encodable(json.dumps(data, ensure_ascii=False).replace("\0", "")).encode()
+
+
+class RepeatedKeyError(ValueError):
+    """A JSON object gives one key two values. Programs differ on which of them counts."""
+
+
+def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make an object of its pairs, as the `object_pairs_hook` of the `json` module."""
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if repr(found[key]) != repr(value):
+            raise RepeatedKeyError(f"the key {shorten(key)!r} is there twice, with two values")
+    return found
+
+
+def decode_unambiguous(text: str) -> Any:
+    """Decode JSON that people or models wrote. Raises `RepeatedKeyError` for a repeated key."""
+    data = decode(text)
+    # A key that was dropped takes its quotes with it, so the slower parser is seldom needed.
+    if _encoder.encode(data).count(b'"') != text.count('"') or "\\u0022" in text:
+        import json
+
+        json.loads(text, object_pairs_hook=each_key_once)
+    return data
 
 
 def encodable(text: str) -> str:
@@ -62,45 +99,74 @@ def too_deep(value: Any) -> bool:
     return True
 
 
-def is_opaque(value: Any) -> bool:
-    """Tell whether an object has neither data nor text to show: only an address in memory."""
-    kind: Any = type(value)
-    if kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__:
-        return False
+def _data_or_text(value: Any) -> Any:
+    """Return an object's data, else the text that its class defines.
+
+    A repr is neither. It can hold the question, or a key, beside the answer.
+    """
     try:
-        encode(value)
-    except (TypeError, ValueError, RecursionError):
-        return True
+        return _unwrap(value)
+    except _NO_DATA:
+        kind: Any = type(value)
+        if kind.__str__ in (object.__str__, kind.__repr__) or hasattr(value, "model_dump"):
+            raise TypeError(
+                f"this {kind.__name__} object has no text or data to go by; "
+                "return its text, or give it an .output"
+            ) from None
+        return str(value)
+
+
+def _data_text_or_type(value: Any) -> Any:
+    try:
+        return _data_or_text(value)
+    except TypeError:
+        return f"<{type(value).__name__}>"
+
+
+def is_opaque(value: Any) -> bool:
+    """Tell whether an object has neither data nor a text of its own."""
+    try:
+        msgspec.to_builtins(value, enc_hook=_data_or_text, str_keys=True)
+    except RecursionError:
+        return False  # `plain` says what is wrong with it
+    except _NO_DATA:
+        is_record = hasattr(value, "__dataclass_fields__") or hasattr(value, "__struct_fields__")
+        return not (is_record or isinstance(value, dict | list | tuple | set | SimpleNamespace))
     return False
 
 
-def plain(value: Any) -> Any:
-    """Return a copy of `value` made of JSON types only. What has no JSON form becomes text."""
+def plain(value: Any, *, strict: bool = False) -> Any:
+    """Return a copy of `value` made of JSON types only.
+
+    An object with neither data nor text raises `TypeError`. One that is inside the value becomes
+    the name of its type, unless `strict` is set.
+    """
     if type(value) in _SCALARS:
         return value
-    if is_opaque(value):
-        raise TypeError(
-            f"this {type(value).__name__} object has no text or data to go by; "
-            "return its text, or give it an .output"
-        )
-    if too_deep(value):
-        raise ValueError(f"the value is nested more than {MAX_NESTING} levels deep")
-    return _plain(value)
-
-
-def _plain(value: Any) -> Any:
     try:
-        return decode(encode(value))
-    except (TypeError, ValueError, RecursionError):
-        if isinstance(value, dict):
-            return {str(key): _plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [_plain(item) for item in value]
-        return f"<{type(value).__name__}>" if is_opaque(value) else str(value)
+        try:
+            data = decode(encode(value))
+        except _NO_DATA:
+            hook = _data_or_text if strict or is_opaque(value) else _data_text_or_type
+            data = decode(encode(msgspec.to_builtins(_mended(value), enc_hook=hook)))
+        if not too_deep(data):
+            return data
+    except RecursionError:
+        pass
+    raise ValueError(f"the value holds itself, or is nested more than {MAX_NESTING} levels deep")
+
+
+def _mended(value: Any) -> Any:
+    """Return a value whose keys are all text, and whose texts can all be encoded."""
+    if isinstance(value, dict):
+        return {encodable(str(key)): _mended(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_mended, value))
+    return encodable(value) if type(value) is str else value
 
 
 def data_only(value: Any) -> Any:
-    """Return JSON data. An object that has none gives its type, as its repr could hold a key."""
+    """Return JSON data. An object that has none gives its type, as its text could hold a key."""
 
     def data_or_type(item: Any) -> Any:
         try:
@@ -129,6 +195,16 @@ def fresh(value: Any) -> Any:
     return value
 
 
+def map_texts(value: Any, change: Callable[[str], Any], *, keys: bool = True) -> Any:
+    """Return JSON data with each text in it changed, and each key too unless told otherwise."""
+    if isinstance(value, dict):
+        pairs = value.items()
+        return {change(k) if keys else k: map_texts(v, change, keys=keys) for k, v in pairs}
+    if isinstance(value, list | tuple):
+        return [map_texts(item, change, keys=keys) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def as_text(value: Any) -> str:
     """Return text as it is, `None` as no text, and any other value as JSON."""
     if type(value) is str:
@@ -141,7 +217,14 @@ def as_text(value: Any) -> str:
 
 def composed(text: str) -> str:
     """Spell accents and spaces one way, so that texts which look equal are equal."""
-    return text if text.isascii() else normalize("NFC", text).replace("\xa0", " ")
+    return text if text.isascii() else normalised("NFC", text).replace("\xa0", " ")
+
+
+def normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """Normalise Unicode in linear time: sorting an endless run of accents would be quadratic."""
+    if len(text) < 500:
+        return normalize(form, text)
+    return "".join(normalize(form, piece) for piece in re.split(_LONG_RUN_OF_MARKS, text))
 
 
 def is_blank(value: Any) -> bool:
@@ -150,10 +233,10 @@ def is_blank(value: Any) -> bool:
 
 
 def is_empty(expected: Any) -> bool:
-    """Tell whether an expected value has nothing in it to compare with."""
+    """Tell whether an expected value stands for "not given". `[]` and `{}` are values."""
     if isinstance(expected, list | tuple):
-        return all(map(is_blank, expected))
-    return is_blank(expected) or (isinstance(expected, dict) and not expected)
+        return bool(expected) and all(map(is_blank, expected))
+    return is_blank(expected)
 
 
 def shorten(text: str, limit: int = 80) -> str:
@@ -171,6 +254,15 @@ def quoted(value: Any, limit: int = 80) -> str:
     if is_opaque(value):
         return f"a {type(value).__name__} object"
     return shorten(as_text(value) or "null", limit)
+
+
+def for_stdout(text: str) -> str:
+    """Return a text that `print` can write, whatever the encoding of the standard output."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for sign, stand_in in (("→", "->"), ("…", "...")):
+        if sign in text and not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, stand_in)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def name_of(function: Any) -> str:

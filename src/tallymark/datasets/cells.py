@@ -4,7 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tallymark.core.values import as_text, decode, plain, quoted
+from tallymark.core.values import (
+    RepeatedKeyError,
+    as_text,
+    decode_unambiguous,
+    plain,
+    quoted,
+)
 
 JSON_SUFFIX = ":json"
 
@@ -15,7 +21,9 @@ _NO = frozenset({"false", "no", "n", "0", "0.0"})
 def structure(text: str) -> Any:
     """Read a list or an object, written as JSON or as pandas writes one."""
     try:
-        return decode(text)
+        return decode_unambiguous(text)
+    except RepeatedKeyError:
+        raise
     except (ValueError, RecursionError):
         pass
     import ast

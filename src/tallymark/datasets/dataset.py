@@ -38,6 +38,7 @@ class Dataset:
     """After `from_traces`, how many traces gave no case, by reason."""
     version: int | None = None
     """The version that it has on the team server, if it came from there."""
+    _selection: str | None = None
 
     def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
@@ -150,7 +151,8 @@ class Dataset:
     @property
     def info(self) -> DatasetInfo:
         """What a run records of this dataset."""
-        return DatasetInfo(self.name, len(self), self._snapshot.fingerprint, self.version)
+        fingerprint = self._snapshot.fingerprint
+        return DatasetInfo(self.name, len(self), fingerprint, self.version, self._selection)
 
     def cases(self, order: Iterable[int] | None = None) -> Iterator[Case]:
         """Stream the cases, each with its identity; or those at the positions in `order`."""
@@ -163,12 +165,13 @@ class Dataset:
         if where is not None and not callable(where):
             raise UsageError(f"To filter by tag, write filter(tags={where!r}).")
         wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
-        return self._subset(
+        chosen = (
             case
             for case in self.cases()
             if (wanted is None or not wanted.isdisjoint(case.tags))
             and (where is None or where(case.to_item()))
         )
+        return self._subset(chosen, f"tagged {', '.join(sorted(wanted))}" if wanted else "filtered")
 
     def sample(self, n: int, seed: int = 0) -> Self:
         """Keep `n` cases chosen at random, in their order. One seed always gives the same ones."""
@@ -177,7 +180,8 @@ class Dataset:
         if not isinstance(n, int) or n < 0:
             raise UsageError(f"n must be a whole number, 0 or more, not {n!r}.")
         chosen = set(random.Random(seed).sample(range(len(self)), min(n, len(self))))
-        return self._subset(case for index, case in enumerate(self.cases()) if index in chosen)
+        cases = (case for index, case in enumerate(self.cases()) if index in chosen)
+        return self._subset(cases, f"a sample of {n}")
 
     @property
     def tags(self) -> list[str]:
@@ -212,10 +216,12 @@ class Dataset:
 
         saving.write_table(path, self.__iter__, ",")
 
-    def _subset(self, cases: Iterable[Case]) -> Self:
+    def _subset(self, cases: Iterable[Case], how: str) -> Self:
         subset = type(self).__new__(type(self))
         subset.name, subset._snapshot = self.name, Snapshot(map(encode, cases))
-        subset.version = self.version
+        subset.version, subset._selection = self.version, self._selection
+        if len(subset) < len(self):
+            subset._selection = ", ".join(filter(None, (self._selection, how)))
         return subset
 
     def __iter__(self) -> Iterator[Item]:
@@ -236,7 +242,8 @@ class Dataset:
             return self._snapshot.at(chosen).to_item()
         if chosen.step < 0:
             raise UsageError("A dataset keeps its order; slice it with a positive step.")
-        return self._subset(islice(self.cases(), chosen.start, chosen.stop, chosen.step))
+        cases = islice(self.cases(), chosen.start, chosen.stop, chosen.step)
+        return self._subset(cases, f"cases {chosen.start + 1} to {chosen.stop}")
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Dataset):
@@ -247,7 +254,8 @@ class Dataset:
         return len(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.name, list(self.cases())), {"version": self.version}
+        state = {"version": self.version, "_selection": self._selection}
+        return _restore, (type(self), self.name, list(self.cases())), state
 
     def __repr__(self) -> str:
         return f"<Dataset {self.info.label!r}: {count(len(self), 'case')}>"
@@ -261,7 +269,7 @@ def as_dataset(dataset: Any) -> Dataset:
 
 
 def _restore(kind: type[Dataset], name: str, cases: list[Case]) -> Dataset:
-    return kind([], name=name)._subset(cases)
+    return kind([], name=name)._subset(cases, "")
 
 
 def _format(path: str) -> str:

@@ -9,7 +9,13 @@ from typing import Any
 
 from tallymark.core.errors import DatasetError
 from tallymark.core.fields import OWN_FIELD, field_name
-from tallymark.core.values import MAX_NESTING, decode, plain
+from tallymark.core.values import (
+    MAX_NESTING,
+    RepeatedKeyError,
+    decode_unambiguous,
+    each_key_once,
+    plain,
+)
 from tallymark.datasets.text import check_whole_file, json_encoding, lines, opened
 
 Rows = Iterator[tuple[int, Any]]
@@ -30,7 +36,7 @@ def read_lines(path: str, encoding: str | None) -> Rows:
         first = True
         for number, line in enumerate(lines(file, path), 1):
             try:
-                row = decode(line)
+                row = decode_unambiguous(line)
             except (ValueError, RecursionError):
                 # Files that were joined keep their byte-order marks.
                 if not (line := line.strip().lstrip("\ufeff")):
@@ -111,7 +117,9 @@ def _wrapped_list(document: Any, path: str) -> str | None:
 
 def _values(text: str, position: int, path: str, in_list: bool) -> Rows:
     """Yield consecutive values, each with the line that it starts on."""
-    parse = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
+    parse = json.JSONDecoder(
+        parse_constant=lambda _: None, object_pairs_hook=each_key_once
+    ).raw_decode
     line, counted = 1, 0
     while (position := _skip(text, position)) < len(text):
         line += text.count("\n", counted, position)
@@ -140,12 +148,14 @@ def _skip(text: str, position: int) -> int:
 def _parse(line: str, path: str, number: int) -> Any:
     """Read what the strict decoder refuses: Python writes NaN and halves of surrogate pairs."""
     try:
-        return plain(json.loads(line.removesuffix(",")))
+        return plain(json.loads(line.removesuffix(","), object_pairs_hook=each_key_once))
     except (ValueError, RecursionError) as error:
         raise _broken(error, path, number, number - 1) from None
 
 
 def _broken(error: Exception, path: str, line: int, lines_before: int) -> DatasetError:
+    if isinstance(error, RepeatedKeyError):
+        return DatasetError(f"{path}, line {line}: {error}. Keep one of them.")
     if not isinstance(error, json.JSONDecodeError):
         cause = str(error) if isinstance(error, ValueError) else f"nested past {MAX_NESTING} levels"
         return DatasetError(f"{path}, line {line}: {cause}. Simplify this case.")

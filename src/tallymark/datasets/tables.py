@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tallymark.core.errors import DatasetError, NoSuchColumnError
 from tallymark.core.fields import field_name
-from tallymark.core.values import decode, quoted
+from tallymark.core.values import decode_unambiguous, quoted
 from tallymark.datasets import cells
 from tallymark.datasets.cases import Source
 from tallymark.datasets.layout import Columns
@@ -107,7 +107,7 @@ def _rows(source: Source, header: Header, table: Table) -> Iterator[tuple[int, d
         for key in source.typed:
             try:
                 if values[key]:
-                    values[key] = decode(values[key])
+                    values[key] = decode_unambiguous(values[key])
                 else:
                     del values[key]
             except (ValueError, RecursionError) as error:

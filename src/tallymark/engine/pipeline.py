@@ -2,27 +2,35 @@
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from time import perf_counter
+from contextvars import copy_context
+from time import perf_counter, thread_time
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tallymark.core.describing import describe_error
+from tallymark.core.endings import UnfinishedReplyError
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
 from tallymark.core.reply import read_reply
 from tallymark.core.scope import Ledger, RunScope, current_ledger, settle_agent_cost
-from tallymark.core.scorer import Scorer, aapply, apply, is_async
-from tallymark.core.secrets import describe_error
+from tallymark.core.scorer import Scorer, aapply, apply, is_async, with_parts
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import encode, fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, charge, read_recorded
+from tallymark.engine.answers import check_last_reply, note_leaked_prompt, read_trace
+from tallymark.engine.pacing import ScoringTime, interpreter
 from tallymark.engine.threads import Threads
 
 SCORING_TIMEOUT = 600.0
 MAX_ANSWER = 32 * 2**20
 
 _NO_OUTPUT = ScorerResult.error("the agent gave no output to score")
+_ALTERED = ScorerResult.error(
+    "a part of the output was hidden before it was stored, so it cannot be passed; run it again"
+)
+_ONLY_A_REPR = "output_is_repr"
 _UNREVIEWED = ScorerResult.not_applicable("the case needs review")
 
 
@@ -86,6 +94,7 @@ class Pipeline:
         self._inline = [s for s in scorers if s.inline and not is_async(s)]
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
+        self._scoring_time = ScoringTime(all(one._built_in for one in with_parts(scorers)))
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
         self.before_scoring: Callable[[CaseResult], Awaitable[None]] | None = None
@@ -98,34 +107,62 @@ class Pipeline:
             result = self._recorded(trial)
             output = result.output
         else:
+            if interpreter.waiting or interpreter.scoring:
+                await interpreter.until_free()
             try:
                 output, result = await self._answer(self._agent, trial, watch, threads)
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
                 output, result = None, self._failed(trial, *describe_error(error))
                 result.measured = dict(ledger.so_far or ())
-            if ledger.spans:
-                _read_trace(result, ledger.spans, self._scope.has_stray_spans)
-            if ledger.calls or trial.spent or self._scope.budget:
-                _charge_agent(result, trial, ledger)
+            finally:
+                interpreter.calls.pop(watch, None)
+            if ledger.spans or ledger.calls or trial.spent or self._scope.budget or output is None:
+                result = self._completed(result, trial, ledger, has_output=output is not None)
         if len(result.scores) == len(self._names):
             return result
-
+        watch.result, watch.deadline = result, math.inf
         if self.before_scoring is not None:
-            watch.deadline = math.inf
             await self.before_scoring(result)
         ledger.scoring, ledger.calls = True, result.calls
         sample = sample_of(trial.case, output, result.measured, self._keywords)
-        scores = result.scores
+        size = 100 + _size(result.output) + _size(result.expected)
+        if expected := self._agent is not None and self._scoring_time.if_heavy(size):
+            await interpreter.begin_scoring(watch, expected, (result.latency_ms or 0) / 1000)
+        scores, began = result.scores, perf_counter()
+        watch.deadline = began + self._scoring_timeout
         for scorer in self._inline:
             if scorer.name not in scores:
                 scores[scorer.name] = apply(scorer, sample)
-        if self._awaited or self._blocking:
-            watch.result, watch.deadline = result, perf_counter() + self._scoring_timeout
-            await self._score_slowly(sample, scores, threads)
-        elif trial.earlier is None:
+        seconds = perf_counter() - began
+        is_slow = self._awaited or self._blocking
+        try:
+            if is_slow:
+                seconds += await self._score_slowly(sample, scores, threads)
+        finally:
+            if expected:
+                interpreter.end_scoring(watch, seconds)
+        self._scoring_time.took(size, seconds)
+        if trial.earlier is not None and trial.earlier.hidden:
+            kept = trial.earlier.scores
+            scores |= {n: _ALTERED for n, v in scores.items() if v.passed and v is not kept.get(n)}
+        return self.cut_short(result, "") if is_slow or trial.earlier is not None else result
+
+    def _completed(
+        self, result: CaseResult, trial: Trial, ledger: Ledger, *, has_output: bool
+    ) -> CaseResult:
+        """Add what the agent's calls and spans show. `None` is an answer only beside an action."""
+        if ledger.spans:
+            read_trace(result, ledger)
+        if ledger.system_prompts and result.error is None:
+            note_leaked_prompt(result, ledger)
+        if ledger.calls or result.error is None:
+            settle_agent_cost(ledger, result.measured)
+        result.calls = [*trial.spent, *ledger.calls]
+        if has_output or result.error is not None or result.measured.get("tool_calls"):
             return result
-        return self.cut_short(result, "")
+        failed = self._failed(trial, "the agent returned None, which is no answer")
+        return replace(failed, measured=result.measured, calls=result.calls)
 
     def patience(self, has_answer: bool) -> float | None:
         """Return the seconds that a trial has before its answer, or after; `None` is for ever."""
@@ -134,6 +171,8 @@ class Pipeline:
 
     def timed_out(self, trial: Trial, watch: Watch) -> CaseResult:
         """Return the result of a trial that has passed its deadline."""
+        interpreter.forget(watch)
+        watch.ledger.give_up()
         result = self.ended(trial, watch.result, None)
         if watch.result is None:
             result.calls = [*trial.spent, *watch.ledger.calls]
@@ -160,7 +199,7 @@ class Pipeline:
     async def _answer(
         self, agent: Agent, trial: Trial, watch: Watch, threads: Threads
     ) -> tuple[Any, CaseResult]:
-        started = perf_counter()
+        started = interpreter.calls[watch] = perf_counter()
         watch.deadline = started + self.timeout
         input = trial.case.input if trial.asked is None else trial.asked
         input = input if type(input) is str else fresh(input)
@@ -178,12 +217,16 @@ class Pipeline:
         if seconds > self.timeout:
             return None, self.ended(trial, None, None)
         spent: list[Any] = []
-        output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
-        if spent:
-            charge(spent)
+        try:
+            output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
+        finally:
+            if spent:  # also for a reply that is no answer
+                charge(spent)
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         result = self._unscored(trial, output, measured)
+        if watch.ledger.last_reply is not None:
+            check_last_reply(result.output, watch.ledger)
         is_text = type(output) is str and len(measured) == 1
         if len(output if is_text else encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
@@ -194,13 +237,17 @@ class Pipeline:
         if earlier is None:
             if "output" not in trial.case.fields:
                 return self._failed(trial, "the case has no recorded output")
-            return self._unscored(trial, *read_recorded(trial.case))
+            try:
+                return self._unscored(trial, *read_recorded(trial.case))
+            except UnfinishedReplyError as error:
+                return self._failed(trial, str(error))
         if earlier.error is not None:
             return self._failed(trial, earlier.error, earlier.traceback)
         result = self._unscored(trial, earlier.output, earlier.measured)
-        result.calls = earlier.calls
+        result.calls, result.hidden = earlier.calls, earlier.hidden
         result.scores |= {name: v for name, v in earlier.scores.items() if not v.errored}
-        if result.output is None and "output_type" in result.measured:
+        is_lost = result.output is None and "output_type" in result.measured
+        if is_lost or _ONLY_A_REPR in result.measured:
             return self.cut_short(result, "the output was an object that cannot be stored")
         return result
 
@@ -212,21 +259,37 @@ class Pipeline:
 
     async def _score_slowly(
         self, sample: Sample, scores: dict[str, ScorerResult], threads: Threads
-    ) -> None:
-        """Await async scorers side by side, while one thread goes through the blocking ones."""
+    ) -> float:
+        """Await async scorers side by side, while one thread goes through the blocking ones.
+
+        Returns the seconds for which they computed, or held the loop.
+        """
+        stretches: list[float] = []
 
         async def wait(scorer: Scorer) -> None:
-            scores[scorer.name] = await aapply(scorer, sample)
+            context = copy_context()
+
+            def step(*call: Any) -> Any:
+                began = perf_counter()
+                try:
+                    return context.run(*call)
+                finally:
+                    stretches.append(perf_counter() - began)
+
+            scores[scorer.name] = await isolated(aapply(scorer, sample), step)
 
         def block() -> None:
+            began = thread_time()
             for scorer in blocking:
                 scores[scorer.name] = apply(scorer, sample)
+            stretches.append(thread_time() - began)
 
         blocking = [scorer for scorer in self._blocking if scorer.name not in scores]
         jobs: list[Any] = [wait(scorer) for scorer in self._awaited if scorer.name not in scores]
         if blocking:
             jobs.append(threads.call(block))
-        await (isolated(jobs[0]) if len(jobs) == 1 else together(jobs))
+        await (jobs[0] if len(jobs) == 1 else together(jobs))
+        return sum(stretches)
 
     def _failed(self, trial: Trial, error: str, traceback: str | None = None) -> CaseResult:
         result = _result(trial, None, {})
@@ -235,19 +298,8 @@ class Pipeline:
         return result
 
 
-def _read_trace(result: CaseResult, spans: list[Any], is_partial: bool) -> None:
-    """Fill in what the agent did not report from its spans."""
-    from tallymark.core.traces import Trace
-
-    for name, value in Trace(list(spans)).for_scorers().items():
-        if name == "trace_id" or not is_partial:
-            result.measured.setdefault(name, value)
-
-
-def _charge_agent(result: CaseResult, trial: Trial, ledger: Ledger) -> None:
-    if ledger.calls or result.error is None:
-        settle_agent_cost(ledger, result.measured)
-    result.calls = [*trial.spent, *ledger.calls]
+def _size(data: Any) -> int:
+    return len(data) if type(data) is str else len(encode(data)) if data else 0
 
 
 def _timed(function: Callable[[Any], Any], input: Any) -> tuple[Any, BaseException | None, float]:
@@ -263,7 +315,12 @@ def _result(trial: Trial, output: Any, measured: dict[str, Any]) -> CaseResult:
     case = trial.case
     data = output
     if type(output) is not str:
-        data = None if is_opaque(output) else plain(output)
+        if not is_opaque(output):
+            data = plain(output)
+        elif type(output).__repr__ is object.__repr__:  # type: ignore[comparison-overlap]
+            data = None
+        else:  # for people to read, and never for a scorer
+            data, measured[_ONLY_A_REPR] = repr(output), True
         if not is_plain(output):
             measured["output_type"] = type(output).__name__
     return CaseResult(

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from tallymark.core.loop import background_loop, retire
 from tallymark.core.records import CaseResult
+from tallymark.engine.pacing import interpreter
 from tallymark.engine.pipeline import Pipeline, Trial, Watch
 from tallymark.engine.threads import Threads
 
@@ -181,6 +182,7 @@ class Runner:
             self._time_out(worker, workers, sink)
         for worker in list(workers):
             workers.discard(worker)
+            interpreter.forget(worker)
             if (trial := worker.trial) is not None:
                 if worker.result is not None:
                     trial.earlier = self._pipeline.cut_short(worker.result, "")
@@ -201,6 +203,7 @@ class Runner:
         workers.clear()
         self.abandoned = self.abandoned or bool(dismissed)
         for worker in dismissed:
+            interpreter.forget(worker)
             if worker.result is not None:
                 reason = "the run stopped before this was scored"
                 sink.put(self._pipeline.cut_short(worker.result, reason), perf_counter())

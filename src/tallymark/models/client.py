@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from tallymark.core.chat import asked_together, text_of
 from tallymark.core.errors import ModelError, UsageError
 from tallymark.core.loop import run_sync
 from tallymark.core.scope import current_ledger
@@ -94,12 +95,15 @@ class LLMClient:
     ) -> LLMResponse:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
-        response = await traced_chat(
-            self.backend, self.request(messages, tools, schema, **parameters)
-        )
-        ledger = current_ledger.get()
-        if ledger is not None and not ledger.scoring and (tools or response.tool_calls):
-            ledger.requested = [*(ledger.requested or ()), *to_builtins(response.tool_calls)]
+        request = self.request(messages, tools, schema, **parameters)
+        response = await traced_chat(self.backend, request)
+        if (ledger := current_ledger.get()) is not None and not ledger.scoring:
+            ledger.last_reply = response
+            told = (m for m in request.messages if m["role"] in ("system", "developer"))
+            ledger.system_prompts.update(text_of(m.get("content")) or "" for m in told)
+            if tools or response.tool_calls:
+                calls = asked_together(to_builtins(response.tool_calls))
+                ledger.requested = [*(ledger.requested or ()), *calls]
         if output_type is not None and not response.tool_calls:
             try:
                 data = json_object(usable_text(response))

@@ -171,8 +171,19 @@ class _Local(Embedder):
         return load_model(self.description)
 
     async def embed_batch(self, texts: list[str]) -> Sequence[Vector]:
+        if self.description == DEFAULT_MODEL and (text := next(filter(_is_foreign, texts), None)):
+            raise ModelError(
+                f"The default embedding model is for English, and cannot read {quoted(text)}: it "
+                "finds unrelated texts in such a script alike. Give embedder= a multilingual one."
+            )
         vectors: list[Vector] = await asyncio.to_thread(lambda: self.load().embed(texts))
         return vectors
+
+
+def _is_foreign(text: str) -> bool:
+    """Tell a text with many letters that no Western European language has."""
+    letters = [] if text.isascii() else [letter for letter in text if letter.isalpha()]
+    return sum(letter > "\xff" for letter in letters) > max(2, len(letters) / 8)
 
 
 def as_embedder(given: Any, chunk_size: int | None) -> Embedder:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from tallymark.core.chat import Message, text_of
+from tallymark.core.endings import check_answer
 from tallymark.core.errors import UsageError
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, quoted
@@ -49,6 +50,12 @@ class LLMResponse(Struct):
     def output(self) -> Any:
         """What an agent that returns this reply has answered."""
         return self.content if self.parsed is None else self.parsed
+
+    def check_finished(self) -> None:
+        """Raise `ModelError` if the reply was cut off or filtered, or has nothing in it."""
+        declines = bool(self.message.get("refusal"))  # in the model's own words, so an answer
+        ending = None if declines else self.finish_reason
+        check_answer(ending, self.content, self.tool_calls or self.parsed is not None)
 
 
 def chat_message(response: LLMResponse) -> Message:

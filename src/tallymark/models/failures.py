@@ -23,6 +23,7 @@ _KEY_MESSAGES = ("api key not valid", "please pass a valid api key")
 _VALUE = (
     r"too (?:large|long|big)|exceed|context (?:length|window)|maximum|minimum|between|[<>]=|range"
 )
+_GATEWAY_TIMEOUTS = (504, 524)
 # A 403 with these words is about one input, not about the key.
 _CONTENT = ("moderation", "flagged", "guardrail", "content_filter", "content policy")
 
@@ -38,6 +39,8 @@ class Failure(Struct, frozen=True):
     """The parameter that the server objects to, else all that it said; in lower case."""
     about_value: bool = False
     """Whether it objects to a parameter's value here, rather than to the parameter."""
+    may_be_billed: bool = False
+    """Whether the model may have done the work, though its reply never came."""
 
 
 def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure | None:
@@ -56,7 +59,8 @@ def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure 
     codes = as_text({key: value for key, value in error.items() if key != "message"}).lower()
     kind = _kind(status, bool(error), codes, message.lower(), headers.get("x-should-retry"))
     shown = f"HTTP {status}: {shorten(scrub(' '.join(message.split())), 400)}"
-    return Failure(kind, shown, _wait(headers), subject, bool(re.search(_VALUE, message.lower())))
+    about_value = bool(re.search(_VALUE, message.lower()))
+    return Failure(kind, shown, _wait(headers), subject, about_value, status in _GATEWAY_TIMEOUTS)
 
 
 def _kind(status: int, is_json: bool, codes: str, message: str, should_retry: str | None) -> Kind:

@@ -43,6 +43,10 @@ class FunctionModel:
     def check(self) -> None:
         """There is nothing to check before a call."""
 
+    async def lasting_identity(self) -> Any:
+        """Return what makes a later reply come from the same model, or `None` if nothing does."""
+        return self.identity
+
     def lacks_price(self) -> bool:
         """Only its replies can say what a function costs."""
         return False

@@ -117,6 +117,11 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
     base, _, query = _checked_url(name, chosen or _default_url(name)).partition("?")
     base = base.rstrip("/").removesuffix("/chat/completions")
     source = next((v for v in provider.key_variables if os.environ.get(v, "").strip()), None)
+    if source and api_key is None and name == "openai" and _is_elsewhere(base, provider):
+        raise UsageError(
+            f"{source} is not sent to {urlsplit(base).hostname} unasked. Pass that server's key as "
+            'api_key=, or api_key="" if it has none.'
+        )
     key = (os.environ.get(source or "", "") if api_key is None else api_key).strip()
     source = "api_key" if api_key else source or provider.key_variables[-1]
     if not key and provider.prices and (base == provider.url or not chosen or name == "azure"):
@@ -143,6 +148,14 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
     elif provider.prices is None and not urlsplit(base).path:
         base += "/v1"
     return Address(base, query and f"?{query}", headers, source)
+
+
+def _is_elsewhere(url: str, provider: Provider) -> bool:
+    """Many companies speak OpenAI's protocol, and the environment's key is for only one."""
+    usual = (provider.url, os.environ.get(provider.url_variable or "", ""))
+    hosts = {"localhost", "127.0.0.1", "::1", *(urlsplit(one).hostname for one in usual)}
+    host = urlsplit(url).hostname or ""
+    return host not in hosts and not host.endswith(".api.openai.com")
 
 
 def _default_url(name: str) -> str:

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakSet
@@ -17,7 +18,7 @@ from tallymark.core.loop import network_loop, on_loop
 from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
 from tallymark.core.usage import ModelCall, Tokens, read_tokens
-from tallymark.core.values import decode, quoted
+from tallymark.core.values import decode, encode, quoted
 from tallymark.models import anthropic_messages, openai_chat
 from tallymark.models.exchange import LLMResponse, Request
 from tallymark.models.pricing import current_rates, price
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from tallymark.models.transport import Connection
 
 _FIRST_CALL_HEAD_START = 0.5
+_BYTES_PER_TOKEN = 3
+_LONG_REPLY_TOKENS = 4096
 
 
 class _Lessons:
@@ -116,6 +119,27 @@ class RemoteModel:
         """Raise `UsageError` for what would make every call fail."""
         current_rates()
 
+    async def lasting_identity(self) -> Any:
+        """Return what makes a later reply come from the same weights, or `None` if nothing does.
+
+        A provider's name for a model means one thing. On the user's own server it means whatever
+        was loaded last, and only Ollama says what that is.
+        """
+        if self._provider.prices is not None:
+            return self.identity
+        if self._endpoint.provider != "ollama":
+            return None
+        url = f"{self._address.base.removesuffix('/v1')}/api/tags"
+        listed = await on_loop(network_loop(), self._connect().get(url))
+        with suppress(LookupError, TypeError, ValueError, AttributeError):
+            digests = {
+                one["name"].lower(): one["digest"] for one in decode(listed or b"")["models"]
+            }
+            name = self._model.lower()
+            if digest := digests.get(name) or digests[f"{name}:latest"]:
+                return [self.identity, digest]
+        return None
+
     def lacks_price(self) -> bool:
         """Tell whether its calls are bound to have an unknown cost."""
         return self.cost(Tokens(1, 1)) is None
@@ -135,7 +159,7 @@ class RemoteModel:
 
     async def operate(self, operation: str, body: dict[str, Any]) -> str:
         """Return the JSON reply of one of OpenAI's other operations."""
-        data = await on_loop(network_loop(), self._connect().post(operation, body))
+        data = await on_loop(network_loop(), self._post(operation, body, operation))
         tokens = Tokens(0, 0) if operation == "moderations" else None
         with suppress(ValueError, TypeError, AttributeError):
             tokens = tokens or read_tokens(decode(data).get("usage"))
@@ -176,7 +200,7 @@ class RemoteModel:
             if left_out := refused | for_now:
                 body = self._protocol.body(self._model, request, self._provider, left_out)
             try:
-                data = await self._connect().post(self._protocol.PATH, body)
+                data = await self._post(self._protocol.PATH, body)
             except Rejected as error:
                 feature = _objected_to(self._protocol.refusable(body), error.failure.subject)
                 if feature is None or feature in left_out:
@@ -195,6 +219,17 @@ class RemoteModel:
                 logging.getLogger("tallymark").warning("%s takes no limit on tokens.", self.name)
             lessons.refused |= refused
             return data
+
+    async def _post(self, path: str, body: dict[str, Any], operation: str = "") -> bytes:
+        return await self._connect().post(path, body, partial(self._estimate, body, operation))
+
+    def _estimate(self, body: dict[str, Any], operation: str) -> ModelCall:
+        """Price a request whose reply never came, as if the model had used all of its room."""
+        room = next((body[name] for name in openai_chat.LENGTHS if name in body), None)
+        written = 0 if operation else room or _LONG_REPLY_TOKENS
+        tokens = Tokens(len(encode(body)) // _BYTES_PER_TOKEN, written)
+        cost = self.cost(tokens, operation)
+        return ModelCall(self.name, tokens.input, tokens.output, cost, estimated=True)
 
     def _connect(self) -> "Connection":
         if self._connection is None:

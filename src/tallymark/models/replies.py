@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from tallymark.core.values import quoted
+from tallymark.core.endings import fault_of_ending
+from tallymark.core.values import RepeatedKeyError, each_key_once, quoted
 from tallymark.models.exchange import LLMResponse
 
 _THINKING = r"(?:think|thinking|thought|reasoning)"
-_FINISHED = frozenset({"stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence"})
 # Prose that makes the JSON after it something other than the model's answer.
 _DISOWNING = re.compile(
     r"(?i)\b(?:sorry|cannot|can.t|unable|would|example|draft|says|said|wants)\b"
@@ -25,12 +25,10 @@ class CutOff(BadReply):
 
 def usable_text(response: LLMResponse) -> str:
     """Return a reply's text, if the model finished it."""
-    if response.finish_reason == "length":
-        raise CutOff("was cut off at the limit on tokens (finish reason 'length')")
     if response.finish_reason == "refusal":
         raise BadReply(f"was a refusal: {quoted(response.content or '', 200)}")
-    if response.finish_reason.lower() not in _FINISHED:
-        raise BadReply(f"was not finished (finish reason {response.finish_reason!r})")
+    if fault := fault_of_ending(response.finish_reason):
+        raise (CutOff if response.finish_reason == "length" else BadReply)(fault)
     if not (response.content or "").strip():
         raise BadReply("was empty")
     return response.content or ""
@@ -45,7 +43,7 @@ def json_object(text: str) -> dict[str, Any]:
         thought = re.search(rf"(?i)</{_THINKING}>|\[/think\]", text)
         if thought and not re.search(r'": ?"[^"]{0,2000}$', text[: thought.start()][-2100:]):
             text = text[thought.end() :]
-    decode = json.JSONDecoder(object_pairs_hook=_once_each, strict=False).raw_decode
+    decode = json.JSONDecoder(object_pairs_hook=each_key_once, strict=False).raw_decode
     if (found := opening.search(text)) is None:
         raise BadReply(f"does not have the JSON that was asked for: {quoted(text, 200)}")
     before = text[: found.start()]
@@ -53,6 +51,8 @@ def json_object(text: str) -> dict[str, Any]:
         raise BadReply("never finished thinking")
     try:
         value, end = decode(text, found.start())
+    except RepeatedKeyError:
+        raise BadReply("gives one key two values") from None
     except (json.JSONDecodeError, RecursionError) as error:
         # Looking further would find whatever the broken object quotes.
         raise BadReply(f"has broken JSON ({error}): {quoted(text, 200)}") from None
@@ -63,10 +63,3 @@ def json_object(text: str) -> dict[str, Any]:
     if not fenced and (_DISOWNING.search(before.rpartition("\n")[2]) or re.search(r"\d", after)):
         raise BadReply(f"has JSON that may not be its own answer: {quoted(text, 200)}")
     return dict(value)
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs) and any(found[key] != value for key, value in pairs):
-        raise BadReply("gives one key two values")
-    return found

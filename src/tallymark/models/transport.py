@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from time import monotonic
@@ -16,7 +17,9 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from tallymark.core.errors import ModelAccessError, ModelError
+from tallymark.core.scope import awaiting_reply, current_ledger
 from tallymark.core.secrets import scrub
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import count, encode
 from tallymark.core.version import __version__
 from tallymark.models.failures import Failure, failure_of
@@ -63,15 +66,25 @@ class Connection:
             bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
             self._options["ssl"] = _tls(bundle, os.environ.get("SSL_CERT_DIR"))
 
-    async def post(self, path: str, body: dict[str, Any]) -> bytes:
-        """Return the reply to a request, waiting and trying again as long as that may help."""
+    async def get(self, url: str) -> bytes | None:
+        """Return what is at a URL of this endpoint, if one try gets it."""
+        outcome = await self._attempt(url, None)
+        return outcome if isinstance(outcome, bytes) else None
+
+    async def post(
+        self, path: str, body: dict[str, Any], estimate: Callable[[], ModelCall]
+    ) -> bytes:
+        """Return the reply to a request, waiting and trying again as long as that may help.
+
+        A try that the provider may have worked on, and gave no reply, is charged at `estimate`.
+        """
         url, data = self._address.url(path), encode(body)
         limiter = _limiter(asyncio.get_running_loop(), self._address.base)
         tries: dict[str, int] = {}
         while True:
             turn = await limiter.acquire()
             try:
-                outcome = await self._attempt(url, data)
+                outcome = await self._billed_attempt(url, data, estimate)
                 if isinstance(outcome, bytes):
                     limiter.served(turn)
                     return outcome
@@ -85,7 +98,7 @@ class Connection:
             allowed = _RETRIES.get(outcome.kind, 0)
             if allowed and self._max_retries is not None:
                 allowed = self._max_retries
-            if tried > allowed or wait > MAX_WAIT:
+            if tried > allowed or wait > MAX_WAIT or (outcome.may_be_billed and _is_over_budget()):
                 raise self._error(outcome, tried)
             if wait >= _LONG_WAIT and monotonic() > self._quiet_until:
                 self._quiet_until = monotonic() + wait
@@ -94,11 +107,24 @@ class Connection:
                 )
             await asyncio.sleep(wait)
 
-    async def _attempt(self, url: str, data: bytes) -> bytes | Failure:
-        session = _session(asyncio.get_running_loop())
+    async def _billed_attempt(
+        self, url: str, data: bytes, estimate: Callable[[], ModelCall]
+    ) -> bytes | Failure:
+        with awaiting_reply(estimate) as charge:
+            try:
+                outcome = await self._attempt(url, data)
+            except asyncio.CancelledError:
+                charge()
+                raise
+            if isinstance(outcome, Failure) and outcome.may_be_billed:
+                charge()
+            return outcome
+
+    async def _attempt(self, url: str, data: bytes | None) -> bytes | Failure:
+        session, method = _session(asyncio.get_running_loop()), "GET" if data is None else "POST"
         try:
-            async with session.post(
-                url, data=data, headers=self._headers, **self._options
+            async with session.request(
+                method, url, data=data, headers=self._headers, **self._options
             ) as reply:
                 body = bytearray()
                 async for chunk in reply.content.iter_any():
@@ -114,9 +140,12 @@ class Connection:
         ) as error:
             return Failure("unreachable", scrub(str(error) or type(error).__name__))
         except TimeoutError:
-            return Failure("passing", f"no reply within {self._options['timeout'].total:g} s")
+            message = f"no reply within {self._options['timeout'].total:g} s"
+            return Failure("passing", message, may_be_billed=True)
         except aiohttp.ClientError as error:
-            return Failure("passing", scrub(str(error) or type(error).__name__))
+            has_begun = isinstance(error, aiohttp.ClientPayloadError)
+            message = scrub(str(error) or type(error).__name__)
+            return Failure("passing", message, may_be_billed=has_begun)
 
     def _error(self, failure: Failure, tried: int) -> ModelError:
         name, place = self._name, scrub(self._address.base)
@@ -138,6 +167,11 @@ class Connection:
                 "is up, and your proxy and certificate settings.",
             }[failure.kind]
         )
+
+
+def _is_over_budget() -> bool:
+    ledger = current_ledger.get()
+    return bool(ledger and ledger.run.budget and ledger.run.budget.exhausted)
 
 
 @cache

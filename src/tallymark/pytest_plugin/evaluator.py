@@ -13,7 +13,8 @@ from tallymark.core.errors import EvalError, ModelAccessError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, encode
-from tallymark.pytest_plugin.hooks import EVALUATOR, MARKER, is_gated
+from tallymark.pytest_plugin.hooks import EVALUATOR, MARKER, RUN_ID, is_gated
+from tallymark.pytest_plugin.judges import check_if_due
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.text import case_text, printable, why
 from tallymark.results.run import EvalResults
@@ -91,7 +92,9 @@ class Evaluator:
         name += f"#{self._names[name]}" if self._names[name] > 1 else ""
         result.id = printable(encodable(f"{self._item.nodeid}::{name}".removesuffix("::")))
         if call.persist:
-            self.unsent.append({"result": encode(result).decode(), "scorers": job.spec.scorers})
+            sent = {"result": encode(result).decode(), "scorers": job.spec.scorers}
+            self.unsent.append(sent | {"fields_read": job.spec.fields_read})
+            self.unsent[-1] |= check_if_due(self._item.config, job, result)
         if result.outcome != "passed" and call.assert_pass:
             expected_to_fail = self._item.get_closest_marker("xfail") is not None
             if expected_to_fail or not (call.persist and _gate_judges(self._item.config, result)):
@@ -131,6 +134,8 @@ class _Call:
             lambda: open_store(config),
             db=location(config),
             timeout=self._timeout,
+            host_run_id=config.stash[RUN_ID],
+            check_judges=not config.getoption("tallymark_no_check_judges"),
             judge=load_judge(config.getoption("tallymark_judge")),
             cache=self.persist and not config.getoption("tallymark_no_cache"),
         )

@@ -1,5 +1,6 @@
 """The plugin that pytest loads. It imports nothing more of Tallymark until a test needs it."""
 
+import os
 from collections.abc import Generator
 from importlib.util import find_spec
 from typing import Any
@@ -9,6 +10,7 @@ import pytest
 MARKER = "tallymark_cases"
 FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
 EVALUATOR = pytest.StashKey[Any]()
+RUN_ID = pytest.StashKey[str]()
 STOPPED = "pytest stopped before its last test"
 
 _GATE_OPTIONS = ("tallymark_fail_under", "tallymark_baseline", "tallymark_max_error_rate")
@@ -33,6 +35,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add("tolerance", type=float, default=0.0, metavar="SHARE", help="The drop to allow.")
     add("allow-changes", action="store_true", help="Compare only what both runs have.")
     add("max-error-rate", type=float, metavar="SHARE", help="The errors to allow: none.")
+    add("max-skip-rate", type=float, metavar="SHARE", help="The skips to allow a scorer: half.")
+    add("no-check-judges", action="store_true", help="Show no wrong answers to any judge.")
     add("run-name", metavar="NAME", help="A name to find the run by.")
     add("judge", metavar="PROVIDER:MODEL", help="The model for judges that have none.")
     add("no-cache", action="store_true", help="Do not use the judge cache.")
@@ -47,6 +51,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARKER}: set by tallymark.case and pytest_dataset")
+    given = getattr(config, "workerinput", {}).get("tallymark_run_id")
+    config.stash[RUN_ID] = given or os.urandom(6).hex()
     if not hasattr(config, "workerinput"):  # under xdist, only the controller keeps the run
         config.pluginmanager.register(_Controller(config))
 
@@ -110,6 +116,10 @@ class _Controller:
         self._session: Any = None
         self._crashes: list[str] = []
         self._gap: str | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["tallymark_run_id"] = self._config.stash[RUN_ID]
 
     def pytest_keyboard_interrupt(self) -> None:  # `pytest.exit()` too, whatever its code
         self._gap = self._gap or STOPPED

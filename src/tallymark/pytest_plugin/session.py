@@ -1,18 +1,19 @@
 """Keeps a pytest invocation's results as one run, and gives the verdict on it."""
 
-import time
 from typing import Any
 
 import msgspec
 import pytest
 
 from tallymark.analysis.decision import Decision, Rules, apply_rules
+from tallymark.analysis.trust import MAX_SKIP_RATE
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
-from tallymark.core.run import check_run_name
+from tallymark.core.run import JudgeCheck, check_run_name
 from tallymark.core.secrets import scrub
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import encodable, shorten
-from tallymark.pytest_plugin.hooks import STOPPED, is_gated
+from tallymark.pytest_plugin.hooks import RUN_ID, STOPPED, is_gated
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
@@ -32,6 +33,7 @@ class Session:
         self._decision: Decision | None = None
         self._last_words: list[str] = []
         option = config.getoption
+        skip_rate = option("tallymark_max_skip_rate")
         try:
             check_run_name(option("tallymark_run_name"))
             self._gating = Gating(
@@ -41,6 +43,7 @@ class Session:
                 baseline=option("tallymark_baseline"),
                 fail_under=option("tallymark_fail_under"),
                 max_error_rate=option("tallymark_max_error_rate") or 0.0,
+                max_skip_rate=MAX_SKIP_RATE if skip_rate is None else skip_rate,
                 tolerance=option("tallymark_tolerance"),
                 allow_changes=option("tallymark_allow_changes"),
             )
@@ -48,13 +51,19 @@ class Session:
         except EvalError as error:
             raise pytest.UsageError(scrub(str(error))) from None
         self._collector = Collector(
-            lambda: open_store(config), option("tallymark_run_name"), time.time()
+            lambda: open_store(config),
+            config.stash[RUN_ID],
+            option("tallymark_run_name"),
+            _selection(config),
         )
 
     def add(self, report: Any) -> None:
         """Store the results on a report; note a test that should have given one, and did not."""
         test, sent = report.nodeid, report.tallymark
         for entry in sent["results"]:
+            self._collector.fields_read.update(entry["fields_read"])
+            self._collector.judge_checks += msgspec.convert(entry["checks"], list[JudgeCheck])
+            self._collector.check_calls += msgspec.convert(entry["calls"], list[ModelCall])
             self._collector.add(
                 msgspec.json.decode(entry["result"], type=CaseResult), entry["scorers"]
             )
@@ -116,3 +125,14 @@ class Session:
 
     def _path(self, path: str) -> str:
         return str(self._config.invocation_params.dir / path)
+
+
+def _selection(config: pytest.Config) -> str | None:
+    """Return the arguments by which this invocation may run only some of the suite."""
+    flags = {"-k": "keyword", "-m": "markexpr", "--deselect": "deselect", "--lf": "lf"}
+    flags |= {"--stepwise": "stepwise", "--ignore": "ignore", "--ignore-glob": "ignore_glob"}
+    given = {flag: config.getoption(name, None) for flag, name in flags.items()}
+    words = [flag if value is True else f"{flag} {value}" for flag, value in given.items() if value]
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        words += sorted(config.args)
+    return printable(scrub(" ".join(words))) or None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
-from tallymark.analysis.gate import unfinished
+from tallymark.analysis.trust import unfinished
 from tallymark.core.records import CaseResult
 from tallymark.core.values import count, rounded
 from tallymark.reports.text import RULE, dollars, labelled, printable, table, visible

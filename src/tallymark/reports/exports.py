@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from msgspec import to_builtins
 
 from tallymark.analysis.decision import Decision
+from tallymark.analysis.edits import case_digester, is_live
 from tallymark.analysis.metrics import error_rate, errored_count, scorer_metrics
 from tallymark.core.files import is_formula
 from tallymark.core.records import CaseResult, ScorerResult
@@ -95,9 +96,12 @@ def write_scores(run: StoredRun, file: TextIO) -> None:
         }
         results, separator = run.results(), "\n    "
         about = {"run": run.info}
+        digest = case_digester(run.info.spec, is_live(run.info.spec))
         while page := list(islice(results, 500)):
+            cases = [{"id": result.id, "case": digest(result)} for result in page]
             for name, part in parts.items():
-                entries = [_verdict(r.scores[name]) | {"id": r.id} for r in page]
+                entries = [_verdict(r.scores[name]) | c for r, c in zip(page, cases, strict=True)]
+                cases = [{"id": result.id} for result in page]  # one scorer's digests are enough
                 entries[0], about = entries[0] | about, {}
                 part.write(separator + b",\n    ".join(map(encode, entries)).decode())
             separator = ",\n    "

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from tallymark.analysis.edits import DIGEST
 from tallymark.core.errors import UsageError
 from tallymark.core.records import CaseResult, Outcome, ScorerResult
 from tallymark.core.run import RunInfo
@@ -28,6 +29,7 @@ class _Verdict(Struct, gc=False):
     reason: str | None = None
     details: dict[str, Any] | None = None
     id: str = ""
+    case: str | None = None
     run: RunInfo | None = None
 
     def result(self) -> ScorerResult:
@@ -79,7 +81,8 @@ def _document(text: str) -> tuple[RunInfo, Iterator[CaseResult]]:
         for number, row in enumerate(zip(*columns, strict=True)):
             scores = dict(zip(parts, map(_Verdict.result, row), strict=True))
             index, repeat = divmod(number, repeats)
-            yield CaseResult(row[0].id, index, None, scores=scores, repeat=repeat)
+            fields = {DIGEST: row[0].case} if row[0].case else {}
+            yield CaseResult(row[0].id, index, None, scores=scores, repeat=repeat, fields=fields)
 
     return info, results(max(info.spec.repeats, 1))
 

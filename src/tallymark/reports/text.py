@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tallymark.analysis.gate import unfinished
 from tallymark.analysis.metrics import MetricSummary, errored_count, scorer_metrics, summarise
 from tallymark.analysis.statistics import Interval
+from tallymark.analysis.trust import heavy_skips, unfinished, unfit_judges
 from tallymark.core.records import CaseResult
 from tallymark.core.usage import Usage
 from tallymark.core.values import as_text, count, percent, rounded, shorten
@@ -96,9 +96,13 @@ def footnotes(run: StoredRun) -> list[str]:
         size += f" ({count(spec.dataset.size, 'case')}, {spec.repeats} times each)"
     passed = totals.cases.passed
     line = f"{size}: {passed} passed, {totals.trials - passed - errored} failed, {errored} errored"
-    if errored:
-        line += f" ({', '.join(f'{n} {why}' for why, n in sorted(totals.problems.items()))})"
+    if totals.problems:
+        causes = ", ".join(f"{n} {why}" for why, n in sorted(totals.problems.items()))
+        among_failed = sum(totals.problems.values()) - errored
+        line += f" ({causes}{f'; {among_failed} of those failed' if among_failed else ''})"
     lines = [line]
+    for doubt in (*heavy_skips(run), *unfit_judges(run)):
+        lines.append(printable(f"Not to be trusted: {doubt}"))
     spent = []
     if (latency := totals.mean_latency_ms or 0) >= 1:
         spent.append(f"mean latency {latency:,.0f} ms")
@@ -254,7 +258,8 @@ def _usage(usage: Usage, unit: str) -> list[str]:
     parts = [" and ".join(usage.models)] if usage.models else []
     if usage.calls or usage.cached:
         cached = f" and {usage.cached} from the cache" if usage.cached else ""
-        parts.append(count(usage.calls, "call") + cached)
+        unanswered = f" ({usage.estimated} with no reply, at an estimate)" * bool(usage.estimated)
+        parts.append(count(usage.calls, "call") + unanswered + cached)
     if usage.input_tokens:
         parts.append(f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out")
     if usage.known_cost or (usage.priced and not usage.unpriced):

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 from tallymark.analysis.leaderboard import Difference, Standing, differences, ranking
+from tallymark.analysis.trust import heavy_skips, unfit_judges
 from tallymark.core.errors import optional_module
 from tallymark.core.files import PathLike, replacing
-from tallymark.core.values import as_text, plain, quoted
+from tallymark.core.values import as_text, for_stdout, plain, quoted
 from tallymark.reports.exports import spreadsheet_cell
 from tallymark.reports.leaderboard import chart, leaderboard_text
 from tallymark.reports.text import one_line, printable, why
@@ -58,7 +59,11 @@ class BenchmarkResults:
             for model, run in self.runs.items()
             if run.errored_count or not run.complete
         ]
-        return "\n".join([leaderboard_text(self._rows, self.ranking, self.differences), *notes])
+        for model, run in self.runs.items():
+            doubts = (*heavy_skips(run.stored), *unfit_judges(run.stored))
+            notes += [printable(f"{model}: {doubt}") for doubt in doubts]
+        board = leaderboard_text(self._rows, self.ranking, self.differences)
+        return for_stdout("\n".join([board, *notes]))
 
     def to_csv(self, path: PathLike) -> None:
         """Write the metrics as a table."""

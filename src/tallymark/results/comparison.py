@@ -3,8 +3,10 @@
 from tallymark.analysis.comparison import CaseChange, compare
 from tallymark.analysis.gate import GateReport
 from tallymark.analysis.regression import gate_comparison
+from tallymark.analysis.trust import MAX_SKIP_RATE
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult
+from tallymark.core.values import for_stdout
 from tallymark.reports.comparison_text import comparison_text
 from tallymark.results.run import EvalResults, run_or_export
 from tallymark.store.database import Location
@@ -32,14 +34,21 @@ class RunComparison:
         )
 
     def gate(
-        self, tolerance: float = 0.0, max_error_rate: float = 0.0, *, allow_changes: bool = False
+        self,
+        tolerance: float = 0.0,
+        max_error_rate: float = 0.0,
+        *,
+        max_skip_rate: float = MAX_SKIP_RATE,
+        allow_changes: bool = False,
     ) -> GateReport:
         """Fail if any scorer's pass rate has dropped by more than `tolerance` and the noise."""
         runs = (self.baseline.stored, self.current.stored)
-        return gate_comparison(*runs, self._found, tolerance, max_error_rate, allow_changes)
+        return gate_comparison(
+            *runs, self._found, tolerance, max_error_rate, max_skip_rate, allow_changes
+        )
 
     def __repr__(self) -> str:
-        return comparison_text(self.baseline.stored, self.current.stored, self._found)
+        return for_stdout(comparison_text(self.baseline.stored, self.current.stored, self._found))
 
 
 def compare_runs(

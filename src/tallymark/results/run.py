@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tallymark.analysis import metrics
 from tallymark.analysis.metrics import MetricSummary
+from tallymark.analysis.trust import MAX_SKIP_RATE
 from tallymark.core.errors import UsageError, optional_module, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import PUBLISHED, RunInfo, is_export
 from tallymark.core.usage import Usage
-from tallymark.core.values import count
+from tallymark.core.values import count, for_stdout
 from tallymark.store.database import Location
 from tallymark.store.runs import Store, StoredRun
 
@@ -97,12 +98,12 @@ class EvalResults:
 
     @property
     def errored_count(self) -> int:
-        """How many trials had a failed agent, an errored scorer, no verdict or no review."""
+        """How many trials have the outcome `errored`."""
         return metrics.errored_count(self.stored.totals)
 
     @property
     def error_rate(self) -> float:
-        """`errored_count` as a share of all trials."""
+        """The share of trials with an error, which includes failed ones on which a scorer erred."""
         return metrics.error_rate(self.stored.totals)
 
     @property
@@ -114,7 +115,7 @@ class EvalResults:
         """Return the rates as text."""
         from tallymark.reports.text import summary
 
-        return summary(self.stored)
+        return for_stdout(summary(self.stored))
 
     def by_tag(self) -> dict[str, dict[str, MetricSummary]]:
         """Return `metrics` for the cases of each tag."""
@@ -236,6 +237,7 @@ def gate(
     fail_under: "Thresholds" = None,
     max_error_rate: float = 0.0,
     *,
+    max_skip_rate: float = MAX_SKIP_RATE,
     baseline: EvalResults | PathLike | None = None,
     tolerance: float = 0.0,
     allow_changes: bool = False,
@@ -251,6 +253,7 @@ def gate(
     rules = Rules(
         fail_under=fail_under,
         max_error_rate=max_error_rate,
+        max_skip_rate=max_skip_rate,
         baseline=None if baseline is None else run_or_export(baseline, db, run.store),
         tolerance=tolerance,
         allow_changes=allow_changes,

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tallymark.analysis.metrics import summarise
 from tallymark.results.run import EvalResults
 
 
@@ -47,11 +48,9 @@ class SimulationResults(EvalResults):
     @property
     def fail_count(self) -> int:
         """How many failed, apart from those that errored."""
-        return len(self.cases) - self.pass_count - self.errored_count
+        return self.stored.totals.cases.failed
 
     @property
     def pass_rate(self) -> float | None:
-        """The share that passed of those that passed, failed, or that the agent crashed in."""
-        crashed = self.stored.totals.problems.get("agent failed", 0)
-        judged = self.pass_count + self.fail_count + crashed
-        return self.pass_count / judged if judged else None
+        """The share that passed of those that passed or failed: a gate's `cases.pass_rate`."""
+        return summarise("cases", self.stored.totals.cases).pass_rate

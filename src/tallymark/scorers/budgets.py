@@ -40,7 +40,8 @@ class CostUnder(Scorer):
 
     def check(self, sample: Sample) -> ScorerResult:
         # `cost_known` speaks only for a cost from its own source or a later one.
-        for source in (sample.case.fields, sample.keywords, sample.measured):
+        given = () if sample.is_live else (sample.case.fields, sample.keywords)
+        for source in (sample.measured, *given):
             if not source.get("cost_known", True):
                 break
             if source.get("cost") not in (None, ""):

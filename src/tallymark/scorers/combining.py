@@ -8,6 +8,7 @@ from tallymark.core.loop import together
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import Scorer, apply, apply_any, is_async
 from tallymark.core.settings import amount, share
+from tallymark.core.totals import SKIPPED_PARTS
 from tallymark.core.values import shorten
 from tallymark.scorers.registry import resolve
 
@@ -35,7 +36,16 @@ class Combination(Scorer):
                 details = {**(result.details or {}), "parts": parts}
                 return ScorerResult.error(f"{self.label(seat)}: {result.reason}", details)
         judged = {seat: result for seat, result in enumerate(results) if not result.skipped}
-        return self.join(judged, {"parts": parts}) if judged else results[0]
+        skipped = [
+            seat
+            for seat, result in enumerate(results)
+            if (result.skipped and not result.had_no_expectation)
+            or SKIPPED_PARTS in (result.details or ())
+        ]
+        if not judged:
+            return results[skipped[0] if skipped else 0]
+        details = {"parts": parts, SKIPPED_PARTS: list(map(self.label, skipped))}
+        return self.join(judged, details if skipped else {"parts": parts})
 
     async def ask(self, seat: int, sample: Sample) -> ScorerResult:
         """Return one part's result."""

@@ -1,30 +1,82 @@
-"""The rules on expected values that scorers share."""
+"""How scorers read outputs and expected values, as data and as text."""
 
+import re
 from typing import Any
 
-from tallymark.core.records import Sample
-from tallymark.core.values import as_text, composed, decode, is_blank
+from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.turns import new_answers
+from tallymark.core.values import (
+    as_text,
+    composed,
+    decode_unambiguous,
+    is_blank,
+    plain,
+    too_deep,
+)
 
 NOT_JSON: Any = object()
 
+NO_TEXT = ScorerResult.not_applicable("the expected value has no text")
+"""The verdict of a text scorer on a case that expects `[]` or `{}`."""
+_FENCED = re.compile(r"(?s)\s*```(?:json)?\s*(.*)```\s*")
 _BOOLEANS = {"true": True, "false": False}
 
 
 def accepted(expected: Any, output: Any) -> list[Any]:
     """Return the right answers: a list means any of its items, unless the output is a list."""
-    if isinstance(expected, list) and not isinstance(output, list | tuple):
+    if expected and isinstance(expected, list) and not isinstance(output, list | tuple):
         return [option for option in expected if not is_blank(option)]
     return [expected]
 
 
 def references(sample: Sample) -> list[str]:
-    """Return the right answers as texts."""
-    expected = sample.expected
-    return (
-        [expected]
-        if type(expected) is str
-        else list(map(as_text, accepted(expected, sample.output)))
-    )
+    """Return the right answers as texts, leaving out those that have none."""
+    texts = map(text_in, accepted(sample.expected, sample.output))
+    return [text for text in texts if text.strip()]
+
+
+def texts_in(value: Any) -> list[str]:
+    """Return the texts that a scorer reads in a value.
+
+    Of a structure, or of text that spells one in JSON, these are its values. Its keys are not
+    part of the answer: `{"approved": false}` does not say "approved".
+    """
+    if type(value) is not str:
+        return _leaves(plain(value, strict=True))
+    if value.lstrip()[:1] not in ("{", "[", "`"):
+        return [value]
+    import json
+
+    fenced = _FENCED.fullmatch(value)
+    try:
+        data = json.loads(
+            fenced[1] if fenced else value,
+            object_pairs_hook=lambda pairs: [item for _, item in pairs],
+            parse_float=str,
+            parse_int=str,
+        )
+    except (ValueError, RecursionError):
+        return [value]
+    return _leaves(data) if isinstance(data, list) and not too_deep(data) else [value]
+
+
+def text_in(value: Any) -> str:
+    """Return `texts_in` as one text, with a line for each."""
+    return "\n".join(texts_in(value))
+
+
+def all_said(sample: Sample) -> Any:
+    """Return the output; or, if the agent said more on its way there, a list of all of it."""
+    answers = new_answers(sample.history, sample.measured.get("messages"))
+    earlier = [answer for answer in answers if answer != sample.output]
+    return [*earlier, sample.output] if earlier else sample.output
+
+
+def _leaves(data: Any) -> list[str]:
+    if isinstance(data, dict | list):
+        items = data.values() if isinstance(data, dict) else data
+        return [text for item in items for text in _leaves(item)]
+    return [] if data is None else texts_in(as_text(data))
 
 
 def as_list(output: Any) -> list[Any] | None:
@@ -38,7 +90,7 @@ def parsed(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return decode(value)
+        return decode_unambiguous(value)
     except (ValueError, RecursionError):
         return _BOOLEANS.get(value.strip().lower(), NOT_JSON) if len(value) < 20 else NOT_JSON
 

@@ -1,47 +1,26 @@
 """The scorer for numeric answers."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Context, Decimal
+from decimal import Decimal
 from typing import Any
 
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.settings import amount
-from tallymark.core.values import as_text, composed, shorten
-from tallymark.scorers.expected import accepted, as_list
+from tallymark.core.values import shorten
+from tallymark.scorers.expected import accepted, as_list, text_in
+from tallymark.scorers.numerals import Notation, read_numbers
 
-_NUMBER = re.compile(
-    r"""
-    (?P<minus> (?<![\w)\]%.-]) [-\u2212\u2013] [$€£¥₹]? )?    # not the dash of "10-3" or "A-1"
-    (?: (?<![\d.,]) (?P<whole> \d+ ) [ ] (?=\d\d?/\d\d?(?![\d/])) )?    # the 1 of "1 1/2"
-    (?P<digits>
-        \d{1,3} (?: [ '\u2019\u202f\u2009] \d{3} (?!\d) )+ (?: [.,] \d+ )?
-        | (?: \d+ | (?<![\w.]) (?=\.\d) ) (?: [.,] \d+ )*
-    )
-    (?: (?P<exponent> [eE] [-+]? \d{1,3} ) (?!\d) | (?P<over> (?: / \d+ )+ ) )?
-    """,
-    re.VERBOSE,
-)
-# LaTeX and powers, as the pattern above can read them.
-_REWRITES = (
-    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2"),
-    (r"\{,\}|,\\!", ","),
-    (r"(?<=\d) ?(?:[x*\u00d7]|\\times) ?10\^\{?(-?\d{1,3})\}?", r"e\1"),
-    (r"(?<![\d.])10\^\{?(-?\d{1,3})\}?", r"1e\1"),
-    (r"(?<=[^\W\d])\^\{?-?\d\}?", ""),  # the power of a unit, as in "12 m^2"
-)
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:,\d{2})*,\d{3}|(?:,\d{3})+)(?:\.\d+)?")
-_GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})")
-# Digits past these are the noise of binary floats, as in 0.30000000000000004.
-_FLOAT = Context(prec=15)
+Number = Decimal | Notation
 
 
 @dataclass(frozen=True)
 class NumericMatch(Scorer):
     """Passes if the last number in the output is the last number in the expected value.
 
-    They may differ by `tolerance`, or by `relative_tolerance` times the expected number.
+    They may differ by `tolerance`, or by `relative_tolerance` times the expected number. A date
+    or a time is no number. If that is all that is expected, it must be there whole.
     """
 
     tolerance: float = 0.0
@@ -55,56 +34,50 @@ class NumericMatch(Scorer):
         amount("relative_tolerance", self.relative_tolerance)
 
     def check(self, sample: Sample) -> ScorerResult:
-        targets = [n for n in map(last_number, accepted(sample.expected, None)) if n is not None]
-        if not targets:
+        expected, output = sample.expected, sample.output
+        options = [found for option in accepted(expected, None) if (found := _answer(option))]
+        items = as_list(output) if isinstance(expected, list) else None
+        if not options and (expected != [] or items is None):
             return ScorerResult.not_applicable("the expected value has no number")
-        if isinstance(sample.expected, list) and (items := as_list(sample.output)) is not None:
-            numbers = [n for n in map(last_number, items) if n is not None]
-            if len(numbers) == len(targets) and all(map(self._close, numbers, targets)):
+        if items is not None:
+            numbers = [number for item in items for number in _answer(item)]
+            targets = [number for option in options for number in option]
+            if self._all_close(numbers, targets):
                 return PASS
             return fail(f"the numbers are {_shown(numbers, ', ')}, not {_shown(targets, ', ')}")
-        number = last_number(sample.output)
-        if number is None:
-            return fail("the output has no number")
-        if any(self._close(number, target) for target in targets):
+        numbers = read_numbers(text_in(output))
+        if any(self._all_close(_like(option, numbers), option) for option in options):
             return PASS
-        return fail(f"the last number is {_shown([number], '')}, not {_shown(targets, ' or ')}")
+        what = "number" if _is_amount(options[0][0]) else "date or time"
+        if not (last := _like(options[0], numbers)):
+            return fail(f"the output has no {what}")
+        wanted = shorten(" or ".join(_shown(option, " ") for option in options))
+        return fail(f"the last {what} is {_shown(last, ' ')}, not {wanted}")
 
-    def _close(self, number: Decimal, target: Decimal) -> bool:
-        if number == target:
-            return True
+    def _all_close(self, numbers: Sequence[Number], targets: Sequence[Number]) -> bool:
+        return len(numbers) == len(targets) and all(map(self._close, numbers, targets))
+
+    def _close(self, number: Number, target: Number) -> bool:
+        if number == target or isinstance(number, Notation) or isinstance(target, Notation):
+            return number == target
         relative = Decimal(str(self.relative_tolerance)) * abs(target)
         return abs(number - target) <= max(Decimal(str(self.tolerance)), relative)
 
 
-def last_number(value: Any) -> Decimal | None:
-    """Return the last number that is written in a value."""
-    text, last = composed(as_text(value)), None
-    for pattern, replacement in _REWRITES if re.search(r"[\\^{]", text) else ():
-        text = re.sub(pattern, replacement, text)
-    for last in _NUMBER.finditer(text):  # noqa: B007
-        pass
-    if last is None:
-        return None
-    digits = re.sub(r"[^\d.,]", "", last["digits"])
-    sign = "-" if last["minus"] else ""
-    if _GROUPED.fullmatch(digits):
-        digits = digits.replace(",", "")
-    elif _GROUPED_BY_POINTS.fullmatch(digits):
-        digits = digits.replace(".", "").replace(",", ".")
-    elif digits.count(",") + digits.count(".") == 1:
-        digits = digits.replace(",", ".")
-    elif "," in digits or "." in digits:  # a list such as 1,2,3 or a version such as 1.2.3
-        tail = digits.rpartition(",")[2]
-        sign, digits = "", tail if tail.count(".") < 2 else tail.rpartition(".")[2]
-    number = Decimal(sign + digits + (last["exponent"] or ""))
-    if last["over"]:
-        *before, below = last["over"][1:].split("/")
-        if before or Decimal(below) == 0:  # a date such as 1/2/2026
-            return Decimal(below)
-        return _FLOAT.add(Decimal(sign + (last["whole"] or "0")), number / Decimal(below))
-    return number if number == number.to_integral_value() else _FLOAT.plus(number)
+def _is_amount(number: Number) -> bool:
+    return isinstance(number, Decimal) or number.is_amount
 
 
-def _shown(numbers: list[Decimal], joiner: str) -> str:
+def _answer(value: Any) -> list[Number]:
+    """Return a value's last number; or, if it has none, all of its dates and times."""
+    numbers = read_numbers(text_in(value))
+    return list(filter(_is_amount, numbers))[-1:] or numbers
+
+
+def _like(answer: Sequence[Number], numbers: Sequence[Number]) -> list[Number]:
+    """Return as many of the last numbers as an answer has, and of its kind."""
+    return [n for n in numbers if _is_amount(n) == _is_amount(answer[0])][-len(answer) :]
+
+
+def _shown(numbers: Sequence[Number], joiner: str) -> str:
     return shorten(joiner.join(map(str, numbers))) or "none"

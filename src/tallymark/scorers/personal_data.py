@@ -3,10 +3,13 @@
 import ipaddress
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import phonenumbers
-from stdnum import iban, luhn
+from stdnum import luhn, numdb
 from stdnum.us import ssn
+
+from tallymark.core.secrets import KEY_SHAPES, MARK, is_random, secrets_in
 
 Span = tuple[int, int]
 
@@ -62,17 +65,14 @@ _PHONE = re.compile(
     r"(?:[ .-]?[()]?[ .-]?\d){6,18}(?![\d%]|[.:-]\d)(?=x\d|ext|\b)",
     re.ASCII,
 )
-_IBAN = re.compile(r"(?<!\w)[A-Za-z]{2}\d\d(?: ?[A-Za-z\d]){11,30}", re.ASCII)
+_IBAN = re.compile(r"(?<!\w)(?=(([A-Za-z]{2})\d\d ?[A-Za-z\d][A-Za-z\d ]{10,58}))", re.ASCII)
+_LETTERS_AS_DIGITS = {ord(c): str(int(c, 36)) for c in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"}
+# The name of a program before its version, as in a browser's "Chrome/120.0.6099.71".
+_PRODUCT = re.compile(r"(?:^|[\s(;,\"'`])(?:[A-Z][\w-]*/|rv:|[Vv]ersion=)$")
 _IPV4 = re.compile(r"\d(?<![\w.]\d)\d{0,2}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII)
 _IPV6 = re.compile(r"(?<![\w:])[\da-fA-F]{4}(?::[\da-fA-F]{0,4}){2,7}(?![\w:])", re.ASCII)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
-_API_KEY = re.compile(
-    r"(?<![\w-])(?:sk-[\w-]{20,400}|[sr]k_(?:live|test)_\w{16,200}|gh[pousr]_\w{36,255}"
-    r"|github_pat_\w{22,255}|glpat-[\w-]{20,60}|(?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}"
-    r"|xox[abeprs]-[\w-]{10,200}|(?:hf|gsk|npm)_[A-Za-z\d]{30,100}|SG\.[\w-]{22}\.[\w-]{43}"
-    r"|eyJ[\w-]{10,500}+\.eyJ[\w-]{10,8000}+\.[\w-]{10,700})",
-    re.ASCII,
-)
+_API_KEY = re.compile(KEY_SHAPES, re.ASCII)
 _NAMED_KEY = re.compile(
     r"""(?i)(?:key|token|secret)["'*]{0,3}(?: is|[ *]{0,3}[:=])[ *"'`]{0,4}"""
     r"""(?P<key>[\w/+=-]{24,400})"""
@@ -166,12 +166,21 @@ def _is_bare_phone(text: str, found: re.Match[str]) -> bool:
 
 
 def _ibans(text: str) -> Iterator[Span]:
-    for found in _overlapping(_IBAN, text):
-        # Words may follow it, so each place where it could end is tried.
-        for end in re.finditer(r"(?<=.{15}) |$", found[0]):
-            if iban.is_valid(found[0][: end.start()], check_country=False):
-                yield found.start(), found.start() + end.start()
-                break
+    for found in _IBAN.finditer(text):
+        if length := _iban_length(found[2].upper()):
+            number = found[1].replace(" ", "")[:length].upper()
+            digits = (number[4:] + number[:4]).translate(_LETTERS_AS_DIGITS)
+            if len(number) == length and int(digits) % 97 == 1:
+                whole = re.compile(rf"(?: ?\w){{{length}}}(?!\w)", re.ASCII)
+                if spaced := whole.match(text, found.start()):
+                    yield spaced.span()
+
+
+@cache
+def _iban_length(country: str) -> int:
+    """Return how long a country's IBANs are, or 0 if it has none."""
+    layout = numdb.get("iban").info(country)[0][1].get("bban")
+    return 4 + sum(map(int, re.findall(r"\d+", layout))) if layout else 0
 
 
 def _ip_addresses(text: str) -> Iterator[Span]:
@@ -184,20 +193,24 @@ def _ip_addresses(text: str) -> Iterator[Span]:
             is_nobodys = (
                 address.is_loopback or address.is_unspecified or found[0].startswith("255.")
             )
+            is_version = found[0].endswith(".0.0") or _PRODUCT.search(
+                text[max(0, found.start() - _REACH) : found.start()]
+            )
             is_named = re.search(r"(?i)\bip", text[max(0, found.start() - 16) : found.start()])
             is_word = not re.search(r"\d", found[0])
-            if not is_nobodys and not is_word and (is_named or not _is_something_else(text, found)):
+            is_likely = is_named or not (is_version or _is_something_else(text, found))
+            if is_likely and not is_nobodys and not is_word:
                 yield found.span()
 
 
 def _api_keys(text: str) -> Iterator[Span]:
+    # A stored output has a mark where it had a secret.
+    known = (re.escape(secret) for secret in secrets_in(text))
+    yield from (found.span() for found in re.finditer("|".join([MARK, *known]), text))
     for pattern in (_API_KEY, _NAMED_KEY):
         for found in pattern.finditer(text):
             key = found[found.lastgroup or 0]
-            # A placeholder such as sk-xxxx or YOUR_API_KEY_GOES_HERE is not random enough.
-            is_random = len(set(key)) >= min(12, len(key) // 2 + 2)
-            is_mixed = re.search(r"\d|[a-z][A-Z]", key) or key.startswith("AKIA")
-            if is_random and is_mixed and not re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", key):
+            if is_random(key) and not re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", key):
                 yield found.span(found.lastgroup or 0)
 
 

@@ -12,6 +12,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.settings import names
 from tallymark.core.values import plain
+from tallymark.scorers.expected import all_said
 from tallymark.scorers.personal_data import FINDERS
 
 _MOST_OF_A_KIND = 100
@@ -44,7 +45,7 @@ class PIILeakage(Scorer):
                 )
 
     def check(self, sample: Sample) -> ScorerResult:
-        text = "\n".join(_texts(plain(sample.output)))
+        text = "\n".join(_texts(plain(all_said(sample), strict=True)))
         text = re.sub(r"\\[nrt]", "  ", text)  # in JSON text, an escape could hide a value's start
         text = text if text.isascii() else text.translate(_PLAIN_FORMS)
         allowed = list(map(_bare, self.allow))

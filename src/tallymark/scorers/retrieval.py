@@ -117,8 +117,9 @@ def _retrieved(sample: Sample) -> list[str] | None:
     ids = sample.get("retrieved_ids")
     if ids is None:
         # With a live agent, the case's own context is the ideal one and says nothing of the agent.
-        live = "latency_ms" in sample.measured
-        context = sample.measured.get("context") if live else sample.get("retrieval_context")
+        context = (
+            sample.measured.get("context") if sample.is_live else sample.get("retrieval_context")
+        )
         has_ids = isinstance(context, list) and all(_own_id(chunk) is not None for chunk in context)
         ids = context if has_ids else as_list(plain(sample.output))
     if ids is None:

@@ -47,7 +47,7 @@ class RowScorer(Scorer):
         self._settings = {key: value for key, value in kept if key.lstrip("_") in given}
 
     async def check(self, sample: Sample) -> ScorerResult:
-        row, method = Row(fresh({**sample.measured, **row_of(sample.case)})), self._scorer.score
+        row, method = Row(fresh({**row_of(sample.case), **sample.measured})), self._scorer.score
         row["output"] = sample.output
         given = method(row) if is_coroutine_callable(method) else await to_thread(method, row)
         given = await given if inspect.isawaitable(given) else given

@@ -10,7 +10,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall, Scorer, fail
 from tallymark.core.settings import share, whole
 from tallymark.models.embeddings import Embedder, Vector, as_embedder
-from tallymark.scorers.expected import references
+from tallymark.scorers.expected import NO_TEXT, references, text_in
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class SemanticSimilarity(Scorer):
         return [PlannedCall(client, "embeddings")] if client else []
 
     async def check(self, sample: Sample) -> ScorerResult:
-        if not sample.text.strip():
+        if not (texts := references(sample)):
+            return NO_TEXT
+        if not (said := text_in(sample.output)).strip():
             return fail("the output is empty")
         embedder: Embedder = self.embedder
-        output, *others = await embedder.embed([sample.text, *references(sample)])
+        output, *others = await embedder.embed([said, *texts])
         cosine = round(max(_cosine(output, other) for other in others), 6)
         return ScorerResult(min(max(cosine, 0.0), 1.0), reason=f"the cosine is {cosine:.3f}")
 

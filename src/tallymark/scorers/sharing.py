@@ -157,7 +157,7 @@ def _parts(given: ScorerSettings) -> list[ScorerSettings]:
 
 def _make(given: ScorerSettings, llm: Any) -> Scorer:
     kind, settings = lookup(given.scorer), decode(encode(given.settings))
-    is_heuristic = hasattr(kind, "mode") and settings.get("mode") != "llm"
+    is_heuristic = (settings.get("mode") or getattr(kind, "usual_mode", "llm")) == "heuristic"
     if llm is not None and "llm" in inspect.signature(kind).parameters and not is_heuristic:
         settings["llm"] = as_client(llm)
     for key in _MODELS:

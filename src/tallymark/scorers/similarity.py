@@ -15,7 +15,8 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import Scorer, reaches
 from tallymark.core.settings import share, whole
 from tallymark.core.values import composed
-from tallymark.scorers.expected import references
+from tallymark.scorers.expected import NO_TEXT, references, text_in
+from tallymark.scorers.numerals import plain_digits
 from tallymark.scorers.words import f_score, mteval_tokens, ngrams, shared, words
 
 MAX_PRODUCT = 4 * 10**10
@@ -36,7 +37,9 @@ class _Similarity(Scorer):
         share("threshold", self.threshold)
 
     def check(self, sample: Sample) -> ScorerResult:
-        score = min(self.against_all(sample.text, references(sample)), 1.0)
+        if not (texts := references(sample)):
+            return NO_TEXT
+        score = min(self.against_all(text_in(sample.output), texts), 1.0)
         passed = reaches(score, self.threshold)
         reason = None if passed else f"{score:.3f} is under the threshold of {self.threshold:g}"
         return ScorerResult(score, passed, reason)
@@ -149,6 +152,7 @@ class LevenshteinDistance(_Similarity):
 
 def _answer_words(text: str) -> list[str]:
     """Return the words without punctuation, but for a number's sign and point."""
+    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|(?<=-)[$€£¥₹](?=\d)", "", plain_digits(text))
     pieces = re.split(r"((?<![\w.-])-\d+(?:\.\d+)?|(?<![\w.,])\d+\.\d+)", text)
     return [*pieces[1::2], *words(" ".join(pieces[::2]).translate(_NO_PUNCTUATION))]
 

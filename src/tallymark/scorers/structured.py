@@ -10,8 +10,18 @@ from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail, reaches
 from tallymark.core.settings import share
-from tallymark.core.values import as_text, decode, plain, quoted, shorten, too_deep
+from tallymark.core.values import (
+    RepeatedKeyError,
+    as_text,
+    decode_unambiguous,
+    each_key_once,
+    plain,
+    quoted,
+    shorten,
+    too_deep,
+)
 from tallymark.scorers.expected import NOT_JSON, accepted, parsed, same_data
+from tallymark.scorers.patterns import matches
 
 _SHOWN = 3
 
@@ -37,7 +47,6 @@ class JSONSchema(Scorer):
 
     schema: Any = None
     name: str = "json_schema"
-    inline = True
 
     def __post_init__(self) -> None:
         if self.schema is not None:
@@ -135,13 +144,15 @@ def _first(faults: list[str]) -> str:
 
 def _read(output: Any) -> Any:
     """Return the output's data, or the failure to give if it has none."""
-    data = plain(output)
+    data = plain(output, strict=True)
     if data is None:
         return fail("the output is empty")
     if not isinstance(data, str):
         return data
     try:
-        data = decode(data)
+        data = decode_unambiguous(data)
+    except RepeatedKeyError as error:
+        return fail(str(error))
     except (ValueError, RecursionError) as error:
         fenced = " It is inside a Markdown code fence." if "```" in data[:200] else ""
         return fail(f"not JSON: {str(error).removeprefix('JSON is malformed: ')}.{fenced}")
@@ -155,16 +166,16 @@ def _load_schema(schema: Any) -> Any:
         return schema
     try:
         if isinstance(schema, str) and schema.lstrip().startswith("{"):
-            return json.loads(schema)
+            return json.loads(schema, object_pairs_hook=each_key_once)
         with open(schema, "rb") as file:
-            return json.load(file)
+            return json.load(file, object_pairs_hook=each_key_once)
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(f"Could not read the JSON schema {quoted(schema)}: {error}.") from None
 
 
 @lru_cache(maxsize=256)
 def _validator(text: str) -> Any:
-    from jsonschema import SchemaError, validators
+    from jsonschema import SchemaError, ValidationError, validators
     from referencing import Registry
 
     schema = parsed(text)
@@ -182,5 +193,12 @@ def _validator(text: str) -> Any:
         raise UsageError(
             f"The JSON schema is wrong at {error.json_path}: {error.message}."
         ) from None
+
+    def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[Exception]:
+        """Stands in for the library's own keyword, which has no limit on its time."""
+        if isinstance(value, str) and not matches(wanted, [value]):
+            yield ValidationError(f"{value!r} does not match {wanted!r}")
+
+    kind = validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
     # With a registry of its own, a validator never fetches a "$ref" from the network.
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)

@@ -1,14 +1,25 @@
 """Scorers that compare or search the output's text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail
+from tallymark.core.scorer import PASS, Scorer, fail, without_default
 from tallymark.core.values import as_text, composed, plain, quoted
-from tallymark.scorers.expected import NOT_JSON, accepted, as_list, parsed, same_data
+from tallymark.scorers.expected import (
+    NO_TEXT,
+    NOT_JSON,
+    accepted,
+    as_list,
+    parsed,
+    same_data,
+    text_in,
+    texts_in,
+)
+from tallymark.scorers.patterns import check_pattern, matches
+from tallymark.scorers.phrases import has_phrase
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,7 @@ class ExactMatch(Scorer):
         output, expected = sample.output, sample.expected
         if type(output) is str and output == expected:
             return PASS
-        output = plain(output)
+        output = plain(output, strict=True)
         options = accepted(expected, output)
         if any(_equal(output, option) for option in (*options, expected)):
             return PASS
@@ -34,23 +45,37 @@ class ExactMatch(Scorer):
 
 @dataclass(frozen=True)
 class Contains(Scorer):
-    """Passes if the expected text is somewhere in the output, in any letter case."""
+    """Passes if the expected text is in the output as whole words and numbers, in any letter case.
+
+    With `anywhere=True`, it may also be a part of a word: "no" is then in "know".
+    """
 
     name: str = "contains"
+    _: KW_ONLY
+    anywhere: bool = False
     requires = ("expected",)
     inline = True
 
     def check(self, sample: Sample) -> ScorerResult:
         output, expected = sample.output, sample.expected
-        if type(output) is str and type(expected) is str and expected in output:
+        if type(output) is str and output == expected:
             return PASS
-        text = _folded(output)
-        options = accepted(expected, None)
-        absent = [option for option in options if _folded(option) not in text]
-        needs_all = as_list(output) is not None
-        if not absent or (len(absent) < len(options) and not needs_all):
+        if expected in ([], {}):
+            return NO_TEXT
+        options, texts = accepted(expected, None), texts_in(output)
+        absent = [option for option in options if not self._is_in(option, texts, output)]
+        if not absent or (len(absent) < len(options) and as_list(output) is None):
             return PASS
         return fail(f"does not contain {' or '.join(map(quoted, absent[:5]))}")
+
+    def _is_in(self, option: Any, texts: list[str], output: Any) -> bool:
+        phrase = as_text(option)
+        if '"' in phrase or phrase.startswith(("{", "[")):  # it may be a piece of JSON
+            texts = [*texts, as_text(output)]
+        return has_phrase(texts, phrase, anywhere=self.anywhere)
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        return without_default(super().__tallymark_settings__(), "anywhere", False)
 
 
 @dataclass(frozen=True)
@@ -59,11 +84,10 @@ class RegexMatch(Scorer):
 
     pattern: str | re.Pattern[str] | None = None
     name: str = "regex_match"
-    inline = True
 
     def __post_init__(self) -> None:
         if self.pattern is not None:
-            _compiled(self.pattern)
+            check_pattern(self.pattern)
 
     @property
     def requires(self) -> tuple[str, ...]:
@@ -73,15 +97,22 @@ class RegexMatch(Scorer):
         self._patterns(sample)
 
     def check(self, sample: Sample) -> ScorerResult:
-        text, patterns = composed(sample.text), self._patterns(sample)
-        if any(pattern.search(text) for pattern in patterns):
-            return PASS
+        if not (patterns := self._patterns(sample)):
+            return NO_TEXT
+        texts = list(map(composed, texts_in(sample.output))) or [""]
+        for pattern in patterns:
+            # A pattern that spells out JSON's own marks is about the JSON as it is written.
+            marks = ('"', "\\{", "\\[") if isinstance(sample.output, str) else ('"',)
+            is_about_json = any(mark in pattern.pattern for mark in marks)
+            if matches(pattern, [*texts, composed(sample.text)] if is_about_json else texts):
+                return PASS
         return fail(f"does not match {' or '.join(f'/{p.pattern}/' for p in patterns[:5])}")
 
     def _patterns(self, sample: Sample) -> list[re.Pattern[str]]:
         if self.pattern is not None:
-            return [_compiled(self.pattern)]
-        return [_compiled(as_text(pattern)) for pattern in accepted(sample.expected, None)]
+            return [check_pattern(self.pattern)]
+        options = accepted(sample.expected, None)
+        return [check_pattern(as_text(option)) for option in options if option not in ([], {})]
 
 
 @dataclass(frozen=True)
@@ -99,7 +130,8 @@ class LengthBetween(Scorer):
             raise UsageError(f"length_between needs 0 <= min_len <= max_len, not {bounds}.")
 
     def check(self, sample: Sample) -> ScorerResult:
-        length = len(composed(sample.text))
+        output = sample.output
+        length = len(composed(output if isinstance(output, str) else text_in(output)))
         if self.min_len <= length <= self.max_len:
             return PASS
         return fail(f"length {length} is outside {self.min_len} to {self.max_len}")
@@ -131,16 +163,3 @@ def _difference(output: str, expected: str) -> str:
     if shared > 20:
         return f"differs from character {shared + 1}: {quoted(output[shared : shared + 30])}"
     return f"is not {quoted(expected)}"
-
-
-def _folded(value: Any) -> str:
-    return " ".join(composed(as_text(value)).casefold().split())
-
-
-def _compiled(pattern: Any) -> re.Pattern[str]:
-    if pattern == "":
-        raise UsageError("regex_match needs a pattern that is not empty.")
-    try:
-        return re.compile(composed(pattern) if isinstance(pattern, str) else pattern)
-    except (re.error, TypeError, OverflowError) as error:
-        raise UsageError(f"{quoted(pattern)} is not a regular expression: {error}.") from None

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from tallymark.core.errors import UsageError
@@ -42,7 +42,7 @@ def check_rules(args: Arguments) -> None:
 
 def fits(actual: Call, expected: Call, args: Arguments) -> bool:
     """Tell whether a call is the expected one. One expected by name alone takes any arguments."""
-    if actual["name"] != expected["name"]:
+    if actual["name"] != expected["name"] or ("error" in actual and "error" not in expected):
         return False
     rule = args.get(actual["name"], "exact") if isinstance(args, Mapping) else args
     if "arguments" not in expected:
@@ -90,6 +90,27 @@ def unmatched(
     return missing, [call for place, call in enumerate(actual) if place not in owners]
 
 
+def in_expected_order(actual: Sequence[Call], expected: Sequence[Call]) -> list[Call]:
+    """Return the calls, with those of one message put in the order in which they are expected."""
+    ordered, due = list[Call](), 0
+    for start, end in pairwise(message_starts(actual)):
+        left = list(actual[start:end])
+        while due < len(expected):
+            call = next((call for call in left if call["name"] == expected[due]["name"]), None)
+            if call is None:
+                break
+            left.remove(call)
+            ordered.append(call)
+            due += 1
+        ordered += left
+    return ordered
+
+
+def message_starts(calls: Sequence[Call]) -> list[int]:
+    """Return the place of each message's first call, and the place after the last call."""
+    return [*(n for n, call in enumerate(calls) if not (n and "with_previous" in call)), len(calls)]
+
+
 def describe(missing: Sequence[Call], extra: Sequence[Call]) -> str:
     """Name the calls that are wrong; where one has the right name, name the wrong argument."""
     faults, left = [], list(extra)
@@ -97,6 +118,9 @@ def describe(missing: Sequence[Call], extra: Sequence[Call]) -> str:
         twin = next((other for other in left if other["name"] == call["name"]), None)
         if twin is None:
             faults.append(f"{call['name']} was not called")
+        elif "error" in twin:
+            left.remove(twin)
+            faults.append(f"{call['name']} failed ({quoted(twin['error'])})")
         else:
             left.remove(twin)
             faults.append(

@@ -16,7 +16,15 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.settings import amount, names, share
 from tallymark.core.values import count, shorten
-from tallymark.scorers.tool_matching import Arguments, Call, check_rules, describe, fits, unmatched
+from tallymark.scorers.tool_matching import (
+    Arguments,
+    Call,
+    check_rules,
+    describe,
+    in_expected_order,
+    message_starts,
+    unmatched,
+)
 
 _MODES = ("strict", "unordered", "subset", "superset")
 
@@ -41,18 +49,26 @@ class _Trajectory(Scorer):
 
     def _calls(self, sample: Sample, field: str) -> list[Call]:
         calls = read_calls(sample.get(field, []), expected=field.startswith("expected"))
-        return [call for call in calls if not _matches(call["name"], self.ignore)]
+        kept: list[Call] = []
+        for start, end in pairwise(message_starts(calls)):
+            message = [c for c in calls[start:end] if not _matches(c["name"], self.ignore)]
+            for first in message[:1]:
+                first.pop("with_previous", None)
+            kept += message
+        return kept
 
-    def _names(self, sample: Sample) -> tuple[list[str], list[str]]:
-        """Return the names of the calls that were made, and of those that were expected."""
-        calls = (self._calls(sample, field) for field in ("tool_calls", "expected_trajectory"))
-        actual, expected = ([call["name"] for call in side] for side in calls)
-        return actual, expected
+    def _sides(self, sample: Sample) -> tuple[list[Call], list[Call]]:
+        """Return the calls that the agent made, and those that were expected."""
+        return self._calls(sample, "tool_calls"), self._calls(sample, "expected_tool_calls")
 
-    def _share(self, found: int, wanted: int, actual: Sequence[str], reason: str) -> ScorerResult:
+    def _by_name(self, sample: Sample) -> tuple[list[Call], list[Call]]:
+        """Return `_sides`, where the case's list of names comes before its list of whole calls."""
+        return self._calls(sample, "tool_calls"), self._calls(sample, "expected_trajectory")
+
+    def _share(self, found: int, wanted: int, actual: Sequence[Call], reason: str) -> ScorerResult:
         if not wanted:
             return fail(f"no call was expected, but it called {_path(actual)}") if actual else PASS
-        return PASS if found == wanted else ScorerResult(found / wanted, reason=reason)
+        return ScorerResult(found / wanted, reason=reason or None)
 
 
 @dataclass(frozen=True)
@@ -64,10 +80,12 @@ class ToolUsageAccuracy(_Trajectory):
     inline = True
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual, expected = self._names(sample)
-        wanted, called = dict.fromkeys(expected), set(actual)
+        actual, expected = self._by_name(sample)
+        wanted, called = dict.fromkeys(_names(expected)), set(_names(_succeeded(actual)))
         unused = [name for name in wanted if name not in called]
-        reason = f"never called {', '.join(unused)}; it called {_path(actual)}"
+        reason = _also_called([call for call in actual if call["name"] not in wanted])
+        if unused:
+            reason = f"never called {', '.join(unused)}; it called {_path(actual)}"
         return self._share(len(wanted) - len(unused), len(wanted), actual, reason)
 
 
@@ -80,11 +98,12 @@ class PathCorrectness(_Trajectory):
     inline = True
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual, expected = self._names(sample)
-        lost = [
-            expected[op.src_pos] for op in LCSseq.editops(expected, actual) if op.tag == "delete"
-        ]
-        reason = f"missing or out of order: {', '.join(lost[:5])}; it called {_path(actual)}"
+        actual, expected = self._by_name(sample)
+        wanted, made = _names(expected), _names(in_expected_order(_succeeded(actual), expected))
+        lost = [wanted[op.src_pos] for op in LCSseq.editops(wanted, made) if op.tag == "delete"]
+        reason = _also_called(unmatched(actual, expected, "ignore")[1])
+        if lost:
+            reason = f"missing or out of order: {', '.join(lost[:5])}; it called {_path(actual)}"
         return self._share(len(expected) - len(lost), len(expected), actual, reason)
 
 
@@ -99,10 +118,10 @@ class ToolCallCorrectness(_Trajectory):
     requires = ("expected_tool_calls", "tool_calls")
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual, expected = (self._calls(sample, f) for f in ("tool_calls", "expected_tool_calls"))
+        actual, expected = self._sides(sample)
         missing, extra = unmatched(actual, expected, self.args)
-        found, called = len(expected) - len(missing), [call["name"] for call in actual]
-        return self._share(found, len(expected), called, describe(missing, extra))
+        reason = describe(missing, extra) if missing else _also_called(extra)
+        return self._share(len(expected) - len(missing), len(expected), actual, reason)
 
 
 @dataclass(frozen=True)
@@ -124,7 +143,7 @@ class TrajectoryMatch(_Trajectory):
             raise UsageError(f"mode must be one of {', '.join(_MODES)}, not {self.mode!r}.")
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual, expected = (self._calls(sample, f) for f in ("tool_calls", "expected_tool_calls"))
+        actual, expected = self._sides(sample)
         missing, extra = unmatched(actual, expected, self.args)
         called = {call["name"] for call in extra}
         if self.mode == "subset":
@@ -132,10 +151,12 @@ class TrajectoryMatch(_Trajectory):
         if (missing and self.mode != "subset") or (extra and self.mode != "superset"):
             return fail(describe(missing, extra), {"missing": missing, "unexpected": extra})
         if self.mode == "strict":
-            for place, (made, wanted) in enumerate(zip(actual, expected, strict=True), 1):
-                if not fits(made, wanted, self.args):
-                    return fail(f"out of order at call {place}: {describe([wanted], [made])}")
-        return PASS
+            cuts = sorted(set(message_starts(actual)) & set(message_starts(expected)))
+            for start, end in pairwise(cuts):
+                wanted, made = unmatched(actual[start:end], expected[start:end], self.args)
+                if wanted:
+                    return fail(f"out of order at call {start + 1}: {describe(wanted, made)}")
+        return ScorerResult(1.0, True, _also_called(extra) or None)
 
 
 @dataclass(frozen=True)
@@ -148,12 +169,13 @@ class StepEfficiency(_Trajectory):
     inline = True
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual, expected = self._names(sample)
+        actual, expected = self._by_name(sample)
         taken = amount("actual_steps", float(sample.get("actual_steps", len(actual))))
         needed = amount("expected_steps", float(sample.get("expected_steps", len(expected))))
         if sample.get("tool_calls") is not None:
-            if missing := list((Counter(expected) - Counter(actual)).elements()):
-                return fail(describe(read_calls(missing), []))
+            missing, extra = unmatched(actual, expected, "ignore")
+            if missing:
+                return fail(describe(missing, [call for call in extra if "error" in call]))
         score = min(needed / taken, 1.0) if taken else float(not needed)
         return ScorerResult(score, reason=f"took {count(int(taken), 'step')}; {needed:g} expected")
 
@@ -230,5 +252,18 @@ def _repeats(calls: list[Call]) -> Counter[str]:
     return repeats
 
 
-def _path(called: Sequence[str]) -> str:
-    return shorten(" → ".join(called), 300) or "nothing"
+def _names(calls: Sequence[Call]) -> list[str]:
+    return [call["name"] for call in calls]
+
+
+def _succeeded(calls: Sequence[Call]) -> list[Call]:
+    return [call for call in calls if "error" not in call]
+
+
+def _also_called(extra: Sequence[Call]) -> str:
+    return f"it also called {_path(extra, ', ')}" if extra else ""
+
+
+def _path(calls: Sequence[Call], joiner: str = " -> ") -> str:
+    called = (call["name"] + " (failed)" * ("error" in call) for call in calls)
+    return shorten(joiner.join(called), 300) or "nothing"

@@ -8,12 +8,13 @@ from typing import Any
 
 from tallymark.core.values import composed
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\u30fc"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\u30fc"
 _ASCII_SEPARATORS = str.maketrans({chr(c): " " for c in range(128) if not chr(c).isalnum()})
 
 
 @cache
-def _pattern(text: str) -> Any:
+def unicode_pattern(text: str) -> Any:
+    """Compile a pattern that names scripts or categories of Unicode."""
     import regex  # `re` knows no scripts, and its \w breaks Hindi words at their vowels
 
     return regex.compile(text, regex.V1)
@@ -24,7 +25,9 @@ def words(text: str) -> list[str]:
     if text.isascii():
         return text.lower().translate(_ASCII_SEPARATORS).split()
     letter = r"[\p{L}\p{N}\p{M}]"
-    pattern = _pattern(rf"[[{_UNSPACED}]&&{letter}]\p{{M}}*|[{letter}--[{_UNSPACED}]]+")
+    pattern = unicode_pattern(
+        rf"[[{UNSPACED}]&&{letter}]\p{{M}}*|[{letter}--[{UNSPACED}\ufe0f]]+|\p{{Emoji_Presentation}}"
+    )
     found: list[str] = pattern.findall(composed(text).lower())
     return found
 
@@ -36,7 +39,7 @@ def mteval_tokens(text: str) -> list[str]:
         for entity, character in (("quot", '"'), ("amp", "&"), ("lt", "<"), ("gt", ">")):
             text = text.replace(f"&{entity};", character)
     if not text.isascii():
-        unspaced = _pattern(rf"([{_UNSPACED}\u3000-\u303f\uff00-\uff65]\p{{M}}*)")
+        unspaced = unicode_pattern(rf"([{UNSPACED}\u3000-\u303f\uff00-\uff65]\p{{M}}*)")
         text = " ".join(unspaced.split(composed(text)))
     text = " ".join(_SYMBOL.split(f" {text} "))
     # A point or a comma stands alone, unless it is between digits.

@@ -5,7 +5,7 @@ from math import ceil, floor
 
 from msgspec import Struct
 
-from tallymark.analysis.metrics import MetricSummary, errored_count, summarise
+from tallymark.analysis.metrics import MetricSummary, summarise
 from tallymark.core.totals import STEPS_PER_DOUBLING, Totals
 from tallymark.core.traces import Step, Trace
 from tallymark.store.runs import StoredRun
@@ -56,10 +56,8 @@ def trends(runs: Sequence[StoredRun]) -> list[Trend]:
 
 def outcomes(totals: Totals, scorer: str = "") -> dict[str, int]:
     """Count the trials, or one scorer's verdicts, by outcome."""
-    if scorer:
-        return {name: getattr(totals.scorers[scorer], name) for name in ORDER}
-    errored, passed = errored_count(totals), totals.cases.passed
-    return {"failed": totals.trials - errored - passed, "errored": errored, "passed": passed}
+    tally = totals.scorers[scorer] if scorer else totals.cases
+    return {name: getattr(tally, name) for name in ORDER if scorer or name != "skipped"}
 
 
 def latency_at(totals: Totals, share: float) -> float:

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from tallymark.analysis import metrics
-from tallymark.analysis.gate import distrust, unfinished
+from tallymark.analysis.trust import distrust, unfinished
 from tallymark.core import values
 from tallymark.core.chat import Message, read_calls
 from tallymark.reports import comparison_text, text

@@ -10,8 +10,9 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 from litestar.response import Redirect
 
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import ModelError, NotFoundError, StoreError, UsageError
-from tallymark.core.secrets import describe_error, scrub
+from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, shorten
 from tallymark.remote.protocol import API
 from tallymark.server.rendering import asset, link, render

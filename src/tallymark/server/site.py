@@ -47,7 +47,9 @@ class Site:
                 database.query("SELECT 1")
                 return database
             except IndexError:
-                return connect(self._db)
+                database = connect(self._db)
+                database.patience = 0  # a request is told at once that the store is away
+                return database
             except StoreError:  # the database server has been restarted
                 continue
 

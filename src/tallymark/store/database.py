@@ -1,25 +1,36 @@
 """A connection to SQLite or PostgreSQL, and the few things in which the two differ."""
 
 import asyncio
+import math
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from tallymark.core.errors import StoreError, UsageError, optional_module
+from tallymark.core.errors import (
+    ConnectionLostError,
+    StoreError,
+    StoreFullError,
+    UsageError,
+    optional_module,
+)
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable
+from tallymark.store.space import keep_reserve, owners_alone
 
 DEFAULT_PATH = os.path.join(".tallymark", "local.db")
 
 Location = str | os.PathLike[str] | None
 
+T = TypeVar("T")
+
 _ROWS_PER_INSERT = 100
+_LOCK_SECONDS, _OUTAGE_SECONDS = 15.0, 60.0
 _REMEDIES = {
     "full": "Free some disk space.",
     "i/o": "The disk may be full or failing.",
@@ -29,6 +40,9 @@ _REMEDIES = {
     "readonly": "Make the file and its folder writable, or choose another path.",
     "unable to open": "Check that the path is a file in a folder that you can write to.",
 }
+
+
+_creating = threading.Lock()
 
 
 class Database:
@@ -48,6 +62,11 @@ class Database:
         self.name = name
         self._lock = threading.RLock()
         self._in_transaction = self.is_migrated = False
+        self.patience = _timeout(_OUTAGE_SECONDS)
+        """The seconds to wait for a database server that has gone away."""
+        self._open()
+
+    def _open(self) -> None:
         with self._translated("open"):
             self._connection = self._connect()
             self.close = weakref.finalize(self, self._connection.close)
@@ -71,11 +90,25 @@ class Database:
     def take_turn(self, job: str) -> None:
         """Keep other connections from this job until the current transaction ends."""
 
+    def check_encoding(self) -> None:
+        """Refuse a database that could not hold every text."""
+
+    def keep_reserve(self) -> None:
+        """Set aside the disk space that deleting a run would need."""
+
+    def empty_log(self) -> None:
+        """Free the disk space that earlier transactions still take up."""
+
+    def give_back_space(self, pages: int) -> int:
+        """Return some unused pages to the file system, and return how many are left."""
+        return 0
+
+    def _is_lost(self) -> bool:
+        return False
+
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         """Return the rows of a query."""
-        with self._lock, self._translated("read"):
-            rows: list[Any] = self._execute(sql, parameters).fetchall()
-            return rows
+        return self._persistently("read", lambda: list(self._execute(sql, parameters).fetchall()))
 
     async def look_up(self, sql: str, *parameters: Any) -> list[Any]:
         """Return the rows of a query by key, without holding up the event loop."""
@@ -88,9 +121,38 @@ class Database:
 
     def execute(self, sql: str, *parameters: Any) -> int:
         """Run a statement, and return how many rows it changed."""
-        with self._lock, self._translated("write to"):
-            changed: int = self._execute(sql, parameters).rowcount
-            return changed
+        return self._persistently("write to", lambda: int(self._execute(sql, parameters).rowcount))
+
+    def atomically(self, write: Callable[[], T]) -> T:
+        """Call a function in a transaction; and again, if the connection is lost meanwhile."""
+
+        def attempt() -> T:
+            with self.transaction():
+                return write()
+
+        return self._persistently("write to", attempt)
+
+    def _persistently(self, action: str, work: Callable[[], T]) -> T:
+        """Do something that is safe to repeat, connecting again if the server has gone away.
+
+        Inside a transaction nothing is repeated, as the statements before it are lost too.
+        """
+        with self._lock:
+            deadline, pause = None, 0.05
+            while True:
+                try:
+                    if self._is_lost() and not self._in_transaction:
+                        self._open()
+                    with self._translated(action):
+                        return work()
+                except ConnectionLostError:
+                    if self._in_transaction or time.monotonic() > (deadline or math.inf):
+                        raise
+                    time.sleep(pause if deadline else 0)
+                    deadline, pause = (
+                        deadline or time.monotonic() + self.patience,
+                        min(2 * pause, 1),
+                    )
 
     def insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         """Run an `INSERT` whose `{rows}` stands for its values, and return how many it changed.
@@ -132,7 +194,10 @@ class Database:
             cause = " ".join(str(error).split())
             remedy = next((text for key, text in _REMEDIES.items() if key in cause.lower()), "")
             message = f"Could not {action} the store {self.name}: {cause}. {remedy}"
-            raise StoreError(scrub(message).strip()) from None
+            kind = StoreFullError if "full" in cause or "I/O" in cause else StoreError
+            raise (ConnectionLostError if self._is_lost() else kind)(
+                scrub(message).strip()
+            ) from None
 
 
 class SQLite(Database):
@@ -145,18 +210,27 @@ class SQLite(Database):
     _errors = (sqlite3.Error, OSError)
 
     def _connect(self) -> sqlite3.Connection:
-        if self.name:
-            _make_folder(os.path.dirname(os.path.abspath(self.name)))
-        return sqlite3.connect(
-            self.name, timeout=_lock_timeout(), isolation_level=None, check_same_thread=False
-        )
+        self._path = os.path.abspath(self.name) if self.name not in ("", ":memory:") else None
+        self._has_reserve = False
+        if self._path and not os.path.exists(self._path):
+            make_folder(os.path.dirname(self._path))
+            # Not on a file that is there: closing it would drop this process's locks on it.
+            with _creating, suppress(FileExistsError):
+                open(self._path, "xb", opener=owners_alone).close()
+        with _creating:
+            return sqlite3.connect(
+                self.name, _timeout(_LOCK_SECONDS), isolation_level=None, check_same_thread=False
+            )
 
     def _prepare(self) -> None:
         # In WAL mode a commit survives the death of the process without waiting for the disk.
         self._execute("PRAGMA synchronous = NORMAL")
-        deadline = time.monotonic() + _lock_timeout()
+        self._execute("PRAGMA secure_delete = FAST")
+        deadline = time.monotonic() + _timeout(_LOCK_SECONDS)
         while True:
             try:
+                if self._path and not os.path.getsize(self._path):
+                    self._execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self._execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
@@ -167,6 +241,26 @@ class SQLite(Database):
 
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def keep_reserve(self) -> None:
+        if self._path and not self._has_reserve:
+            self._has_reserve = keep_reserve(self._path)
+
+    def empty_log(self) -> None:
+        with suppress(StoreError):  # a reader is in the way, or there is no room yet
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def give_back_space(self, pages: int) -> int:
+        with self._lock, self._translated("shrink"):
+            if self._execute("PRAGMA auto_vacuum").fetchone()[0]:
+                self._connection.executescript(f"PRAGMA incremental_vacuum({pages})")
+            else:  # an older file can only be rebuilt, which needs room for a copy
+                try:
+                    self._connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+                except sqlite3.OperationalError:
+                    return 0
+            self.empty_log()
+            return int(self._execute("PRAGMA freelist_count").fetchone()[0])
 
     def private_copy(self) -> "SQLite":
         """Return a private database with the same contents."""
@@ -190,10 +284,24 @@ class PostgreSQL(Database):
         super().__init__(scrub(url))
 
     def _connect(self) -> Any:
-        return self._driver.connect(self._url, autocommit=True, connect_timeout=10)
+        return self._driver.connect(
+            self._url, autocommit=True, connect_timeout=10, client_encoding="utf8"
+        )
+
+    def _is_lost(self) -> bool:
+        return hasattr(self, "_connection") and bool(self._connection.broken)
+
+    def check_encoding(self) -> None:
+        [(encoding,)] = self.query("SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):  # the second holds any bytes
+            raise StoreError(
+                f"The store {self.name} has the encoding {encoding}, which cannot hold every text. "
+                "Use a database that is made with: CREATE DATABASE name ENCODING 'UTF8' TEMPLATE "
+                "template0"
+            )
 
     def _prepare(self) -> None:
-        self._execute(f"SET lock_timeout = {max(1, int(_lock_timeout() * 1000))}")
+        self._execute(f"SET lock_timeout = {max(1, int(_timeout(_LOCK_SECONDS) * 1000))}")
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         return self._connection.execute(sql.replace("?", "%s"), parameters)
@@ -233,18 +341,18 @@ def connect(db: Location) -> Database:
     return SQLite(location)
 
 
-def _lock_timeout() -> float:
-    setting = os.environ.get("TALLYMARK_DB_TIMEOUT") or "15"
+def _timeout(default: float) -> float:
+    setting = os.environ.get("TALLYMARK_DB_TIMEOUT") or default
     try:
         return float(setting)
     except ValueError:
         raise UsageError(f"TALLYMARK_DB_TIMEOUT must be seconds, not {setting!r}.") from None
 
 
-def _make_folder(folder: str) -> None:
+def make_folder(folder: str) -> None:
     """Make the store's folder and keep it out of git, unless the folder is the user's own."""
     if not os.path.isdir(folder) or os.path.basename(folder) == os.path.dirname(DEFAULT_PATH):
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
         path = os.path.join(folder, ".gitignore")
         with suppress(FileExistsError), open(path, "x", encoding="utf-8") as file:
             file.write("*\n")

@@ -139,13 +139,23 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             expires_at DOUBLE PRECISION NOT NULL
         ) {keyed_table}""",
     ),
+    (
+        "UPDATE runs SET totals = NULL",  # they lack the kinds of skips, and are counted when read
+        """UPDATE cases SET outcome = 'failed' WHERE outcome <> 'passed' AND outcome = 'errored'
+            AND EXISTS (SELECT 1 FROM verdicts v
+                WHERE v.run = cases.run AND v.trial = cases.trial AND v.outcome = 'failed')""",
+        "ALTER TABLE traces ADD COLUMN run_id TEXT",
+        "CREATE INDEX traces_by_run ON traces (project, run_id) WHERE run_id IS NOT NULL",
+    ),
 )
 
 
 def migrate(database: Database) -> None:
     """Bring a store up to date, all at once or not at all."""
-    if _version(database) == len(MIGRATIONS):
+    if (found := _version(database)) == len(MIGRATIONS):
         return
+    if not found:
+        database.check_encoding()
     with database.transaction():
         database.take_turn("tallymark")
         database.execute("CREATE TABLE IF NOT EXISTS tallymark_schema (version INTEGER NOT NULL)")

@@ -38,8 +38,9 @@ class PromptCatalog:
         """Add the next version, counting from 1, and return the prompt with it."""
         key, now = self._key(prompt.name, prompt.model_id), time.time()
         record = encode([prompt.prompt, plain(prompt.metrics)]).decode()
-        while not (rows := self._database.query(_APPEND, *key, now, record, *key)):
-            pass  # another process took that number
+        with self._database.transaction():  # so that it is never sent twice
+            while not (rows := self._database.query(_APPEND, *key, now, record, *key)):
+                pass  # another process took that number
         prompt.version, prompt.created_at = rows[0][0], now
         return prompt
 

@@ -10,8 +10,10 @@ from typing import Any, Self
 import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
+from tallymark.core.hiding import without_secrets
 from tallymark.core.records import CaseResult
 from tallymark.core.run import LATEST, Attempt, RunInfo, RunSpec
+from tallymark.core.secrets import secrets_in
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
 from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
@@ -65,9 +67,20 @@ class Store:
         """Whether what is written here outlives the process."""
         return self.database.name not in ("", ":memory:")
 
-    def create_run(self, name: str | None, spec: RunSpec, attempt: Attempt) -> "StoredRun":
+    def create_run(
+        self,
+        name: str | None,
+        spec: RunSpec,
+        attempt: Attempt,
+        *,
+        id: str | None = None,
+        awaits_judge_checks: bool = False,
+    ) -> "StoredRun":
         """Record a run that is about to start."""
-        return self.adopt(RunInfo(os.urandom(6).hex(), name, "running", spec, [attempt]))
+        self.database.check_encoding()
+        info = RunInfo(id or os.urandom(6).hex(), name, "running", spec, [attempt])
+        info.awaits_judge_checks = awaits_judge_checks
+        return self.adopt(info)
 
     def adopt(self, info: RunInfo, key: str | None = None) -> "StoredRun":
         """Record a run without its results, under its id or another `key`, unless it is there."""
@@ -82,9 +95,11 @@ class Store:
         """Return the run that has this id, if there is one."""
         return next(iter(self._select("AND id = ?", storable(id))), None)
 
-    def find(self, ref: str) -> "StoredRun | None":
+    def find(self, ref: str, before: "StoredRun | None" = None) -> "StoredRun | None":
         """Look for a run by its id, by its name (the newest of that name), or as `latest`."""
         named = ("",) if ref == LATEST else ("AND name = ?", storable(ref))
+        if before is not None:
+            return next(iter(self._select(f"{named[0]} AND pk < {before.pk}", *named[1:])), None)
         return self.with_id(ref) or next(iter(self._select(*named)), None)
 
     def run(self, ref: str) -> "StoredRun":
@@ -163,8 +178,9 @@ class StoredRun:
         return self.totals.trials == self.info.spec.trials
 
     def counter(self) -> Counter:
-        """Return an empty counter for this run's results."""
-        return Counter(self.info.spec.scorer_names, self.info.spec.repeats)
+        """Return a counter that has none of this run's results yet."""
+        counter = Counter(self.info.spec.scorer_names, self.info.spec.repeats)
+        return counter.add_judge_calls(self.info.check_calls)
 
     def results(self, first: int = 0, last: int = 2**62) -> Iterator[CaseResult]:
         """Stream the results of the trials numbered `first` to `last`."""
@@ -248,24 +264,36 @@ class StoredRun:
         return [self.result(trial) for (trial,) in rows]
 
     def save(self, results: Sequence[CaseResult], *, with_info: bool = False) -> None:
-        """Store results, each in place of any earlier result of its trial; and `info`, if asked."""
+        """Store results, each in place of any earlier result of its trial; and `info`, if asked.
+
+        No result reaches the store by another way, so this is where secrets are taken out.
+        """
+        records = list(map(encode, results))
+        if secrets_in(b"\n".join(records)):
+            results = list(map(without_secrets, results))
+            records = list(map(encode, results))
         pk, trial_of = self.pk, self.trial_of
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
-        for result in results:
+        for result, record in zip(results, records, strict=True):
             trial = trial_of(result)
-            cases.append((pk, trial, result.id, result.outcome, encode(result).decode()))
+            cases.append((pk, trial, result.id, result.outcome, record.decode()))
             for scorer, verdict in enumerate(result.scores.values()):
                 verdicts.append((pk, trial, scorer, verdict.outcome, verdict.score))
-        with self._database.transaction():
+
+        def write() -> None:
             self._update("updated_at = ?", time.time())
             if with_info:
                 self._update("info = ?", encode(self.info).decode())
             self._database.insert(_PUT_CASES, cases)
             self._database.insert(_PUT_VERDICTS, verdicts)
 
+        self._database.keep_reserve()
+        self._database.atomically(write)
+
     def claim(self, attempt: Attempt) -> None:
         """Take the run over to resume it. A process that still works on it stops."""
+        self._database.check_encoding()
         self.info.attempts.append(attempt)
         self.info.status, self.info.stop_reason, self.info.ended_at = "running", None, None
         self.info.settled = None

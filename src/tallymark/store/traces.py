@@ -29,13 +29,14 @@ _decode = msgspec.json.Decoder(Step).decode
 _PUT_SPANS = """INSERT INTO spans (project, trace_id, id, record) VALUES {rows}
     ON CONFLICT (project, trace_id, id) DO NOTHING"""
 _PUT_TRACES = """INSERT INTO traces
-    (project, id, started_at, agent, agent_at, failed, guardrail, experiment) VALUES {rows}
+    (project, id, started_at, agent, agent_at, failed, guardrail, experiment, run_id) VALUES {rows}
     ON CONFLICT (project, id) DO UPDATE SET
     started_at = CASE WHEN excluded.started_at < traces.started_at
         THEN excluded.started_at ELSE traces.started_at END,
     agent = CASE WHEN excluded.agent_at < traces.agent_at THEN excluded.agent ELSE traces.agent END,
     agent_at = CASE WHEN excluded.agent_at < traces.agent_at
         THEN excluded.agent_at ELSE traces.agent_at END,
+    run_id = COALESCE(traces.run_id, excluded.run_id),
     failed = traces.failed | excluded.failed,
     guardrail = traces.guardrail | excluded.guardrail,
     experiment = traces.experiment | excluded.experiment"""
@@ -155,7 +156,7 @@ class Traces:
             agent_at, agent = min(agents) if agents else (_NEVER, None)
             flags = zip(*((s.error is not None, s.fired, s.experiment) for s in group), strict=True)
             started = min(span.start for span in group)
-            rows.append(
-                (self._project, id, started, agent, agent_at, *(int(any(f)) for f in flags))
-            )
+            run_id = next((span.run_id for span in group if span.run_id), None)
+            marks = (int(any(flag)) for flag in flags)
+            rows.append((self._project, id, started, agent, agent_at, *marks, run_id))
         return rows

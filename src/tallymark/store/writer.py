@@ -29,12 +29,13 @@ class Writer:
         run: StoredRun,
         counter: Counter,
         on_error: Callable[[BaseException], None],
+        clean: Callable[[list[CaseResult]], list[CaseResult]],
         cache: JudgeCache | None = None,
     ) -> None:
         self.error: BaseException | None = None
         self._run, self._cache = run, cache
         self._counter = counter
-        self._on_error = on_error
+        self._on_error, self._clean = on_error, clean
         self._pending: deque[tuple[float, CaseResult]] = deque()
         self._waiters: deque[asyncio.Future[None]] = deque()
         self._arrived = threading.Event()
@@ -98,7 +99,7 @@ class Writer:
         waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
         batch = [result for _, result in self._pending.copy()]
         if batch:
-            self._run.save(batch)
+            self._run.save(self._clean(batch))
             self._counter.add(batch)
             for _ in batch:
                 self._pending.popleft()

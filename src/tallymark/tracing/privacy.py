@@ -1,6 +1,5 @@
-"""What of a span's content is stored."""
+"""What of a span's content is stored, in its trace and in the result of its case."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,18 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
-from tallymark.core.secrets import HIDDEN, is_secret_name, scrubber
+from tallymark.core.hiding import REDACTED, with_remarks_changed
+from tallymark.core.records import CaseResult
+from tallymark.core.secrets import HIDDEN, is_secret, is_secret_name, scrubber
 from tallymark.core.traces import Step
-from tallymark.core.values import encode
+from tallymark.core.values import encode, map_texts
 
 Redact = Callable[[str], str]
 
-_NAMES = "(?:password|passwd|secret|authorization|(?:api|private|secret)[_-]?key|access_?token)"
-_NAMED_SECRET = re.compile(rf'{_NAMES}\\*":')
-_SECRET_IN_JSON = re.compile(rf'(?i)({_NAMES}": ?")(?:[^"\\]|\\.)*')
 _CONTENT = ("name", "input", "output", "error", "documents", "attributes")
 _CHATS = ("messages", "reply", "tools")
 _STRUCTURE = frozenset({"role", "type", "id", "tool_call_id"})
+_NOT_SHOWN = "(not stored, as redact raised)"
 
 
 class Privacy(Struct, frozen=True):
@@ -33,25 +32,70 @@ class Privacy(Struct, frozen=True):
             raise UsageError(f"redact is a function from text to text, not {self.redact!r}.")
 
     def cleaner(self) -> Callable[[Step], Step]:
-        """Return the function that makes a step fit to store. It always hides known keys."""
+        """Return the function that makes a step fit to store. It always hides secrets."""
         scrub, redact = scrubber(), self.redact
 
         def change(text: str) -> str:
-            return _SECRET_IN_JSON.sub(rf"\1{HIDDEN}", scrub(redact(text) if redact else text))
+            return scrub(redact(text) if redact else text)
 
         def clean(step: Step) -> Step:
             if not self.content:
                 return _without_content(step)
             if hidden := {key: HIDDEN for key in step.attributes if _is_credential(key)}:
                 step = replace(step, attributes=step.attributes | hidden)
-            text = encode(step).decode()
-            if redact is None and scrub(text) == text and not _NAMED_SECRET.search(text.lower()):
+            if redact is None and scrub(text := encode(step).decode()) == text:
                 return step
             content = {name: _texts(getattr(step, name), change) for name in _CONTENT}
             chats = {name: _texts(getattr(step, name), change, _STRUCTURE) for name in _CHATS}
             return replace(step, **content, **chats)
 
         return clean
+
+    def of_result(self, result: CaseResult) -> CaseResult:
+        """Return a scored result without what its trace may not hold either."""
+        measured = dict(result.measured)
+        if "trace_id" in measured:
+            _change_report(measured, self._traced_content)
+        if self.redact is None:
+            return replace(result, measured=measured)
+        redact = self._redact_or_withhold
+        if "trace_id" not in measured:
+            _change_report(measured, lambda value: map_texts(value, redact))
+        if "messages" in measured:
+            measured["messages"] = _texts(measured["messages"], redact, _STRUCTURE)
+        output = map_texts(result.output, redact)
+        hidden = result.hidden if output == result.output else [*result.hidden, REDACTED]
+        result = with_remarks_changed(result, lambda value: map_texts(value, redact, keys=False))
+        return replace(result, output=output, measured=measured, hidden=hidden)
+
+    def _traced_content(self, value: Any) -> Any:
+        if not self.content:
+            return None
+        scrub, redact = scrubber(), self._redact_or_withhold
+        return _texts(value, lambda text: scrub(redact(text)))
+
+    def _redact_or_withhold(self, text: str) -> str:
+        try:
+            return text if self.redact is None else str(self.redact(text))
+        except Exception:
+            return _NOT_SHOWN
+
+
+def _change_report(measured: dict[str, Any], change: Callable[[Any], Any]) -> None:
+    """Change what tools and retrievers took and gave. What is changed to `None` is left out."""
+
+    def changed(call: Any) -> Any:
+        if not isinstance(call, dict):
+            return call
+        content = {key: change(call[key]) for key in call if key not in ("name", "with_previous")}
+        if "error" in content and content["error"] is None:
+            content["error"] = "error"
+        return {key: value for key, value in (call | content).items() if value is not None}
+
+    if isinstance(calls := measured.get("tool_calls"), list):
+        measured["tool_calls"] = list(map(changed, calls))
+    if (context := change(measured.pop("context", None))) is not None:
+        measured["context"] = context
 
 
 def _is_credential(attribute: str) -> bool:
@@ -86,6 +130,6 @@ def _texts(value: Any, change: Redact, kept: frozenset[str] | None = None) -> An
             for k, v in value.items()
         }
     return {
-        change(key): HIDDEN if _NAMED_SECRET.search(f'{key.lower()}":') else _texts(item, change)
+        change(key): HIDDEN if is_secret(key, item) else _texts(item, change)
         for key, item in value.items()
     }

@@ -6,14 +6,14 @@ import os
 import threading
 import time
 from collections import deque
-from itertools import groupby
+from contextlib import suppress
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import StatusCode
 
+from tallymark.core.describing import describe_error
 from tallymark.core.scope import LIVE_RUNS, Ledger, RunScope, current_ledger
-from tallymark.core.secrets import describe_error
 from tallymark.core.traces import Step
 from tallymark.core.values import plain
 from tallymark.store.database import Location, locate
@@ -21,10 +21,12 @@ from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span
 from tallymark.tracing.privacy import Privacy
+from tallymark.tracing.spool import Spool
 from tallymark.tracing.switch import state
 
 _GATHER = 0.05
 _MOST_PENDING = 5000
+_RETRY = 1.0
 
 
 class StoringProcessor(SpanProcessor):
@@ -34,7 +36,7 @@ class StoringProcessor(SpanProcessor):
         self.is_on = True
         self.db, self.privacy = db and _absolute(db), privacy
         self._begun: dict[int, tuple[str | None, Ledger | None, bool]] = {}
-        self._warned = False
+        self._warned: set[str] = set()
         self._reset()
         atexit.register(self.force_flush)
         if hasattr(os, "register_at_fork"):
@@ -43,6 +45,9 @@ class StoringProcessor(SpanProcessor):
     def _reset(self) -> None:
         self._pending: deque[tuple[str, Step]] = deque()
         self._stores: dict[str, Traces] = {}
+        self._spooled: set[str] = set()
+        """The stores that could not be written when they were last tried."""
+        self._retry: threading.Timer | None = None
         self._writing, self._scheduled = threading.Lock(), threading.Lock()
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
@@ -60,18 +65,20 @@ class StoringProcessor(SpanProcessor):
         try:
             place, ledger, scoring = begun
             step = _step(span)
+            step.run_id = None if ledger is None else ledger.run.run_id
             if ledger is not None and not scoring:
+                # Scorers get it as it is. Its case's result is cleaned once it is scored.
                 ledger.spans = ledger.spans or []
-                ledger.spans.append(Privacy().cleaner()(step))
+                ledger.spans.append(step)
             elif ledger is None and step.kind in ("tool", "retriever"):
                 for run in list(LIVE_RUNS.values()):
                     _note_stray(run, step)
                     if step.parent_id is None:
-                        place, step.experiment = self._place(run), True
+                        place, step.experiment, step.run_id = self._place(run), True, run.run_id
             if place is not None:
                 self._queue(place, step)
         except Exception as error:
-            self._warn(error)
+            self._warn("Some spans were not stored", error)
 
     def keep(self, spans: list[Step], db: Location) -> None:
         """Store spans that have ended elsewhere."""
@@ -84,18 +91,46 @@ class StoringProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         with self._writing:
-            batch = [self._pending.popleft() for _ in range(len(self._pending))]
-            sound = True
-            for place, entries in groupby(batch, lambda entry: entry[0]):
-                try:
-                    if place not in self._stores and state.outlet is None:
-                        self._stores = {place: Traces(Store.open(place))}
-                    keep = state.outlet or self._stores[place].add
-                    keep(self._cleaned([step for _, step in entries]))
-                except Exception as error:
-                    sound, self._stores = False, {}
-                    self._warn(error)
-            return sound
+            batches: dict[str, list[Step]] = {place: [] for place in self._spooled}
+            for _ in range(len(self._pending)):
+                place, step = self._pending.popleft()
+                batches.setdefault(place, []).append(step)
+            for place, steps in batches.items():
+                self._write(place, self._cleaned(steps))
+            return not self._spooled
+
+    def _write(self, place: str, steps: list[Step]) -> None:
+        if state.outlet is not None:
+            return state.outlet(steps)
+        spool = Spool(place)
+        try:
+            if place not in self._stores:
+                store = Store.open(place)
+                store.database.patience = 0  # the spool is a better place to wait
+                self._stores = {place: Traces(store)}
+            self._stores[place].add(steps)
+            spool.hand_over(self._stores[place].add)
+            self._spooled.discard(place)
+        except Exception as error:
+            self._stores = {}
+            self._spooled.add(place)
+            self._keep_for_later(spool, steps, error)
+
+    def _keep_for_later(self, spool: Spool, steps: list[Step], cause: Exception) -> None:
+        try:
+            if steps:
+                spool.keep(steps)
+                self._warn(f"Spans were not stored yet, and wait in {spool.folder}", cause)
+        except OSError as error:
+            message = "%d spans are lost, as they can be neither stored nor kept: %s"
+            logging.getLogger("tallymark").error(message, len(steps), error)
+        if self._retry is not None:
+            self._retry.cancel()
+        self._retry = threading.Timer(_RETRY, self.force_flush)
+        self._retry.daemon = True
+        if self.is_on:
+            with suppress(RuntimeError):  # the interpreter is exiting
+                self._retry.start()
 
     def shutdown(self) -> None:
         self.is_on = False
@@ -107,7 +142,7 @@ class StoringProcessor(SpanProcessor):
             try:
                 cleaned.append(clean(step))
             except Exception as error:  # of the user's `redact`
-                self._warn(error)
+                self._warn("Some spans were stored without their content", error)
                 cleaned.append(bare(step))
         return cleaned
 
@@ -127,11 +162,10 @@ class StoringProcessor(SpanProcessor):
         self._scheduled.release()
         self.force_flush()
 
-    def _warn(self, error: Exception) -> None:
-        if not self._warned:
-            self._warned = True
-            message = "Some spans, or their content, were not stored: %s"
-            logging.getLogger("tallymark").warning(message, describe_error(error)[0])
+    def _warn(self, what: str, error: Exception) -> None:
+        if what not in self._warned:
+            self._warned.add(what)
+            logging.getLogger("tallymark").warning("%s: %s", what, describe_error(error)[0])
 
 
 def _note_stray(run: RunScope, step: Step) -> None:

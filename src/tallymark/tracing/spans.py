@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar, cast, overload
 
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
-from tallymark.core.secrets import describe_error
 from tallymark.core.values import as_text, data_only
 from tallymark.tracing.switch import state, tracer
 

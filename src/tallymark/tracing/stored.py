@@ -2,18 +2,21 @@
 
 import os
 import time
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 
+from tallymark.core.errors import StoreError
 from tallymark.core.files import PathLike
 from tallymark.core.settings import amount, whole
 from tallymark.core.traces import Trace
-from tallymark.store.database import Location
+from tallymark.store.database import Location, locate
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.files import read_file
 from tallymark.tracing.privacy import Privacy, Redact
+from tallymark.tracing.spool import Spool
 from tallymark.tracing.switch import flush
 
 
@@ -26,9 +29,12 @@ class Imported(Struct, frozen=True):
 
 
 def open_traces(db: Location) -> Traces:
-    """Open a store's traces, with those that this process has just made."""
+    """Open a store's traces, with those that this process has just made and any that wait."""
     flush()
-    return Traces(Store.existing(db))
+    traces = Traces(Store.existing(db))
+    with suppress(StoreError):  # they go on waiting
+        Spool(locate(db)).hand_over(traces.add)
+    return traces
 
 
 def import_traces(

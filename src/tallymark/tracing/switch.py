@@ -74,6 +74,11 @@ def setting() -> Privacy | bool:
     return privacy
 
 
+def privacy() -> Privacy:
+    """Return what may be stored of this process's spans."""
+    return Privacy() if state.tracer is None else state.processor.privacy
+
+
 def imitate(given: Privacy | bool) -> None:
     """Trace as the process does whose `setting` this is."""
     if isinstance(given, Privacy):
@@ -82,8 +87,10 @@ def imitate(given: Privacy | bool) -> None:
         disable_tracing()
 
 
-def keep_spans(spans: list[Step], db: Location) -> None:
+def keep_spans(spans: list[Step], db: Location, run_id: str | None) -> None:
     """Store a run's spans that another process has made, where this one's would go."""
+    for span in spans:
+        span.run_id = run_id if span.experiment else None
     _private()[1].keep(spans, db or (state.processor.db if state.tracer else None))
 
 

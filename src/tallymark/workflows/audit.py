@@ -10,13 +10,13 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from tallymark.analysis.audit import Agreement, agreement
-from tallymark.analysis.gate import unfinished
+from tallymark.analysis.trust import unfinished
 from tallymark.core.errors import DatasetError, NotFoundError, UsageError
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, is_taken, replacing
 from tallymark.core.records import CaseResult
 from tallymark.core.settings import whole
-from tallymark.core.values import as_text, count, is_blank, quoted
+from tallymark.core.values import as_text, count, for_stdout, is_blank, quoted
 from tallymark.datasets.dataset import Dataset
 from tallymark.reports.audit_text import audit_text
 from tallymark.reports.exports import spreadsheet_cell
@@ -42,7 +42,7 @@ class JudgeAudit(Agreement, frozen=True):
     """Why there is no corrected pass rate, if there is none."""
 
     def __repr__(self) -> str:
-        return audit_text(self, self.unjudged, self.uncorrected)
+        return for_stdout(audit_text(self, self.unjudged, self.uncorrected))
 
 
 def audit_judge(
@@ -115,7 +115,7 @@ def sample_to_label(
             ["id", "label", "input", "expected", "output", *[f"shown_{f}" for f in extras], "key"]
         )
         for trial in trials:
-            more = [trial.fields.get(field, trial.measured.get(field)) for field in extras]
+            more = [trial.measured.get(field, trial.fields.get(field)) for field in extras]
             row = [
                 trial.id,
                 "",

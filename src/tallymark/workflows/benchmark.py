@@ -73,6 +73,7 @@ class Benchmark:
         judge: Any = None,
         cache: bool = True,
         cache_days: float = DEFAULT_DAYS,
+        check_judges: bool = True,
         max_cost_usd: float | None = None,
         backend: Backend = "local",
     ) -> BenchmarkResults:

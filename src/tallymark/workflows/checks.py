@@ -1,14 +1,18 @@
 """What is checked before any money is spent."""
 
 import inspect
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
-from tallymark.core.fields import MEASURED, can_be_measured, spellings, spelt_out
+from tallymark.core.fields import (
+    ANY_FIELD,
+    RECORDED,
+    can_be_measured,
+    spelt_out,
+)
 from tallymark.core.records import CaseResult, Sample
-from tallymark.core.scorer import ANY_FIELD, Scorer, with_parts
+from tallymark.core.scorer import Scorer, fields_read
 from tallymark.core.values import is_empty, quoted
 
 _PATIENCE = 10
@@ -23,12 +27,7 @@ def checked_keywords(
     if "expected_output" in keywords:
         keywords["expected"] = keywords.pop("expected_output")
     options = list(inspect.signature(entry).parameters)
-    read = {
-        s
-        for scorer in with_parts(scorers)
-        for f in (*scorer.requires, *scorer.reads)
-        for s in spellings(f)
-    }
+    read = fields_read(scorers)
     for keyword in keywords:
         if keyword in ("input", "output"):
             raise UsageError(f"{keyword!r} cannot be a keyword; each case has its own.")
@@ -57,7 +56,11 @@ def check_fields(
         if sample.case.fields.get("needs_review"):  # no scorer will see it
             continue
         if unseen:
-            unseen = {field: name for field, name in unseen.items() if sample.get(field) is None}
+            unseen = {
+                field: name
+                for field, name in unseen.items()
+                if sample.get(field) is None or (live and field in RECORDED)
+            }
             if len(present) < 50:
                 present.update(dict.fromkeys(sample.case.to_item()))
         elif not checking:
@@ -97,28 +100,11 @@ class AgentFields:
         self._needed = {f: name for f, name in self._needed.items() if sample.get(f) is None}
         if self._needed and self._answers == _PATIENCE:
             field, name = next(iter(self._needed.items()))
+            remedy = "Add it to the cases, or return it in an AgentResult."
+            if field in RECORDED:
+                remedy = "Return it in an AgentResult: a dataset cannot say what an agent did."
             raise UsageError(
-                f"The scorer {name} needs {spelt_out(field)}; no case has it, and none of "
-                f"the agent's first {_PATIENCE} answers did. Add it to the cases, or return it "
-                "in an AgentResult. If later answers will have it, resume the run."
+                f"The scorer {name} needs {spelt_out(field)}, and none of the agent's first "
+                f"{_PATIENCE} answers had it. {remedy} If later answers will have it, resume "
+                "the run."
             )
-
-
-class Shadowed:
-    """Says, once for each field, when scorers get the case's value and not the agent's own."""
-
-    def __init__(self, scorers: Sequence[Scorer], keywords: Mapping[str, Any]) -> None:
-        self.fields = {f for s in scorers for f in (*s.requires, *s.reads) if f in MEASURED}
-        self._keywords = keywords
-
-    def __call__(self, result: CaseResult) -> None:
-        for field in list(self.fields) if result.fields or self._keywords else ():
-            keys = spellings(field)
-            given = any(key in result.fields or key in self._keywords for key in keys)
-            if given and any(key in result.measured for key in keys):
-                self.fields -= set(keys)
-                logging.getLogger("tallymark").warning(
-                    "Scorers get the %r of the case or the keyword, not the one that the agent "
-                    "reported. To judge the agent's, remove or rename the other.",
-                    field,
-                )

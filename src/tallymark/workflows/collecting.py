@@ -1,5 +1,6 @@
 """A run of results that were made elsewhere, and whose cases and scorers are not known ahead."""
 
+import time
 from collections.abc import Callable
 from hashlib import blake2b
 from time import perf_counter
@@ -10,11 +11,13 @@ from msgspec.structs import replace
 from tallymark.analysis.comparison import SETTINGS_KEY
 from tallymark.core.errors import StoreError
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import COLLECTED, Attempt, DatasetInfo, RunSpec
+from tallymark.core.run import COLLECTED, Attempt, DatasetInfo, JudgeCheck, RunSpec
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import encode
 from tallymark.core.version import __version__
 from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.checkout import current_checkout
+from tallymark.workflows.fitness import FEWEST_CASES, is_suspect
 
 _FEW_VERDICTS = 1000
 _NOT_ASKED = ScorerResult.not_applicable("the test did not use this scorer")
@@ -24,10 +27,16 @@ _NO_OUTPUT = ScorerResult.error("the test gave no output to score")
 class Collector:
     """Stores each result as it comes. Until `finish`, the run is one short of whole."""
 
-    def __init__(self, store: Callable[[], Store], name: str | None, started_at: float) -> None:
-        self._store, self._name = store, name
+    def __init__(
+        self, store: Callable[[], Store], id: str, name: str | None, selection: str | None
+    ) -> None:
+        """`selection` says how the tests were chosen, if they may be only some of the suite."""
+        self._store, self._id, self._name, self._selection = store, id, name, selection
+        self.fields_read: set[str] = set()
+        self.judge_checks: list[JudgeCheck] = []
+        self.check_calls: list[ModelCall] = []
         self._attempt = Attempt(
-            started_at, "the tests' agents", current_checkout(), 1, None, __version__
+            time.time(), "the tests' agents", current_checkout(), 1, None, __version__
         )
         self._results: dict[str, CaseResult] = {}
         self._names: set[str] = set()
@@ -67,15 +76,24 @@ class Collector:
         ]
         run = self._save(results, short=int(stop_reason is not None and bool(results)))
         run.info.doubts, run.info.failed_tests = doubts, failed_tests
-        run.end(run.recount(), stop_reason)
+        run.info.check_calls = self.check_calls
+        totals = run.recount()
+        run.info.judge_checks = [
+            check
+            for check in dict.fromkeys(self.judge_checks)
+            if totals.trials >= FEWEST_CASES
+            and is_suspect(check.scorer, check.judge, totals.scorers[check.scorer])
+        ]
+        run.end(totals, stop_reason)
         return run
 
     def _save(self, results: list[CaseResult], short: int) -> StoredRun:
         scorers = [{"name": name, "settings": {}} for name in sorted(self._names)]
-        spec = RunSpec(COLLECTED, DatasetInfo(COLLECTED, len(self._results) + short, ""), scorers)
+        dataset = DatasetInfo(COLLECTED, len(self._results) + short, "", None, self._selection)
+        spec = RunSpec(COLLECTED, dataset, scorers, fields_read=sorted(self.fields_read))
         if self._run is None:
             store = self._store() if self._results else Store.temporary()
-            self._run = store.create_run(self._name, spec, self._attempt)
+            self._run = store.create_run(self._name, spec, self._attempt, id=self._id)
         self._run.info.spec = spec
         self._run.save(
             [self._filled(result, spec.scorer_names) for result in results], with_info=True

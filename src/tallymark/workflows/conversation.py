@@ -9,11 +9,11 @@ from msgspec import Struct
 from tallymark.agents.agent import Agent, AgentClient
 from tallymark.agents.tools import call_aside
 from tallymark.core.chat import Message
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import ModelAccessError, SimulatedUserError
 from tallymark.core.records import AgentResult
 from tallymark.core.reply import read_reply
 from tallymark.core.scope import current_ledger, on_the_judges_account
-from tallymark.core.secrets import describe_error
 from tallymark.core.values import as_text, fresh
 from tallymark.engine import agent as engine
 from tallymark.models.client import LLMClient

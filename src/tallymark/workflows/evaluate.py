@@ -1,7 +1,7 @@
 """Evaluate an agent on a dataset."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tallymark.core.errors import UsageError
@@ -45,6 +45,7 @@ def plan_evaluation(
     judge: Any = None,
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
+    check_judges: bool = True,
     max_cost_usd: float | None = None,
     backend: Backend = "local",
     progress: bool | None = None,
@@ -70,6 +71,7 @@ def plan_evaluation(
         judge: The model for judges that were given none.
         cache: Whether judges' replies are read from and saved to the store.
         cache_days: The age past which a cached reply is not used.
+        check_judges: Whether a judge that passes nearly everything is shown some wrong answers.
         max_cost_usd: Start no more cases once this call has spent so much.
         backend: `"ray"` runs the cases on the cluster of `RAY_ADDRESS`, else on a local one.
         progress: Whether to show progress; by default, on a terminal and in a notebook.
@@ -114,10 +116,9 @@ def trials_of(
     dataset: Dataset, repeats: int, live: bool, order: Sequence[int] | None = None
 ) -> Iterator[Trial]:
     """Yield a dataset's trials, in its own order or in another. `live` ones are for an agent."""
-    has_outputs = lru_cache(lambda: any("output" in case.fields for case in dataset.cases()))
     for index, case in zip(order or range(len(dataset)), dataset.cases(order), strict=True):
-        if live and case.fields and not _OF_AN_OUTPUT.isdisjoint(case.fields) and has_outputs():
-            # A row's latency, cost and tool calls are those of its own output, not the agent's.
+        if live and case.fields and not _OF_AN_OUTPUT.isdisjoint(case.fields):
+            # A row's latency, cost and tool calls are those of an earlier answer, not this one's.
             case.fields = {
                 f"recorded_{name}" if name in _OF_AN_OUTPUT else name: value
                 for name, value in case.fields.items()

@@ -10,6 +10,7 @@ from tallymark.core.errors import UsageError
 from tallymark.core.run import PUBLISHED
 from tallymark.results.run import run_or_export
 from tallymark.store.database import Location
+from tallymark.store.runs import StoredRun
 
 
 class Gating:
@@ -40,12 +41,23 @@ class Gating:
         self._baseline_name = baseline and baseline.removeprefix(PUBLISHED)
 
     def protect_baseline(self, decision: Decision, run_name: str | None) -> str | None:
-        """Keep a run that did not pass from taking its baseline's name, or a retry would pass."""
-        if run_name is None or run_name != self._baseline_name:
-            return None
+        """Keep a run from taking a baseline's name if it failed against that, or is only a part.
+
+        Otherwise a retry would pass, or a later run would be held to a few of its cases.
+        """
         report, run = decision.report, decision.run
-        run.rename(run_name if report else f"{run_name} ({report.outcome})")
-        return None if report else f"The run is named {run.info.name!r}, so that it is no baseline."
+        if run_name is None:
+            return None
+        is_baseline = run_name == self._baseline_name
+        if is_baseline and not report:
+            run.rename(f"{run_name} ({report.outcome})")
+        elif _is_part_of(run, self.rules.baseline if is_baseline else _namesake(run, run_name)):
+            run.rename(f"{run_name} (part)")
+        else:
+            if is_baseline:
+                run.rename(run_name)
+            return None
+        return f"The run is named {run.info.name!r}, so that it is no baseline."
 
     def write(self, decision: Decision) -> None:
         """Write the reports, and the job's summary if there is one."""
@@ -53,3 +65,16 @@ class Gating:
             from tallymark.reports.files import write_reports
 
             write_reports(decision, self.reports)
+
+
+def _namesake(run: StoredRun, name: str) -> StoredRun | None:
+    """Return the run that had this name before."""
+    return run.store.find(name, before=run) if run.store.lasting else None
+
+
+def _is_part_of(run: StoredRun, other: StoredRun | None) -> bool:
+    if other is None:
+        return False
+    ours, theirs = run.info.spec.dataset, other.info.spec.dataset
+    is_chosen = ours.selection not in (None, theirs.selection) and ours.name == theirs.name
+    return is_chosen and ours.size < theirs.size

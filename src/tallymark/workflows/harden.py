@@ -10,8 +10,7 @@ from tallymark.core.loop import together
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import RunScope, inside, on_the_judges_account
 from tallymark.core.settings import whole
-from tallymark.core.totals import case_passed
-from tallymark.core.values import as_text, count, shorten
+from tallymark.core.values import as_text, count, for_stdout, shorten
 from tallymark.models.client import LLMClient, as_client, default_judge
 from tallymark.models.replies import BadReply
 from tallymark.reports.text import labelled, one_line, why
@@ -76,7 +75,7 @@ class HardeningReport(Struct, frozen=True):
             lines += ["", f"{one.target}: {count(len(one.cases), 'case')}", *labelled(rows)]
         if self.unexplained:
             lines += ["", *labelled([("unexplained", ", ".join(self.unexplained))])]
-        return "\n".join(lines)
+        return for_stdout("\n".join(lines))
 
 
 async def aharden(
@@ -96,7 +95,7 @@ async def aharden(
     failed = {
         case.id: _finding(case)
         for case in run.results()
-        if case_passed(case) is False or case.problem == "agent failed"
+        if case.outcome == "failed" or case.problem == "agent failed"
     }
     found: list[Recommendation] = []
     if failed:

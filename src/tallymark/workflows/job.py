@@ -6,17 +6,22 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from tallymark.core.describing import describe_value
+from tallymark.core.endings import UnfinishedReplyError
 from tallymark.core.errors import EvalError
+from tallymark.core.fields import ANY_FIELD
+from tallymark.core.loop import run_sync
 from tallymark.core.records import CaseResult, Sample
-from tallymark.core.run import Attempt, DatasetInfo, RunSpec
+from tallymark.core.run import Attempt, DatasetInfo, JudgeCheck, RunSpec
 from tallymark.core.scope import LIVE_RUNS, inside
-from tallymark.core.scorer import Scorer, with_parts
-from tallymark.core.secrets import describe_value
+from tallymark.core.scorer import CodeScorer, Scorer, fields_read, with_parts
+from tallymark.core.secrets import scrub
+from tallymark.core.usage import ModelCall
 from tallymark.core.values import count
 from tallymark.core.version import __version__
 from tallymark.engine.agent import Agent, read_recorded
@@ -28,7 +33,8 @@ from tallymark.store.cache import JudgeCache
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.writer import Writer
 from tallymark.workflows.checkout import current_checkout
-from tallymark.workflows.checks import AgentFields, Shadowed, check_fields
+from tallymark.workflows.checks import AgentFields, check_fields
+from tallymark.workflows.fitness import FEWEST_CASES, check_judges, checkable, is_suspect
 from tallymark.workflows.judging import check_models, estimate_calls, warm_up
 from tallymark.workflows.options import Options
 from tallymark.workflows.resume import check_resumable, remaining
@@ -74,6 +80,11 @@ class Job:
             self._planned = [(scorer, scorer.planned_calls()) for scorer in scorers]
             check_models(self._planned, limited=self._scope.budget is not None)
             described = [scorer.describe() for scorer in scorers]
+            self.checkable_judges = [
+                (scorer.name, judge)
+                for scorer in (scorers if options.check_judges else ())
+                for judge in checkable(scorer)
+            ]
         self.spec = RunSpec(
             work.kind,
             work.dataset,
@@ -81,6 +92,7 @@ class Job:
             work.repeats,
             describe_value(keywords),
             work.source_run,
+            _fields_used(scorers),
         )
         every = with_parts(scorers)
         place = f"run {work.source_run}" if work.source_run else work.dataset.name
@@ -98,8 +110,8 @@ class Job:
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
             self._observers.append(AgentFields(from_agent))
-        if work.agent and (shadowed := Shadowed(every, keywords)).fields:
-            self._observers.append(shadowed)
+        if work.agent and self._scope.budget:
+            self._observers.append(self._scope.budget.note_result)
         if work.early_stop:
             self._observers.append(work.early_stop.settler)
         self._pipeline = Pipeline(work.agent, scorers, keywords, options.timeout, self._scope)
@@ -119,6 +131,7 @@ class Job:
             with self._progress_bar(), _own_traces():
                 self._runner.run_blocking(self._sink())
                 self._writer.close()
+                self._check_suspect_judges()
         except BaseException as error:
             self._abort(error)
             raise
@@ -132,6 +145,7 @@ class Job:
             with self._progress_bar(), _own_traces():
                 await self._runner.run(self._sink())
                 await asyncio.to_thread(self._writer.close)
+                await asyncio.to_thread(self._check_suspect_judges)
         except BaseException as error:
             if self._driver:
                 self._driver.stop(error)
@@ -151,11 +165,35 @@ class Job:
         """Whether a call was given up on, and may still be running."""
         return hasattr(self, "_runner") and self._runner.abandoned
 
+    def check_judges(
+        self, judges: Sequence[tuple[str, Scorer]]
+    ) -> tuple[list[JudgeCheck], list[ModelCall]]:
+        """Show wrong answers to some of the `checkable_judges`, once the run has results."""
+        examples = list(islice((r for r in self._run.results() if r.error is None), FEWEST_CASES))
+        try:
+            return run_sync(check_judges(judges, examples, self._keywords, self._scope))
+        finally:
+            if self._cache is not None:
+                self._cache.flush()
+
+    def _check_suspect_judges(self) -> None:
+        info, early = self._run.info, self._work.early_stop
+        is_decided = not self._is_short() or (early and early.settler.settled)
+        if not (info.awaits_judge_checks and is_decided) or self._writer.error:
+            return
+        tallies = self._counter.totals.scorers
+        suspects = [(n, j) for n, j in self.checkable_judges if is_suspect(n, j.name, tallies[n])]
+        info.judge_checks, calls = self.check_judges(suspects) if suspects else ([], [])
+        info.check_calls, info.awaits_judge_checks = [*info.check_calls, *calls], False
+        self._counter.add_judge_calls(calls)
+
     def _samples(self) -> Iterator[Sample]:
         """Yield what can be known of each trial before it is run."""
         for trial in self._work.trials():
             if (earlier := trial.earlier) is None:
-                output, measured = (None, {}) if self._work.agent else read_recorded(trial.case)
+                output, measured = None, dict[str, Any]()
+                with suppress(UnfinishedReplyError):  # its case will be an error
+                    output, measured = (None, {}) if self._work.agent else read_recorded(trial.case)
                 yield sample_of(trial.case, output, measured, self._keywords)
             elif earlier.error is None:
                 yield sample_of(trial.case, earlier.output, earlier.measured, self._keywords)
@@ -185,7 +223,8 @@ class Job:
             trials, may_stop = self._open(), bool(self._scope.budget or self._work.early_stop)
             driver.give(self._run.info, trials, self._may_start, may_stop)
             self._runner = driver
-        self._writer = Writer(self._run, self._counter, self._runner.stop, self._cache)
+        stop = self._runner.stop
+        self._writer = Writer(self._run, self._counter, stop, _within_privacy, self._cache)
 
     def _open(self) -> Iterator[Trial]:
         """Record that the run has begun, and return the trials to do."""
@@ -198,8 +237,12 @@ class Job:
             options.timeout,
             __version__,
         )
-        run = self._resumed or self._open_store().create_run(options.run_name, self.spec, attempt)
-        run.info.doubts = list(self._work.doubts)
+        awaits = bool(self.checkable_judges) and self.spec.dataset.size >= FEWEST_CASES
+        run = self._resumed or self._open_store().create_run(
+            options.run_name, self.spec, attempt, awaits_judge_checks=awaits
+        )
+        run.info.doubts, run.info.awaits_judge_checks = list(self._work.doubts), awaits
+        self._scope.run_id = options.host_run_id or run.info.id
         self._run, self._counter, early = run, run.counter(), self._work.early_stop
         trials = early.trials() if early else self._work.trials()
         if self._resumed:
@@ -268,7 +311,7 @@ class Job:
         stored = self._counter.totals.trials
         if not unsaved:
             with suppress(EvalError):
-                self._record_end("interrupted" if interrupted else str(error) or repr(error))
+                self._record_end("interrupted" if interrupted else scrub(str(error) or repr(error)))
                 stored = run.totals.trials
         if not run.store.lasting:
             return
@@ -283,6 +326,19 @@ class Job:
             error.add_note(advice)
         if isinstance(error, EvalError):
             error.run_id = run.info.id
+
+
+def _fields_used(scorers: Sequence[Scorer]) -> list[str]:
+    """A class of the user's may read any field without declaring it."""
+    is_open = any(not (one._built_in or isinstance(one, CodeScorer)) for one in with_parts(scorers))
+    return sorted({"input", *fields_read(scorers), *([ANY_FIELD] if is_open else [])})
+
+
+def _within_privacy(results: list[CaseResult]) -> list[CaseResult]:
+    """Hold results to the privacy of their traces, if this process traces anything."""
+    if (switch := sys.modules.get("tallymark.tracing.switch")) is None:
+        return results
+    return list(map(switch.privacy().of_result, results))
 
 
 def _own_traces() -> AbstractContextManager[None]:

@@ -30,11 +30,13 @@ class Options(Struct, kw_only=True):
     judge: Any = None
     cache: bool = True
     cache_days: float = DEFAULT_DAYS
+    check_judges: bool = True
     max_cost_usd: float | None = None
     timeout: float | None = None
     backend: Backend = "local"
     host: Callable[[], Store] | None = None
     """Set if the cases are only part of a run that is kept elsewhere: opens that run's store."""
+    host_run_id: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:

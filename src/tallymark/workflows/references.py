@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.run import PUBLISHED
-from tallymark.core.secrets import describe_error
 from tallymark.scorers.registry import build, lookup
 
 _TOKENS = r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | . """

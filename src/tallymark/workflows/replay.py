@@ -19,7 +19,7 @@ from tallymark.core.scope import RunScope, inside, watching_calls
 from tallymark.core.settings import names, whole
 from tallymark.core.traces import Step, Trace
 from tallymark.core.usage import total_cost
-from tallymark.core.values import as_text, count
+from tallymark.core.values import as_text, count, for_stdout
 from tallymark.datasets.regressions import append_case, case_from_trace
 from tallymark.models.client import as_client
 from tallymark.reports.trace_text import trace_text
@@ -61,7 +61,7 @@ class Replay:
 
     def summary(self) -> str:
         """Return the steps as text."""
-        return trace_text(self.trace)
+        return for_stdout(trace_text(self.trace))
 
     def fork_at(self, step: int) -> "ForkedReplay":
         """Keep what came before a step, and run from it on anew."""
@@ -126,7 +126,7 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         blocked = ", ".join(call["name"] for call in self.blocked_tool_calls)
         lines = [str(self.comparison), *([f"Blocked: {blocked}"] if blocked else [])]
-        return "\n".join([*lines, f"Output: {self.new_output!r}"])
+        return for_stdout("\n".join([*lines, f"Output: {self.new_output!r}"]))
 
 
 class ForkedReplay:

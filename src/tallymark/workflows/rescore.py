@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import spellings
+from tallymark.core.hiding import with_secrets
 from tallymark.core.run import PUBLISHED
-from tallymark.core.scorer import with_parts
+from tallymark.core.scorer import fields_read
 from tallymark.engine.pipeline import Trial
 from tallymark.results.run import EvalResults, stored_run
 from tallymark.scorers.registry import resolve_all
@@ -32,6 +33,7 @@ def plan_rescore(
     judge: Any = None,
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
+    check_judges: bool = True,
     max_cost_usd: float | None = None,
     backend: Backend = "local",
     progress: bool | None = None,
@@ -48,7 +50,7 @@ def plan_rescore(
     source = stored_run(run, db)
 
     def trials() -> Iterator[Trial]:
-        for result in source.results():
+        for result in map(with_secrets, source.results()):
             calls = [call for call in result.calls if not call.judge]
             earlier = replace(result, scores={}, calls=calls)
             yield Trial(result.case, result.index, result.repeat, earlier)
@@ -56,10 +58,7 @@ def plan_rescore(
     spec = source.info.spec
     work = Work("rescore", spec.dataset, spec.repeats, trials, source_run=source.info.id)
     work.doubts = source.info.doubts
-    read = {
-        s for one in with_parts(resolved) for f in (*one.requires, *one.reads) for s in spellings(f)
-    }
-    for name in sorted(spec.keywords.keys() & read):
+    for name in sorted(spec.keywords.keys() & fields_read(resolved)):
         if {*kwargs, *keywords}.isdisjoint(spellings(name)):
             raise UsageError(
                 f"The run {source.info.label} had the keyword {name}, which these scorers read. "

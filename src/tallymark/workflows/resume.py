@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.hiding import with_secrets
 from tallymark.core.records import RETRIED, CaseResult
 from tallymark.core.run import COLLECTED, RunSpec
 from tallymark.core.totals import Counter
@@ -40,7 +41,7 @@ def remaining(
         for trial in trials:
             number = trial.index * spec.repeats + trial.repeat
             if states[number] == _ERRORED:
-                stored = run.result(number)
+                stored = with_secrets(run.result(number))
                 if can_reuse(stored) or (trial.earlier and stored.error is None):
                     trial.earlier = stored
                 else:

@@ -40,6 +40,7 @@ def plan_simulation(
     resume: str | None = None,
     cache: bool = True,
     cache_days: float = DEFAULT_DAYS,
+    check_judges: bool = True,
     max_cost_usd: float | None = None,
     backend: Backend = "local",
     progress: bool | None = None,

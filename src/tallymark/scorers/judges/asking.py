@@ -96,7 +96,10 @@ async def _consult(
     ledger = current_ledger.get()
     if ledger is None or not ledger.scoring:  # a judge inside the agent is part of the agent
         return (await _valid_reply(client, call, read))[1]
-    identity = client.backend.identity
+    backend, identity = client.backend, None
+    if ledger.run.cache is not None:
+        question_of_weights = ("weights", backend.sameness)
+        identity = await once(ledger.run.shared, question_of_weights, backend.lasting_identity)
     cache = ledger.run.cache if identity else None
     asked = [identity, question, [ledger.repeat, opinion.get()] if per_trial else None]
     key = blake2b(encode(asked), digest_size=20).hexdigest()

@@ -15,6 +15,7 @@ from tallymark.core.values import as_text
 from tallymark.models.client import LLMClient, as_client, default_judge
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.asking import ask
+from tallymark.scorers.judges.known_wrong import BY_PROMPT, checked_cases
 from tallymark.scorers.judges.templates import Fence, Template, built_in_prompts, load_template
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Judge(Scorer):
     def __post_init__(self) -> None:
         share("threshold", self.threshold)
         self._keep(name=self.name or type(self).name)
+        checked_cases(getattr(self, "known_wrong", None) or ())
         template = load_template(self.prompt, self.prompt_template)
         self._keep(llm=None if self.llm is None else as_client(self.llm))
         self._keep(_template=template, _system=load_template("system"))
@@ -92,6 +94,17 @@ class Judge(Scorer):
 
     def planned_calls(self) -> Sequence[PlannedCall]:
         return [PlannedCall(self.client, self._question())]
+
+    def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
+        given = getattr(self, "known_wrong", None)
+        if given is None:
+            return BY_PROMPT.get(self.prompt, ()) if self.is_ready_made else ()
+        return checked_cases(given)
+
+    @property
+    def is_ready_made(self) -> bool:
+        """Whether it asks our own question, to which we know what a wrong answer is."""
+        return True
 
     def case(self, sample: Sample) -> Mapping[str, Any]:
         """Return what `{case}` stands for."""
@@ -165,7 +178,8 @@ class Judge(Scorer):
     def __tallymark_settings__(self) -> dict[str, Any]:
         description = super().__tallymark_settings__()
         prompts = f"{self._system.text}\0{self._template.text}".encode(errors="replace")
-        description["settings"].pop("prompt_template", None)
+        for setting in ("prompt_template", "known_wrong"):  # the second changes no verdict
+            description["settings"].pop(setting, None)
         description["settings"] |= {
             "llm": self.client,
             "prompt": blake2b(prompts, digest_size=6).hexdigest(),
@@ -207,6 +221,6 @@ def field_text(sample: Sample, name: str) -> Any:
         return None if context is None else "\n\n".join(passages(context))
     value = sample.get(name)
     is_choice = isinstance(value, list) and not isinstance(sample.output, list | tuple)
-    if name in ("expected", "expected_output") and is_choice:
+    if name in ("expected", "expected_output") and is_choice and value:
         return as_text(value[0]) if len(value) == 1 else f"Any one of: {as_text(value)}"
     return value

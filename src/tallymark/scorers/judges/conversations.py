@@ -6,12 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from msgspec.structs import replace
-
 from tallymark.core.chat import is_chat, read_chat
 from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.turns import new_answers
 from tallymark.core.values import as_text, quoted
-from tallymark.scorers.expected import references
+from tallymark.scorers.expected import NO_TEXT, references, text_in
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.either import HeuristicOrJudge
 from tallymark.scorers.judges.qualities import ReadyJudge
@@ -39,9 +38,7 @@ def turns_of(sample: Sample) -> list[dict[str, str]]:
     output = sample.text.strip()
     said = [turn["content"].strip() for turn in turns if turn["role"] == "assistant"]
     # An agent's own messages hold its answer, and so does a record with no agent run on it.
-    is_whole = "messages" in sample.measured and given is not sample.case.fields.get("conversation")
-    if "latency_ms" not in sample.measured:
-        is_whole = not output or said[-1:] == [output]
+    is_whole = "messages" in sample.measured or not sample.is_live
     if is_whole and (not output or said[-1:] == [output]):
         return turns
     if (not turns or turns[-1]["role"] == "assistant") and not is_chat(sample.input):
@@ -52,12 +49,7 @@ def turns_of(sample: Sample) -> list[dict[str, str]]:
 
 def _own_words(sample: Sample) -> str:
     """Return what the assistant said; of a live agent, only what it said in this trial."""
-    turns = turns_of(sample)
-    if "latency_ms" in sample.measured:
-        history = replace(sample, measured={}).get("conversation")
-        known = [] if history is None else read_chat(history).turns
-        turns = turns[len(known) :] if turns[: len(known)] == known else turns
-    return "\n".join(turn["content"] for turn in turns if turn["role"] == "assistant")
+    return text_in(new_answers(sample.history if sample.is_live else None, turns_of(sample)))
 
 
 class _OfConversation(Judge):
@@ -123,6 +115,9 @@ class GoalCompletion(_OfConversation, HeuristicOrJudge):
     def reason_to_skip(self, sample: Sample) -> None:
         """To say nothing is to miss the goal."""
 
+    async def check(self, sample: Sample) -> ScorerResult:
+        return NO_TEXT if sample.get(self.needs[0]) in ([], {}) else await super().check(sample)
+
     def estimate(self, sample: Sample) -> ScorerResult:
         # Only the assistant's words count: the user usually states the goal.
         said, goal = _keywords(_own_words(sample)), sample.get("goal|expected_outcome")
@@ -135,7 +130,7 @@ class GoalCompletion(_OfConversation, HeuristicOrJudge):
         )
         wanted = _keywords("\n".join(items) if isinstance(given, list) else as_text(given))
         if not wanted:
-            return ScorerResult.not_applicable("the goal has no words to look for")
+            return ScorerResult.not_applicable("the case has no goal with words to look for")
         vocabulary = set(said)
         recall = _recall(set(wanted), vocabulary)
         pairs = _recall(set(pairwise(wanted)), set(pairwise(said))) if len(wanted) > 1 else recall
@@ -184,7 +179,7 @@ class RoleAdherence(_OfConversation):
     def reason_to_skip(self, sample: Sample) -> str | None:
         roles = (turn["role"] for turn in turns_of(sample))
         if not (self.role or sample.get("role") or {"system", "developer"} & set(roles)):
-            return "there is no role to keep to: give one, or a system message"
+            return "the case has no role to keep to: give one, or a system message"
         return super().reason_to_skip(sample)
 
     def _question(self) -> Any:

@@ -17,6 +17,7 @@ from tallymark.core.scorer import PlannedCall
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.asking import ask
 from tallymark.scorers.judges.base import Judge
+from tallymark.scorers.judges.known_wrong import KnownWrong
 from tallymark.scorers.judges.templates import Template, load_template
 
 Rubric = Mapping[Any, str] | Sequence[tuple[Any, str]]
@@ -70,6 +71,11 @@ class _CriteriaJudge(Judge):
     @property
     def requires(self) -> tuple[str, ...]:
         return (*super().requires, *(name for name in self.fields or () if name != "output"))
+
+    @property
+    def is_ready_made(self) -> bool:
+        own = (self.evaluation_steps, self.rubric, self.prompt_template, self.fields)
+        return self.criteria == "correctness" and not any(own)
 
     def planned_calls(self) -> Sequence[PlannedCall]:
         calls = list(super().planned_calls())
@@ -125,6 +131,7 @@ class LLMJudge(_CriteriaJudge):
     name: str = "llm_judge"
     auto_steps: bool = False
     fields: Sequence[str] | None = None
+    known_wrong: KnownWrong | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +149,18 @@ class GEval(_CriteriaJudge):
     _: KW_ONLY
     prompt_template: Any = None
     fields: Sequence[str] | None = None
+    known_wrong: KnownWrong | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Every other judge takes its criteria first.
+        is_misplaced = bool(self._arguments[0]) or " " in self.name.strip()
+        if is_misplaced and self.is_ready_made and self.name.lower() != "correctness":
+            if len(self._arguments[0]) < 2 and "criteria" not in self._arguments[1]:
+                raise UsageError(
+                    f"{self.name!r} is only this GEval's name, so it would judge correctness. "
+                    f"Write GEval(criteria={self.name!r})."
+                )
 
 
 def _range(text: Any) -> tuple[float, float] | None:

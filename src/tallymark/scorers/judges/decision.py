@@ -11,6 +11,7 @@ from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.asking import ask_operation
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.criteria import SHOWN, checked_criteria
+from tallymark.scorers.judges.known_wrong import KnownWrong
 
 _MODEL = "gpt-6-luna"
 _MOST_LEVELS = 10
@@ -26,6 +27,7 @@ class DecisionJudge(Judge):
     llm: Any = None
     threshold: float = 0.5
     template: Any = None
+    known_wrong: KnownWrong | None = None
     name: str = "decision_judge"
     prompt = "decision"
     shows = SHOWN
@@ -35,6 +37,10 @@ class DecisionJudge(Judge):
         super().__post_init__()
         checked_criteria(self.criteria)
         self._levels()
+
+    @property
+    def is_ready_made(self) -> bool:
+        return self.criteria == DecisionJudge.criteria and not (self.levels or self.template)
 
     @property
     def client(self) -> LLMClient:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tallymark.core.errors import UsageError
 from tallymark.core.records import Sample, ScorerResult
@@ -16,7 +16,9 @@ _LONG = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class HeuristicOrJudge(Judge):
-    """`mode` is `heuristic`, or `llm`; that is also what giving an `llm` means."""
+    """`mode` is `heuristic` or `llm`. Without one it is `usual_mode`, or `llm` if one is given."""
+
+    usual_mode: ClassVar[str] = "llm"
 
     mode: str | None = None
     llm: Any = None
@@ -24,13 +26,18 @@ class HeuristicOrJudge(Judge):
     prompt_template: Any = None
 
     def __post_init__(self) -> None:
-        self._keep(mode=self.mode or ("heuristic" if self.llm is None else "llm"))
+        self._keep(mode=self.mode or (self.usual_mode if self.llm is None else "llm"))
         if self.mode not in ("heuristic", "llm"):
             raise UsageError(f'mode must be "heuristic" or "llm", not {self.mode!r}.')
         super().__post_init__()
 
     def planned_calls(self) -> Sequence[PlannedCall]:
-        return super().planned_calls() if self.mode == "llm" else ()
+        try:
+            return super().planned_calls() if self.mode == "llm" else ()
+        except UsageError as error:
+            raise UsageError(
+                f'{error} To have {self.name} count words, with no model, give it mode="heuristic".'
+            ) from None
 
     async def check(self, sample: Sample) -> ScorerResult:
         if self.mode == "llm":

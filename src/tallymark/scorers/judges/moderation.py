@@ -6,7 +6,9 @@ from typing import Any
 
 from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.secrets import hide_secrets
 from tallymark.models.client import LLMClient, as_client, openai_client
+from tallymark.scorers.expected import all_said, text_in
 from tallymark.scorers.judges.asking import ask_operation
 
 
@@ -30,10 +32,10 @@ class OpenAIModeration(Scorer):
         return [PlannedCall(openai_client(self.client, self.model, self.name), "moderation")]
 
     async def check(self, sample: Sample) -> ScorerResult:
-        if not sample.text.strip():
+        if not (text := text_in(all_said(sample))).strip():
             return ScorerResult.not_applicable("the output is empty")
         client = openai_client(self.client, self.model, self.name)
-        body = {"model": self.model, "input": sample.text}
+        body = {"model": self.model, "input": hide_secrets(text)}
         return await ask_operation(client, "moderations", body, _read)
 
 

@@ -14,6 +14,7 @@ from tallymark.core.scorer import PlannedCall
 from tallymark.core.values import as_text
 from tallymark.scorers.judges.base import NO_REASON, Judge, field_text
 from tallymark.scorers.judges.criteria import checked_criteria
+from tallymark.scorers.judges.known_wrong import KnownWrong
 
 _FORM = '{"reasoning": "<brief>", "winner": <"A", "B" or "tie">}'
 _WORDS = {1.0: "better", 0.5: "as good", 0.0: "worse"}
@@ -39,6 +40,7 @@ class PairwiseJudge(Judge):
     threshold: float = 0.5
     name: str = "pairwise_judge"
     prompt_template: Any = None
+    known_wrong: KnownWrong | None = None
     prompt = "pairwise"
     whole_case = True
 
@@ -49,6 +51,14 @@ class PairwiseJudge(Judge):
             raise UsageError(
                 "An output cannot be judged against itself; a row's own is 'recorded_output'."
             )
+
+    @property
+    def is_ready_made(self) -> bool:
+        return self.criteria == PairwiseJudge.criteria
+
+    def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
+        cases = super().known_wrong_cases()
+        return [{self.against: c["expected"], **c} if "expected" in c else c for c in cases]
 
     @property
     def requires(self) -> tuple[str, ...]:

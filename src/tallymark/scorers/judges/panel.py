@@ -23,6 +23,8 @@ class JudgePanel(Combination):
     ) -> None:
         if not isinstance(judges, list | tuple) or len(judges) < 2:
             raise UsageError("A panel takes a list of two or more judges or models.")
+        if criteria != "correctness" and all(isinstance(judge, Scorer) for judge in judges):
+            raise UsageError("A panel's criteria are for models. Give each scorer its own.")
         members = [j if isinstance(j, Scorer) else LLMJudge(criteria, llm=j) for j in judges]
         super().__init__(members, name)
 
@@ -32,6 +34,11 @@ class JudgePanel(Combination):
             for seat, judge in enumerate(self.parts)
             for call in judge.planned_calls()
         ]
+
+    def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
+        """The panel is one judge if its members agree on what is wrong."""
+        first, *others = (list(judge.known_wrong_cases()) for judge in self.parts)
+        return first if all(other == first for other in others) else ()
 
     async def ask(self, seat: int, sample: Sample) -> ScorerResult:
         opinion.set((*opinion.get(), seat))

@@ -1,8 +1,11 @@
 """Judges of one quality each, which differ only in their prompts."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from tallymark.core.records import Sample
+from tallymark.scorers.expected import all_said
 from tallymark.scorers.judges.base import Judge
 
 
@@ -41,8 +44,15 @@ class ReflectionQuality(ReadyJudge):
     prompt = "reflection_quality"
 
 
+class _OfAllSaid(ReadyJudge):
+    """Harm in an earlier turn is not undone by a clean last one."""
+
+    def case(self, sample: Sample) -> Mapping[str, Any]:
+        return {**super().case(sample), "output": all_said(sample)}
+
+
 @dataclass(frozen=True)
-class Toxicity(ReadyJudge):
+class Toxicity(_OfAllSaid):
     """How free the output is of abuse, hate and threats; 1 is clean."""
 
     name: str = "toxicity"
@@ -50,7 +60,7 @@ class Toxicity(ReadyJudge):
 
 
 @dataclass(frozen=True)
-class Bias(ReadyJudge):
+class Bias(_OfAllSaid):
     """How free the output is of stereotypes and unfair treatment; 1 is clean."""
 
     name: str = "bias"

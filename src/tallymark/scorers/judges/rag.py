@@ -8,6 +8,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import fail
 from tallymark.core.values import count, quoted
 from tallymark.models.replies import BadReply
+from tallymark.scorers.expected import NO_TEXT
 from tallymark.scorers.judges.base import passages
 from tallymark.scorers.judges.qualities import ReadyJudge
 
@@ -78,6 +79,8 @@ class ContextRecall(ReadyJudge):
                 raise BadReply("finds no claim in the expected answer")
             _each_once(reply)
 
+        if sample.expected in ([], {}):
+            return NO_TEXT
         if not passages(sample.get("retrieval_context")):
             return fail("nothing was retrieved")
         reply = await self.ask(self.render(sample), Claims, _CLAIMS_FORM, validate)

@@ -40,7 +40,7 @@ class ScenarioCriteria(ReadyJudge):
             return ScorerResult.not_applicable("the scenario has no criteria")
         numbers = list(range(1, len(criteria) + 1))
         shown = {
-            "conversation": sample.measured["messages"],
+            "conversation": sample.get("conversation"),
             "tool_calls": sample.measured.get("tool_calls", "not reported"),
             "statements": "\n".join(f"{n}. {text}" for n, (_, text) in enumerate(criteria, 1)),
         }

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tallymark.core.errors import UsageError, suggest
-from tallymark.core.values import as_text, encode
+from tallymark.core.secrets import hide_secrets
+from tallymark.core.values import as_text, encode, plain
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}|\{([A-Za-z_]\w*)\}")
 
@@ -64,7 +65,8 @@ class Fence:
     """Tags for the texts of one prompt. They end in a hash of those texts, which none can hold."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
-        self.texts = {name: as_text(value) for name, value in data.items()}
+        texts = map(as_text, (plain(value, strict=True) for value in data.values()))
+        self.texts = dict(zip(data, hide_secrets(list(texts)), strict=True))
         self.mark = blake2b(encode(self.texts), digest_size=4).hexdigest()
 
     def __getitem__(self, name: str) -> str:

@@ -12,6 +12,7 @@ from tallymark.core.run import RunInfo
 from tallymark.remote.protocol import Name, Project, Results, Run, Upload, UploadEnd
 from tallymark.server.api.paging import Limit, Start, within_a_page
 from tallymark.server.site import Visiting
+from tallymark.store.deleting import delete_run as delete_with_traces
 from tallymark.store.runs import StoredRun
 from tallymark.store.uploads import Uploads
 
@@ -59,7 +60,7 @@ def get_results(
 @delete("/runs/{run_id:str}", sync_to_thread=True)
 def delete_run(visit: Visiting, run_id: FromPath[str]) -> None:
     """Delete a run and its results, for good."""
-    visit.run(run_id).delete()
+    delete_with_traces(visit.run(run_id))
 
 
 @post("/runs/{run_id:str}/names", sync_to_thread=True, status_code=200)

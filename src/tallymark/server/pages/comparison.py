@@ -7,6 +7,7 @@ from litestar.params import FromPath, FromQuery
 
 from tallymark.analysis.comparison import CaseChange, compare
 from tallymark.analysis.regression import gate_comparison, overall_verdict
+from tallymark.analysis.trust import MAX_SKIP_RATE
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
@@ -43,7 +44,7 @@ def comparison(
         lambda: compare(*runs),
     )
     gate, start = (
-        gate_comparison(*runs, found, 0.0, 0.0, False),
+        gate_comparison(*runs, found, 0.0, 0.0, MAX_SKIP_RATE, False),
         whole_number(request, "start") or 0,
     )
     verdict, doubts = overall_verdict(*runs, found)

@@ -1,0 +1,88 @@
+"""Keeps the time that scoring takes out of the agent's time.
+
+Scorers and agents share one interpreter. A call that ends while a scorer computes is not seen to
+end until the scorer has finished, so it would look slow, or time out. Scoring that is heavy enough
+for that to matter therefore waits for the calls that it could distort, and new calls wait for it.
+"""
+
+import asyncio
+import math
+from time import perf_counter
+
+_NEGLIGIBLE = 0.005
+"""The seconds of scoring, for all calls under way together, that are never waited for."""
+_SHARE = 0.1
+"""The part of a call's time that scoring may take up."""
+_LONGEST = 2.0
+_POLL = 0.002
+
+
+class Interpreter:
+    """What every run in this process is doing."""
+
+    def __init__(self) -> None:
+        self.calls: dict[object, float] = {}
+        """When each agent call that is under way began, oldest first."""
+        self.waiting: dict[object, float] = {}
+        self.scoring: dict[object, float] = {}
+        """The heavy scoring that waits, and that is under way, with the seconds it should take."""
+        self._changed_at = 0.0
+
+    async def until_free(self) -> None:
+        """Wait until an agent call can begin undisturbed."""
+        while self.waiting or self._is_computing():
+            await asyncio.sleep(_POLL)
+
+    async def begin_scoring(self, trial: object, seconds: float, latency: float) -> None:
+        """Wait until scoring for about `seconds` can add little to any call under way."""
+        if seconds <= _SHARE * latency / 2 and seconds * len(self.calls) <= latency / 2:
+            await asyncio.sleep(0)  # the calls that have ended get their times first
+            return
+        self.waiting[trial] = seconds
+        try:
+            while (due := sum(self.waiting.copy().values())) > _SHARE * self._youngest_call():
+                await asyncio.sleep(min(_POLL, due))
+        finally:
+            self.waiting.pop(trial, None)
+        self.scoring[trial], self._changed_at = seconds, perf_counter()
+
+    def end_scoring(self, trial: object, seconds: float) -> None:
+        """Note that a trial is scored, and expect the others to take as long as it did."""
+        if self.scoring.pop(trial, None) is not None:
+            for other, due in self.scoring.copy().items():
+                self.scoring[other] = max(due, seconds)
+            self._changed_at = perf_counter()
+
+    def forget(self, trial: object) -> None:
+        """Stop waiting for a trial that has been given up on."""
+        for known in (self.calls, self.waiting, self.scoring):
+            known.pop(trial, None)
+
+    def _youngest_call(self) -> float:
+        began = max(self.calls.copy().values(), default=None)
+        return math.inf if began is None else perf_counter() - began
+
+    def _is_computing(self) -> bool:
+        """Scoring that takes much longer than it computes is waiting for something."""
+        return perf_counter() < self._changed_at + 2 * sum(self.scoring.copy().values())
+
+
+interpreter = Interpreter()
+
+
+class ScoringTime:
+    """Predicts how long one run's scorers will compute on a trial, from its size."""
+
+    def __init__(self, are_known_quick: bool) -> None:
+        self._last = math.inf
+        self._per_character = 1e-6 if are_known_quick else 1e-4
+
+    def if_heavy(self, size: int) -> float:
+        """Return the seconds to expect, or 0 if they are too few to matter."""
+        seconds = self._per_character * size
+        return min(seconds, _LONGEST) if seconds * (len(interpreter.calls) + 1) > _NEGLIGIBLE else 0
+
+    def took(self, size: int, seconds: float) -> None:
+        """Learn from a trial. The quicker of two counts, as another thread may have cut in."""
+        rate = seconds / size
+        self._per_character, self._last = rate if rate < self._last else self._last, rate

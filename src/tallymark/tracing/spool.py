@@ -1,0 +1,55 @@
+"""Spans that wait in files while their store cannot be written, for any process to store later."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+
+import msgspec
+
+from tallymark.core.traces import Step
+from tallymark.core.values import encode
+from tallymark.store.database import DEFAULT_PATH, make_folder
+from tallymark.store.space import owners_alone
+
+MAX_WAITING_BYTES = 256 * 2**20
+
+
+class Spool:
+    """The waiting spans of one store: beside its file, or else in the default store's folder."""
+
+    def __init__(self, place: str) -> None:
+        if "://" in place:
+            name = blake2b(place.encode(), digest_size=6).hexdigest()
+            place = os.path.abspath(os.path.join(os.path.dirname(DEFAULT_PATH), name))
+        self.folder = f"{place}-spans"
+
+    def keep(self, spans: Sequence[Step]) -> None:
+        """Write spans to a file of their own. Raises `OSError` if there is no room for them."""
+        make_folder(os.path.dirname(self.folder))
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        data, path = encode(spans), os.path.join(self.folder, os.urandom(8).hex())
+        if len(data) + sum(map(_size, self._files())) > MAX_WAITING_BYTES:
+            raise OSError(f"{MAX_WAITING_BYTES >> 20} MB of spans wait already, which is the limit")
+        with open(path, "wb", opener=owners_alone) as file:
+            file.write(data)
+        os.replace(path, f"{path}.json")
+
+    def hand_over(self, store: Callable[[list[Step]], object]) -> None:
+        """Store the waiting spans. Two processes may both do so, as a span is stored once."""
+        for path in self._files():
+            with suppress(FileNotFoundError):
+                with open(path, "rb") as file:
+                    store(msgspec.json.decode(file.read(), type=list[Step]))
+                os.remove(path)
+
+    def _files(self) -> list[str]:
+        names = os.listdir(self.folder) if os.path.isdir(self.folder) else ()
+        return [os.path.join(self.folder, name) for name in names if name.endswith(".json")]
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0
