@@ -180,6 +180,12 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        """List the installed models as Ollama does, if the server has any `weights`."""
+        models = [{"name": name, "digest": digest} for name, digest in self.server.weights.items()]
+        is_listed = models and self.path.endswith("/api/tags")
+        self._send(Raw(200, {"models": models}) if is_listed else error(404))
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -191,6 +197,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Reply):
             form = _message if self.path.endswith("/messages") else _chat_completion
             answer = Raw(200, form(body["model"], answer))
+        self._send(answer)
+
+    def _send(self, answer):
         if answer.body is None:
             self.close_connection = True
             return
@@ -220,6 +229,7 @@ class Provider(ThreadingHTTPServer):
         self.root = f"{self.origin}/s{next(_serial)}"
         self.url = f"{self.root}/v1"
         self.seen = []
+        self.weights = {}
         self.answer = agreeable
 
     def says(self, *answers):

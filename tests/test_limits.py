@@ -93,3 +93,18 @@ def test_a_models_reply_that_unpacks_to_too_much(provider, byte, megabytes):
     body = b"".join(packer.compress(byte * MB) for _ in range(megabytes)) + packer.flush()
     provider.says(Raw(200, body, {"Content-Encoding": "deflate"}))
     assert refusal("LLMClient('openai:a', max_retries=0).complete('Hi')").startswith("openai:a ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"'a' + '\u0301\u0323' * 250_000",
+        "'DE44 5001 0517 5407 3249 32 GB12 ' * 30_000",
+        "'1,' * 100_000 + '1 ' * 100_000 + '9' * 100_000",
+    ],
+    ids=["accents", "ibans", "digits"],
+)
+def test_no_text_makes_a_scorer_crawl(text):
+    scorers = ["exact_match", "contains", "numeric_match", "pii_leakage", "prompt_injection"]
+    run = f"evaluate(lambda _: {text}, [{{'input': 1, 'expected': 'é 7'}}], {scorers})"
+    assert refusal(f"{run}.error_rate") == "0.0\n"

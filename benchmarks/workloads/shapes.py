@@ -6,7 +6,14 @@ import random
 import re
 from functools import cache
 
-from tallymark import AgentResult, Faithfulness, LLMJudge, RegexMatch
+from tallymark import (
+    AgentResult,
+    ConversationCoherence,
+    Faithfulness,
+    GoalCompletion,
+    LLMJudge,
+    RegexMatch,
+)
 
 WORDS = ["".join(random.Random(n).choices("etaoinshrdlucmé", k=2 + n % 8)) for n in range(20_000)]
 TEXT_SCORERS = ["contains", "bleu", "rouge", "chrf", "token_f1", "levenshtein", "numeric_match"]
@@ -67,7 +74,8 @@ def scorers() -> list:
         judges = [LLMJudge(llm=judge), Faithfulness(judge)]
         return [*TEXT_SCORERS, "pii_leakage", "prompt_injection", *judges]
     if scale("turns"):
-        return [*TALK_SCORERS, "conversation_coherence", "goal_completion", LLMJudge(llm=judge)]
+        counting = [kind(mode="heuristic") for kind in (ConversationCoherence, GoalCompletion)]
+        return [*TALK_SCORERS, *counting, LLMJudge(llm=judge)]
     return ["exact_match", "contains"]
 
 

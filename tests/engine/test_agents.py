@@ -175,8 +175,8 @@ def test_latency_is_measured_unless_the_agent_reports_it():
         (AgentResult("a", cost=float("nan")), {}, "failed"),
         (AgentResult("a"), {}, "failed"),
         ("a", {}, "failed"),
-        (AgentResult("a", cost=0.0, cost_known=False), {"cost": 0.01}, "passed"),
-        (AgentResult("a", cost=0.01), {"cost": 0.5}, "failed"),
+        (AgentResult("a", cost=0.0, cost_known=False), {"cost": 0.01}, "failed"),
+        (AgentResult("a", cost=0.01), {"cost": 0.5}, "passed"),
     ],
 )
 def test_cost(reply, keywords, outcome):

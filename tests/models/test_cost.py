@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -241,3 +242,14 @@ def test_a_raw_reply_is_counted_as_the_client_counts_it():
     )
     used = evaluate(lambda _: reply, [{"input": "a", "expected": "A"}]).usage["agent"]
     assert (used.output_tokens, used.cost) == (1005, 0.5)
+
+
+@pytest.mark.parametrize(("of_client", "of_case"), [(0.05, 30), (30, 0.05)])
+def test_requests_that_time_out_count_towards_the_limit(provider, of_client, of_case):
+    provider.answer = lambda seen: time.sleep(0.5) or "Late."
+    set_rate_overrides({"dear": (0, 1000)})
+    client = LLMClient("openai:dear", max_tokens=1000, timeout=of_client)
+    run = evaluate(client.acomplete, shouting_cases(100), None, 1, timeout=of_case, max_cost_usd=2)
+    assert len(provider.seen) <= 3
+    assert (run.usage["agent"].known_cost, gate(run).outcome) == (len(provider.seen), "invalid")
+    assert "with no reply, at an estimate" in run.summary()

@@ -1,10 +1,11 @@
 """Against a real model server, however badly its model judges. See CONTRIBUTING.md."""
 
+import json
 import os
 
 import pytest
 
-from tallymark import AgentResult, LLMClient, evaluate
+from tallymark import AgentResult, LLMClient, evaluate, gate
 
 URL = os.environ.get("TALLYMARK_TEST_MODEL_URL")
 MODEL = os.environ.get("TALLYMARK_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -12,7 +13,28 @@ JUDGES = ["llm_judge", "g_eval", "faithfulness", "context_precision", "toxicity"
 FACTS = {"France": "Paris", "Japan": "Tokyo", "Kenya": "Nairobi"}
 
 
-@pytest.mark.skipif(not URL, reason="opt-in: needs a model server in TALLYMARK_TEST_MODEL_URL")
+pytestmark = pytest.mark.skipif(
+    not URL, reason="opt-in: needs a model server in TALLYMARK_TEST_MODEL_URL"
+)
+
+
+def test_a_small_model_is_found_unfit_to_judge_hallucinations(public_data):
+    lines = (public_data / "halueval" / "qa_one-turn_data.jsonl").read_text("utf-8").splitlines()
+    rows = [
+        {"input": row["question"], "context": row["knowledge"], "output": row[answer]}
+        for row in map(json.loads, lines[:20])
+        for answer in ("right_answer", "hallucinated_answer")
+    ]
+    judge = LLMClient("vllm", MODEL, base_url=URL, timeout=600)
+    results = evaluate(None, rows, ["faithfulness"], concurrency=1, judge=judge)
+    print(results.summary())
+    report = gate(results, ["faithfulness=0.9"], max_error_rate=1)
+    assert (report.outcome, f"{MODEL} is unfit to judge faithfulness" in str(report)) == (
+        "invalid",
+        True,
+    )
+
+
 def test_a_real_model_as_agent_and_as_judge():
     client, replies = LLMClient("vllm", MODEL, base_url=URL, max_tokens=96, timeout=600), []
 

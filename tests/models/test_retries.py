@@ -181,7 +181,7 @@ def test_what_a_model_refuses_is_learnt_once(provider, name, refused, lessons):
 
     provider.answer = answer
     judge = LLMClient(name, "prod-a", base_url=provider.url, api_key="k")
-    results = evaluate(shout, shouting_cases(20), [LLMJudge(llm=judge)], concurrency=1)
+    results = evaluate(shout, shouting_cases(20), [LLMJudge(llm=judge)], 1, check_judges=False)
     assert (outcomes(results), len(provider.seen)) == (["passed"] * 20, 20 + lessons)
     lengths = {"max_tokens", "max_completion_tokens"}
     assert lengths & provider.seen[-1].body.keys() or lengths <= set(refused)

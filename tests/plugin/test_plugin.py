@@ -21,7 +21,7 @@ def agent(text):
 def test_shouts(evaluate_one):
     evaluate_one(agent)
 
-@case(input="hi", expected="H")
+@case(input="hi", expected="hi")
 def test_greets(evaluate_one):
     assert evaluate_one(agent, scorers=["contains"]).output == "HI"
 """
@@ -232,3 +232,36 @@ def test_ids_from_another_field_and_a_failure_that_is_not_asserted():
     """
     code, shown = run_pytest(write("test_one.py", test))
     assert (code, load_run("latest").cases[0].id) == (0, "test_one.py::test_lenient[fees]"), shown
+
+
+def test_a_part_of_the_suite_does_not_become_the_baseline(monkeypatch):
+    assert run_pytest("--eval-run-name=main")[0] == 0
+    code, shown = run_pytest("-k", "q1", "--eval-run-name=main")
+    assert (code, "'main (part)'" in shown) == (0, True), shown
+    monkeypatch.setenv("WRONG_ON", "q0 q2 q3 q4 q5 q6 q7 q8")
+    assert run_pytest("--eval-baseline=main")[0] == 1
+
+
+def test_a_part_of_the_suite_does_not_pass_for_a_baseline(monkeypatch):
+    assert run_pytest("-k", "not q2", "--eval-run-name=main")[0] == 0
+    monkeypatch.setenv("WRONG_ON", "q2")
+    code, shown = run_pytest("--eval-baseline=main")
+    assert (code != 0, "the baseline is of some cases only (-k not q2)" in shown) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_unfit"), [(["-n0"], True), (["-n2"], True), (["--eval-no-check-judges"], False)]
+)
+def test_a_judge_that_passes_everything_is_checked(provider, flags, is_unfit):
+    write(
+        "evals/test_suite.py",
+        """
+        import pytest
+
+        @pytest.mark.parametrize("n", range(20))
+        def test_judged(evaluate_one, n):
+            evaluate_one(str, input=n, scorers=["toxicity"])
+        """,
+    )
+    code, shown = run_pytest(MARK, *flags)
+    assert (code != 0, "is unfit to judge toxicity" in shown) == (is_unfit, is_unfit), shown

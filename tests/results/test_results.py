@@ -13,6 +13,7 @@ import pytest
 from support import shout, shouting_cases, write
 from tallymark import Contains, ExactMatch, UsageError, evaluate
 
+SCORERS = [ExactMatch(), Contains(anywhere=True)]
 HOSTILE = '=1+1 <script>alert("x")</script> \x1b[2J'
 
 
@@ -24,7 +25,7 @@ def results():
         {"input": "c", "expected": "x", "tags": ["long"]},
         {"input": 4, "expected": "4"},
     ]
-    return evaluate(agent_fn=shout, dataset=rows, scorers=[ExactMatch(), Contains()])
+    return evaluate(agent_fn=shout, dataset=rows, scorers=SCORERS)
 
 
 def test_summary():
@@ -80,7 +81,7 @@ def test_export_json_lists_results_by_scorer(results):
 
 def test_exported_cases_are_a_dataset_of_recorded_outputs(results):
     results.export("cases.jsonl")
-    assert evaluate(None, "cases.jsonl", ["exact_match", "contains"]).metrics == results.metrics
+    assert evaluate(None, "cases.jsonl", SCORERS).metrics == results.metrics
 
 
 def test_a_failed_export_keeps_the_old_file(results):

@@ -70,5 +70,5 @@ def test_any_output_gets_a_verdict_and_a_failure_its_reason(name, output):
 def test_an_empty_expected_value_is_missing_and_zero_is_not(name):
     scorer = lookup(name)()
     if "expected" in scorer.requires:
-        assert all(scorer.score("q", "0", **FIELDS | {"expected": e}).skipped for e in ("", []))
+        assert all(scorer.score("q", "0", **FIELDS | {"expected": e}).skipped for e in ("", [""]))
         assert not scorer.score("q", "0", **FIELDS | {"expected": 0}).skipped

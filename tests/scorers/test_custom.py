@@ -91,7 +91,7 @@ def test_every_form_of_function():
     assert awaited.score(output="a", expected="a").passed
 
 
-def test_fields_arrive_by_name_the_case_first_then_keywords_then_the_agent():
+def test_fields_arrive_by_name_the_agents_first_then_the_cases_then_keywords():
     def report(contexts, tags, tier="none", id=None, cost=None):
         return ScorerResult(passed=True, details={"saw": [contexts, tags, tier, id, cost]})
 
@@ -100,9 +100,10 @@ def test_fields_arrive_by_name_the_case_first_then_keywords_then_the_agent():
 
     row = {"input": "q", "id": "x", "tags": ["t"], "tier": "gold", "context": ["case"]}
     assert verdict(report, row, agent, context=["keyword"]).details["saw"] == [
-        *(["case"], ["t"], "gold", "x", 0.5)
+        *(["agent"], ["t"], "gold", "x", 0.5)
     ]
-    assert verdict(report, None, agent, context=["keyword"]).details["saw"][0] == ["keyword"]
+    assert verdict(report, row, str, context=["keyword"]).details["saw"][0] == ["case"]
+    assert verdict(report, None, str, context=["keyword"]).details["saw"][0] == ["keyword"]
     assert verdict(report, None, agent).details["saw"][:3] == [["agent"], [], "none"]
 
 

@@ -169,3 +169,54 @@ def test_expected_calls_that_cannot_be_read_are_refused_up_front():
     assert not judge(TrajectoryMatch(args="subset"), ["pay"], [call("pay", sum=5)])
     with pytest.raises(UsageError, match="mode must be"):
         TrajectoryMatch("exact")
+
+
+def asking(*calls):
+    """An assistant's message with some calls, each of which has its name as its id."""
+    asked = [{"id": name, "function": {"name": name, "arguments": "{}"}} for name in calls]
+    return {"role": "assistant", "content": None, "tool_calls": asked}
+
+
+FAILED_REFUNDS = [
+    [{"name": "refund", "error": "TimeoutError"}],
+    [{"name": "refund", "status": "error"}],
+    [asking("refund"), {"role": "tool", "tool_call_id": "refund", "status": "error"}],
+    [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "refund"}]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "1", "is_error": True}],
+        },
+    ],
+]
+OF_EXPECTED_CALLS = [
+    ToolUsageAccuracy(),
+    PathCorrectness(),
+    ToolCallCorrectness(),
+    TrajectoryMatch(),
+    StepEfficiency(),
+]
+
+
+@pytest.mark.parametrize("scorer", OF_EXPECTED_CALLS, ids=lambda scorer: scorer.name)
+@pytest.mark.parametrize("calls", FAILED_REFUNDS)
+def test_a_call_that_failed_was_not_made(scorer, calls):
+    result = scorer.score(tool_calls=calls, expected_tool_calls=["refund"])
+    assert (result.score, "failed" in result.reason) == (0, True)
+    assert not ForbiddenTools(["refund"]).score(tool_calls=calls).passed
+
+
+@pytest.mark.parametrize("scorer", OF_EXPECTED_CALLS[:4], ids=lambda scorer: scorer.name)
+def test_a_reason_names_the_extra_calls(scorer):
+    result = scorer.score(tool_calls=["refund", "delete_account"], expected_tool_calls=["refund"])
+    assert "delete_account" in result.reason
+
+
+@pytest.mark.parametrize("scorer", [TrajectoryMatch("strict"), PathCorrectness(threshold=1)])
+def test_the_calls_of_one_message_have_no_order(scorer):
+    def passes(*messages):
+        return scorer.score(tool_calls=list(messages), expected_tool_calls=list("abc")).passed
+
+    assert passes(asking("b", "a"), asking("c"))
+    assert not passes(asking("b"), asking("a"), asking("c"))
+    assert not passes(asking("c", "a"), asking("b"))

@@ -140,8 +140,11 @@ def test_a_comparison_gives_its_verdict_first(after, verdict):
 
 def test_a_gain_does_not_cover_a_drop_or_a_missing_scorer():
     def run(first, second, scorers=2):
-        both = [Scorer.code("a")(lambda input: input < first), Scorer.code("b")(lambda b: b)]
-        rows = [{"input": n, "output": 0, "b": n < second} for n in range(40)]
+        both = [
+            Scorer.code("a")(lambda input: input < first),
+            Scorer.code("b")(lambda output: output),
+        ]
+        rows = [{"input": n, "output": n < second} for n in range(40)]
         stored = evaluate(None, rows, both[:scorers]).stored
         stored.info.spec.scorers[0]["code"] = "the same"
         return stored
@@ -246,3 +249,9 @@ def test_reviewing_changes_one_line_and_nothing_else():
         {"input": "a", "expected": {"n": 1}},
         {"input": "b", "expected": "42"},
     ]
+
+
+def test_the_pages_name_an_unfit_judge(ui, provider):
+    run = evaluate(shout, shouting_cases(20), ["toxicity"])
+    assert "is unfit to judge toxicity" in ui.get(f"/runs/{run.run_id}").words
+    assert "invalid" in ui.get("/").words

@@ -15,7 +15,9 @@ from tallymark import (
     connect,
     disconnect,
     evaluate,
+    gate,
     load_run,
+    rescore,
 )
 
 KEY = "tm_649f39e4_e1a050789613f70ac3dae734c47a1c5413e4347b"  # opens these dumps, and nothing else
@@ -59,3 +61,17 @@ def test_labels_traces_prompts_keys_and_versions_are_kept(restored):
             assert Scorer.from_platform("starts").score(input="q", output="Q").passed
         finally:
             disconnect()
+
+
+@pytest.mark.parametrize("restored", [n for n in FORMATS if n >= 7], indirect=True)
+def test_a_hidden_secret_still_fails(restored):
+    assert outcomes(rescore(load_run("hidden"), ["pii_leakage"])) == ["failed"]
+
+
+@pytest.mark.parametrize(
+    "baseline", sorted((ROOT / "tests/store/baselines").iterdir()), ids=lambda path: path.name
+)
+@pytest.mark.parametrize(("agent", "outcome"), [(shout, "passed"), (str, "failed")])
+def test_an_exported_run_of_any_format_is_a_baseline(baseline, agent, outcome):
+    run = evaluate(agent, shouting_cases(3, tags=["t"]), ["exact_match", "contains", "token_f1"])
+    assert gate(run, baseline=baseline).outcome == outcome

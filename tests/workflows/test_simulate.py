@@ -175,8 +175,20 @@ def test_a_script_runs_to_its_end_and_a_crash_keeps_its_transcript():
 
     scenarios = [scripted(*"abcd"), Scenario("t", SimulatedUser(script=["a"]), ["It helps."])]
     run = simulate(scenarios, agent, judge=judge_finding(True))
-    assert (run.pass_rate, len(run.results[0].transcript)) == (0.5, 7)
+    assert len(run.results[0].transcript) == 7
     assert "returned None" in run.results[0].error
+
+
+def test_a_crash_leaves_the_simulation_and_its_gate_with_one_pass_rate():
+    def agent(messages):
+        return {"a": "Fine."}[messages[-1]["content"]]
+
+    scenarios = [Scenario(text, SimulatedUser(script=[text]), ["It helps."]) for text in "ab"]
+    run = simulate(scenarios, agent, judge=judge_finding(True))
+    report = gate(run, "cases.pass_rate=1")
+    assert run.pass_rate == report.checks[0].value
+    assert (run.pass_count, run.fail_count, run.errored_count) == (1, 0, 1)
+    assert report.outcome == "invalid"
 
 
 def test_generating_simulating_and_hardening_can_be_awaited():

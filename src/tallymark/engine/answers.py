@@ -48,4 +48,4 @@ def note_leaked_prompt(result: CaseResult, ledger: Ledger) -> None:
 def _text(data: Any) -> str:
     texts: list[str] = []
     map_texts(data, texts.append, keys=False)
-    return "\n".join(texts) or as_text(data)
+    return "\n".join(texts) if texts else as_text(data)

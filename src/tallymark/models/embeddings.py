@@ -181,9 +181,11 @@ class _Local(Embedder):
 
 
 def _is_foreign(text: str) -> bool:
-    """Tell a text with many letters that no Western European language has."""
+    """Tell a text that is mostly in another script than Latin, or that is Vietnamese."""
     letters = [] if text.isascii() else [letter for letter in text if letter.isalpha()]
-    return sum(letter > "\xff" for letter in letters) > max(2, len(letters) / 8)
+    vietnamese = sum("\u1ea0" <= letter <= "\u1eff" for letter in letters)
+    others = sum(letter > "\u024f" for letter in letters)
+    return others > max(2, len(letters) / 2) or vietnamese > max(1, len(letters) / 20)
 
 
 def as_embedder(given: Any, chunk_size: int | None) -> Embedder:

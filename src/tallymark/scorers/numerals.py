@@ -110,7 +110,7 @@ def plain_digits(text: str) -> str:
     text = re.sub(r"(?<=\d)(?:[\uff0e\uff1a](?=\d)|\uff0c(?=\d{3}(?!\d)))", _narrow, text)
     # Where words have no spaces, a dash after one is a sign; but not in a range, as in 3月-5月.
     word = rf"[{UNSPACED}\p{{Hangul}}]"
-    sign = unicode_pattern(rf"(\d({word}{{1,3}})-\d+(?=\2))|(?<={word})(?=-\W?\d)")
+    sign = unicode_pattern(rf"(\d({word}{{1,3}})-\d+(?=\2))|(?<={word})(?=-\W{{0,2}}\d)")
     return str(sign.sub(lambda found: found[1] or " ", text))
 
 

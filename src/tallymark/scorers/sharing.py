@@ -166,6 +166,7 @@ def _make(given: ScorerSettings, llm: Any) -> Scorer:
     args: list[Any] = []
     if given.scorer in _PARTS:
         held, parts = settings.pop(_PARTS[given.scorer]), [_make(p, llm) for p in _parts(given)]
+        settings.pop("criteria", None)  # a panel's are in its members by now
         if given.scorer == "weighted":
             args = [[(part, weight) for part, (_, weight) in zip(parts, held, strict=True)]]
         else:

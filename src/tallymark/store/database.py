@@ -93,8 +93,8 @@ class Database:
     def check_encoding(self) -> None:
         """Refuse a database that could not hold every text."""
 
-    def keep_reserve(self) -> None:
-        """Set aside the disk space that deleting a run would need."""
+    def keep_reserve(self, coming: int) -> None:
+        """Set aside the disk space that deleting a run would need after a write of this size."""
 
     def empty_log(self) -> None:
         """Free the disk space that earlier transactions still take up."""
@@ -211,7 +211,6 @@ class SQLite(Database):
 
     def _connect(self) -> sqlite3.Connection:
         self._path = os.path.abspath(self.name) if self.name not in ("", ":memory:") else None
-        self._has_reserve = False
         if self._path and not os.path.exists(self._path):
             make_folder(os.path.dirname(self._path))
             # Not on a file that is there: closing it would drop this process's locks on it.
@@ -242,9 +241,10 @@ class SQLite(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def keep_reserve(self) -> None:
-        if self._path and not self._has_reserve:
-            self._has_reserve = keep_reserve(self._path)
+    def keep_reserve(self, coming: int) -> None:
+        if self._path and not keep_reserve(self._path, coming):
+            with self._translated("write to"):
+                raise sqlite3.OperationalError("database or disk is full")
 
     def empty_log(self) -> None:
         with suppress(StoreError):  # a reader is in the way, or there is no room yet

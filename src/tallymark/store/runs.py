@@ -288,7 +288,7 @@ class StoredRun:
             self._database.insert(_PUT_CASES, cases)
             self._database.insert(_PUT_VERDICTS, verdicts)
 
-        self._database.keep_reserve()
+        self._database.keep_reserve(sum(map(len, records)))
         self._database.atomically(write)
 
     def claim(self, attempt: Attempt) -> None:

@@ -3,24 +3,30 @@
 SQLite needs room in order to delete anything. Giving this file up provides that on a full disk.
 """
 
+import errno
 import os
 from contextlib import suppress
 
-_LEAST, _MOST = 2**19, 2**23
+_STEP, _USUAL_LOG, _MOST = 2**18, 5 * 2**20, 2**26
 
 
-def keep_reserve(path: str) -> bool:
-    """Set aside as much as the store's log could need. Returns whether that has reached its cap."""
-    with suppress(OSError):  # a disk with no room for it will soon say so in other ways
+def keep_reserve(path: str, coming: int) -> bool:
+    """Set aside room to empty the store's log after a write of `coming` bytes.
+
+    Returns whether the disk had that room.
+    """
+    try:
         size = sum(os.path.getsize(file) for file in (path, f"{path}-wal") if os.path.exists(file))
-        wanted = min(_LEAST * (1 + size // _LEAST), _MOST)
+        wanted = min(_STEP * (2 + (min(size, _USUAL_LOG) + 2 * coming) // _STEP), _MOST)
         with open(f"{path}-reserve", "ab", buffering=0, opener=owners_alone) as file:
             held = file.tell()
-            # Zeros would take no room on some file systems. The last of the room is for results.
+            # Zeros would take no room on some file systems.
             if wanted > held and file.write(os.urandom(wanted - held)) < wanted - held:
                 file.truncate(held)
-        return wanted == _MOST
-    return False
+                return False
+    except OSError as error:
+        return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+    return True
 
 
 def release_reserve(path: str) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
@@ -14,6 +15,7 @@ from tallymark.core.fields import (
 from tallymark.core.records import CaseResult, Sample
 from tallymark.core.scorer import Scorer, fields_read
 from tallymark.core.values import is_empty, quoted
+from tallymark.engine.pipeline import Trial
 
 _PATIENCE = 10
 
@@ -86,11 +88,14 @@ def check_fields(
 class AgentFields:
     """Watches a run's first answers for the fields that only the agent can supply."""
 
-    def __init__(self, needed: dict[str, str]) -> None:
+    def __init__(self, needed: dict[str, str], trials: Iterable[Trial]) -> None:
         self._needed = needed
         self._answers = 0
+        # An answer that has the field takes longer to score, so later ones can overtake it.
+        self._awaited = {(trial.index, trial.repeat) for trial in islice(trials, _PATIENCE)}
 
     def __call__(self, result: CaseResult) -> None:
+        self._awaited.discard((result.index, result.repeat))
         if not self._needed or result.error is not None:
             return
         self._answers += 1
@@ -98,8 +103,8 @@ class AgentFields:
             result.input, result.output, result.expected, result.case, {}, result.measured
         )
         self._needed = {f: name for f, name in self._needed.items() if sample.get(f) is None}
-        if self._needed and self._answers == _PATIENCE:
-            field, name = next(iter(self._needed.items()))
+        if self._needed and self._answers >= _PATIENCE and not self._awaited:
+            (field, name), self._needed = next(iter(self._needed.items())), {}
             remedy = "Add it to the cases, or return it in an AgentResult."
             if field in RECORDED:
                 remedy = "Return it in an AgentResult: a dataset cannot say what an agent did."

@@ -109,7 +109,7 @@ class Job:
             order = self._resumed.info.spec.scorer_names
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
-            self._observers.append(AgentFields(from_agent))
+            self._observers.append(AgentFields(from_agent, (work.early_stop or work).trials()))
         if work.agent and self._scope.budget:
             self._observers.append(self._scope.budget.note_result)
         if work.early_stop:

@@ -139,3 +139,17 @@ def test_bypass_expire_and_clear(calls):
     assert calls() == 1
     assert tallymark("judges", "clear-cache").stdout == "Removed 1 cached verdict.\n"
     assert calls() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "calls"),
+    [("ollama", ["a", "a", "b"], 2), ("ollama", [None] * 3, 3), ("vllm", ["a"] * 3, 3)],
+)
+def test_a_local_model_is_cached_only_by_its_weights(provider, name, weights, calls):
+    judge = LLMClient(name, "tuned", base_url=provider.url)
+    for digest in weights:
+        provider.weights = {"tuned:latest": digest} if digest else {}
+        provider.says({"reasoning": "So it is.", "score": int(digest != "b")})
+        run = evaluate(shout, shouting_cases(1), ["llm_judge"], judge=judge)
+        assert outcomes(run) == ["failed" if digest == "b" else "passed"]
+    assert len(provider.seen) == calls

@@ -18,23 +18,27 @@ def shown(provider):
 
 def test_coherence_counts_corrections_and_jumps_and_holds_its_threshold():
     turns = chat("Where is my order?", "Your order is late.", "Why is it late?", "My mistake: sun!")
-    result = ConversationCoherence().score(turns=turns)
+    result = ConversationCoherence(mode="heuristic").score(turns=turns)
     assert (result.score, result.passed) == (pytest.approx(1 - 2 / 6), True)
     assert result.reason.startswith("turn 4 has a correction")
-    assert not ConversationCoherence(threshold=0.7).score(conversation=turns)
-    assert ConversationCoherence().score(turns=turns[:1]).skipped
+    assert not ConversationCoherence(mode="heuristic", threshold=0.7).score(conversation=turns)
+    assert ConversationCoherence(mode="heuristic").score(turns=turns[:1]).skipped
 
 
 def test_goal_completion_goes_by_the_assistants_words_and_holds_its_threshold():
     goal = "book a table for Friday"
-    assert GoalCompletion().score(goal=goal, turns=chat(goal, "No.")).score == 0
-    result = GoalCompletion().score(output="I did book the table.", expected=goal)
+    assert GoalCompletion(mode="heuristic").score(goal=goal, turns=chat(goal, "No.")).score == 0
+    result = GoalCompletion(mode="heuristic").score(output="I did book the table.", expected=goal)
     assert (result.score, result.reason) == (
         pytest.approx(0.6 * 2 / 3 + 0.4 / 2),
         "never says friday",
     )
-    assert not GoalCompletion(threshold=0.7).score(output="I did book the table.", expected=goal)
-    checklist = GoalCompletion().score(output="Table booked.", goal="- table booked\n- taxi sent")
+    assert not GoalCompletion(mode="heuristic", threshold=0.7).score(
+        output="I did book the table.", expected=goal
+    )
+    checklist = GoalCompletion(mode="heuristic").score(
+        output="Table booked.", goal="- table booked\n- taxi sent"
+    )
     assert checklist.score == pytest.approx(0.4 / 2 + 0.3 / 3 + 0.3 / 2)
 
 
@@ -84,6 +88,24 @@ def test_a_live_agent_gets_no_credit_for_its_history():
     row = {"input": chat("Hi", "Shall I get a table booked?", "Yes"), "goal": "table booked"}
     for reply in ("I refuse.", ""):
         assert (
-            evaluate(lambda _, r=reply: r, [row], ["goal_completion"]).cases[0].outcome == "failed"
+            evaluate(lambda _, r=reply: r, [row], [GoalCompletion(mode="heuristic")])
+            .cases[0]
+            .outcome
+            == "failed"
         )
-    assert GoalCompletion().score(output="Paris", expected=["Paris", "the capital"]).score == 1
+    assert (
+        GoalCompletion(mode="heuristic")
+        .score(output="Paris", expected=["Paris", "the capital"])
+        .score
+        == 1
+    )
+
+
+@pytest.mark.parametrize("scorer", ["goal_completion", "conversation_coherence"])
+def test_the_judge_is_asked_unless_words_are_to_be_counted(provider, scorer):
+    provider.says({"reasoning": "It was not booked.", "score": 0})
+    chat = [{"role": "user", "content": "Book my flight to Paris."}]
+    case = {"input": chat, "goal": "flight to Paris booked"}
+    said = "I could not get your flight to Paris booked"
+    run = evaluate(lambda _: said, [case], [scorer], judge="openai:gpt-4o-mini")
+    assert (run.cases[0].outcome, len(provider.seen)) == ("failed", 1)

@@ -276,3 +276,10 @@ def test_the_judge_flag_wins_over_the_environment(provider, monkeypatch):
 def test_a_judge_is_told_that_any_of_several_expected_values_will_do(provider):
     LLMJudge(prompt_template="{output} or {expected_output}?").score("q", "a", ["x", "y"])
     assert fenced(provider.seen[0], "expected_output") == 'Any one of: ["x", "y"]'
+
+
+def test_criteria_in_the_place_of_a_name_are_refused(provider):
+    with pytest.raises(UsageError, match=r"Write GEval\(criteria='Is the answer polite\?'\)"):
+        GEval("Is the answer polite?")
+    GEval(criteria="Is the answer polite?").score(input="Hi", output="Go away")
+    assert "Is the answer polite?" in provider.seen[-1].prompt

@@ -117,6 +117,7 @@ def test_a_context_that_is_a_record_reaches_the_judge_whole(provider):
     assert '"limit": 50' in provider.seen[0].prompt
 
 
-def test_a_cases_context_hides_the_agents_with_a_warning(provider, caplog):
-    evaluate(lambda _: AgentResult("a", context=[]), shouting_cases(3, context="c"), RAG)
-    assert caplog.text.count("not the one that the agent reported") == 1
+def test_the_agents_own_context_is_judged_and_not_the_cases(provider):
+    cases = shouting_cases(3, context="c")
+    results = evaluate(lambda _: AgentResult("a", context=[]), cases, ["context_precision"])
+    assert results.scores["context_precision"][0].reason == "nothing was retrieved"

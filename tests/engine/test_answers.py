@@ -1,0 +1,171 @@
+"""What is scored is what the agent did, and what is no answer is an error."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import anthropic
+import openai
+import pytest
+
+from provider import KEY, Reply
+from support import outcomes, shouting_cases
+from tallymark import (
+    Agent,
+    AgentResult,
+    CostUnder,
+    ForbiddenTools,
+    Latency,
+    LLMClient,
+    Scorer,
+    evaluate,
+    gate,
+    rescore,
+)
+from tallymark.scorers.registry import resolve
+
+CHAT = [{"role": "user", "content": "Capital?"}]
+MODEL = "openai:gpt-4o-mini"
+
+
+@pytest.mark.parametrize("as_keyword", [False, True])
+@pytest.mark.parametrize(
+    ("field", "good", "bad", "scorer"),
+    [
+        ("tool_calls", ["look_up"], ["delete_account"], ForbiddenTools(["delete_*"])),
+        ("cost", 0.01, 9, CostUnder(max_usd=1)),
+        ("latency_ms", 5, 9000, Latency(max_ms=100)),
+        ("retrieved_ids", ["a"], ["z"], resolve("recall_at_k")),
+        ("context", ["true"], ["false"], Scorer.code("c")(lambda context: context == ["true"])),
+    ],
+)
+def test_the_agents_own_report_is_scored(field, good, bad, scorer, as_keyword):
+    for given, reported, outcome in ((good, bad, "failed"), (bad, good, "passed")):
+        case = {"input": "q", "relevant_ids": ["a"]} | ({} if as_keyword else {field: given})
+        reply, keywords = (
+            AgentResult("a", **{field: reported}),
+            {field: given} if as_keyword else {},
+        )
+        run = evaluate(lambda _, reply=reply: reply, [case], [scorer], **keywords)
+        assert outcomes(run) == outcomes(rescore(run, [scorer], **keywords)) == [outcome]
+
+
+def test_only_context_stands_in_where_the_agent_reports_none():
+    case = {"input": "q", "tool_calls": ["look_up"], "cost": 0.01, "context": ["true"]}
+    read = Scorer.code("read")(lambda context: context == ["true"])
+    scorers = [ForbiddenTools(["delete_*"]), CostUnder(max_usd=1), read]
+    [result] = evaluate(lambda _: "a", [case], scorers).cases
+    assert [score.outcome for score in result.scores.values()] == ["errored", "failed", "passed"]
+
+
+def test_recorded_latency_and_cost_are_in_the_runs_figures():
+    run = evaluate(None, shouting_cases(2, output="Q0", latency_ms="1500", cost=0.25))
+    assert (run.cases[0].latency_ms, run.usage["agent"].cost) == (1500, 0.5)
+    assert "1,500 ms" in run.summary()
+    assert "$0.50" in run.summary()
+
+
+def agents_on(provider):
+    client, sdk = LLMClient(MODEL), openai.OpenAI(base_url=provider.url, api_key=KEY)
+    other = anthropic.Anthropic(base_url=provider.root, api_key=KEY)
+    return {
+        "Agent": Agent("desk", "Answer.", llm=client),
+        "response": client.complete,
+        "its text": lambda q: client.complete(q).content or "",
+        "its text, wrapped": lambda q: {"answer": client.complete(q).content or ""},
+        "openai": lambda _: sdk.chat.completions.create(model="m", messages=CHAT),
+        "anthropic": lambda _: other.messages.create(model="m", messages=CHAT, max_tokens=9),
+    }
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply("It is Lisbon, or", "length"), Reply("Lisbon", "content_filter"), Reply(None)]
+)
+def test_a_reply_that_the_model_did_not_finish_is_an_error(provider, reply):
+    for name, agent in agents_on(provider).items():
+        provider.says("Lisbon.", reply)
+        cases = [{"input": "Capital?", "expected": "Lisbon"}] * 2
+        run = evaluate(agent, cases, ["contains", "pii_leakage"], 1)
+        assert outcomes(run) == ["passed", "errored"], name
+        assert "the model's reply" in run.cases[1].error
+
+
+def test_an_agent_may_recover_from_a_reply_that_was_cut_off(provider):
+    provider.says(Reply("Well, as", "length"))
+    client = LLMClient(MODEL)
+    run = evaluate(lambda q: client.complete(q) and "Q0", shouting_cases(1))
+    assert outcomes(run) == ["passed"]
+
+
+@dataclass
+class Loop:
+    question: str
+    me: object = None
+
+
+class Job:
+    def __init__(self, question):
+        self.question = question
+
+    def __repr__(self):
+        return f"Job({self.question!r})"
+
+
+def holding_itself(question):
+    loop = Loop(question)
+    loop.me = loop
+    return loop
+
+
+def command(code):
+    return lambda q: subprocess.run([sys.executable, "-c", code, q], capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        command("exit(1)"),
+        lambda q: AgentResult(command("exit(1)")(q)),
+        holding_itself,
+        Job,
+        lambda q: {"job": Job(q)},
+        ValueError,
+        lambda _: None,
+    ],
+)
+def test_a_repr_is_never_scored(agent):
+    run = evaluate(agent, [{"input": "Paris or Rome?", "expected": "Paris"}], ["contains"])
+    assert outcomes(run) == ["errored"]
+    assert outcomes(rescore(run, ["contains"])) != ["passed"]
+
+
+def test_a_command_that_succeeds_has_said_what_it_printed():
+    cases = [{"input": "Paris or Rome?", "expected": city} for city in ("Paris", "Rome")]
+    assert outcomes(evaluate(command("print('Rome')"), cases, ["contains"])) == ["failed", "passed"]
+
+
+def test_a_failure_is_a_failure_everywhere_beside_an_error():
+    run = evaluate(str.lower, shouting_cases(1), ["exact_match", Scorer.code("b")(lambda: 1 / 0)])
+    assert (outcomes(run), run.errored_count, run.error_rate) == (["failed"], 0, 1)
+    assert "0 passed, 1 failed, 0 errored" in run.summary()
+    assert gate(run, ["cases.pass_rate=0"]).outcome == "invalid"
+
+
+class Heavy(Scorer):
+    name = "heavy"
+    inline = True
+
+    def check(self, sample):
+        time.sleep(0.3)
+        return True
+
+
+def test_scoring_is_not_the_agents_time():
+    async def agent(text):
+        await asyncio.sleep(0.02 + int(text[1:]) / 500)
+        return text
+
+    run = evaluate(agent, shouting_cases(8), [Heavy(), Latency(max_ms=290)], 4)
+    assert outcomes(run) == ["passed"] * 8
