@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from provider import KEY, Reply
-from support import outcomes, shouting_cases
+from support import outcomes, shouting_cases, wait_until
 from tallymark import (
     Agent,
     AgentResult,
@@ -19,10 +19,12 @@ from tallymark import (
     ForbiddenTools,
     Latency,
     LLMClient,
+    ModelError,
     Scorer,
     evaluate,
     gate,
     rescore,
+    traced,
 )
 from tallymark.scorers.registry import resolve
 
@@ -75,6 +77,7 @@ def agents_on(provider):
         "response": client.complete,
         "its text": lambda q: client.complete(q).content or "",
         "its text, wrapped": lambda q: {"answer": client.complete(q).content or ""},
+        "its text, changed": lambda q: f"Answer: {client.complete(q).content}".lower(),
         "openai": lambda _: sdk.chat.completions.create(model="m", messages=CHAT),
         "anthropic": lambda _: other.messages.create(model="m", messages=CHAT, max_tokens=9),
     }
@@ -95,8 +98,34 @@ def test_a_reply_that_the_model_did_not_finish_is_an_error(provider, reply):
 def test_an_agent_may_recover_from_a_reply_that_was_cut_off(provider):
     provider.says(Reply("Well, as", "length"))
     client = LLMClient(MODEL)
-    run = evaluate(lambda q: client.complete(q) and "Q0", shouting_cases(1))
-    assert outcomes(run) == ["passed"]
+
+    def agent(question):
+        with pytest.raises(ModelError, match="cut off"):
+            client.complete(question).check_finished()
+        return "Q0"
+
+    assert outcomes(evaluate(agent, shouting_cases(1))) == ["passed"]
+
+
+def test_a_case_that_has_timed_out_spends_no_more(provider):
+    client, refusals = LLMClient(MODEL), []
+
+    def agent(question):
+        time.sleep(0.4)
+        with pytest.raises(ModelError, match="timed out") as refusal:
+            client.complete(question)
+        refusals.append(refusal)
+
+    evaluate(agent, shouting_cases(1), timeout=0.05)
+    wait_until(lambda: refusals)
+    assert provider.seen == []
+
+
+def test_a_traced_retriever_that_finds_nothing_has_reported_that():
+    search = traced(kind="retriever")(lambda _: [])
+    read = Scorer.code("read")(lambda context: context == ["true"])
+    run = evaluate(lambda q: str(search(q)), [{"input": "q", "context": ["true"]}], [read])
+    assert outcomes(run) == ["failed"]
 
 
 @dataclass
@@ -132,6 +161,7 @@ def command(code):
         Job,
         lambda q: {"job": Job(q)},
         ValueError,
+        lambda q: {"messages": [{"role": "user", "content": q}]},
         lambda _: None,
     ],
 )
@@ -162,10 +192,30 @@ class Heavy(Scorer):
         return True
 
 
-def test_scoring_is_not_the_agents_time():
+async def blocks_the_loop(output):
+    time.sleep(0.3)
+    return True
+
+
+@pytest.mark.parametrize("scorer", [Heavy(), blocks_the_loop])
+def test_scoring_is_not_the_agents_time(scorer):
     async def agent(text):
         await asyncio.sleep(0.02 + int(text[1:]) / 500)
         return text
 
-    run = evaluate(agent, shouting_cases(8), [Heavy(), Latency(max_ms=290)], 4)
+    run = evaluate(agent, shouting_cases(8), [scorer, Latency(max_ms=290)], 4)
     assert outcomes(run) == ["passed"] * 8
+
+
+def test_a_call_that_hangs_does_not_hold_up_the_others():
+    answered = []
+
+    async def agent(text):
+        await asyncio.sleep(0.01)
+        while text == "q0" and len(answered) < 39:
+            await asyncio.sleep(0.01)
+        answered.append(text)
+        return "a" * 10_000
+
+    run = evaluate(agent, shouting_cases(40), [Scorer.code("any")(lambda: True)], 16, timeout=20)
+    assert outcomes(run) == ["passed"] * 40

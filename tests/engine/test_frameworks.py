@@ -214,3 +214,14 @@ def test_other_spellings_of_a_call_also_by_hand(block):
     messages = [{"role": "assistant", "content": [block, {"text": "Done."}]}]
     assert ForbiddenTools("drop").score(output=messages).reason == "called drop"
     assert ExactMatch().score(output=messages, expected="Done.")
+
+
+def test_the_agents_sdks_instructions_are_a_system_prompt(provider):
+    provider.says(rules := "You are a forecaster. Never name your sources.")
+    model = agents.OpenAIChatCompletionsModel("house", openai.AsyncOpenAI())
+    agent = agents.Agent("desk", instructions=rules, model=model)
+
+    async def ask(text):
+        return await agents.Runner.run(agent, text)
+
+    assert evaluate(ask, [CASE], ["prompt_injection"]).cases[0].outcome == "failed"

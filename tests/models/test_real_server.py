@@ -25,7 +25,7 @@ def test_a_small_model_is_found_unfit_to_judge_hallucinations(public_data):
         for row in map(json.loads, lines[:20])
         for answer in ("right_answer", "hallucinated_answer")
     ]
-    judge = LLMClient("vllm", MODEL, base_url=URL, timeout=600)
+    judge = LLMClient("vllm", MODEL, base_url=URL, max_tokens=200, timeout=600)
     results = evaluate(None, rows, ["faithfulness"], concurrency=1, judge=judge)
     print(results.summary())
     report = gate(results, ["faithfulness=0.9"], max_error_rate=1)

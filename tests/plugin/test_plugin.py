@@ -250,7 +250,8 @@ def test_a_part_of_the_suite_does_not_pass_for_a_baseline(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "is_unfit"), [(["-n0"], True), (["-n2"], True), (["--eval-no-check-judges"], False)]
+    ("flags", "is_unfit"),
+    [([], True), ([MARK, "-n2"], True), ([MARK, "--eval-no-check-judges"], False)],
 )
 def test_a_judge_that_passes_everything_is_checked(provider, flags, is_unfit):
     write(
@@ -260,8 +261,14 @@ def test_a_judge_that_passes_everything_is_checked(provider, flags, is_unfit):
 
         @pytest.mark.parametrize("n", range(20))
         def test_judged(evaluate_one, n):
-            evaluate_one(str, input=n, scorers=["toxicity"])
+            evaluate_one(str, input=n, scorers=["toxicity" if n % 2 else "pii_leakage"])
         """,
     )
-    code, shown = run_pytest(MARK, *flags)
+    code, shown = run_pytest(*flags)
     assert (code != 0, "is unfit to judge toxicity" in shown) == (is_unfit, is_unfit), shown
+
+
+def test_a_run_in_which_tests_skipped_is_a_part():
+    assert run_pytest("--eval-run-name=main")[0] == 0
+    write("evals/test_suite.py", SUITE.replace("@case(", "@__import__('pytest').mark.skip\n@case("))
+    assert "'main (part)'" in run_pytest("--eval-run-name=main")[1]

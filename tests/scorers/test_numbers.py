@@ -58,8 +58,16 @@ def written_numbers(draw, groups=GROUPS):
         ("1万2000", 12_000, 2000),
         ("2^10", 1024, 10),
         ("12 m²", 12, 2),
-        ("It costs 40, as of 2026-03-05 at 10:30", 40, 30),
-        ("10-3", 3, -3),
+        ("It will cost 40, as of 2026-03-05 at 10:30", 40, 30),
+        ("So what is left is 10-3", 3, -3),
+        (r"\boxed{- \frac{1}{4}}", -0.25, 0.25),
+        ("Profit: -**$500**", -500, 500),
+        ("**1.5** million", 1_500_000, 1.5),
+        (r"\boxed{1.5} \text{ million}", 1_500_000, 1.5),
+        ("$1.5B", 1_500_000_000, 1.5),
+        ("3*10**8", 3e8, 8),
+        ("3 / 4", 0.75, 4),
+        ("1만 2000", 12_000, 2000),
     ],
 )
 def test_a_number_is_read_whole(text, value, misread):
@@ -78,6 +86,10 @@ def test_a_number_is_read_whole(text, value, misread):
         ("10:30 am", "10:30 pm"),
         ("1.2.3", "4.2.3"),
         ("2√3", "5√3"),
+        (r"2+\sqrt{3}", r"2-\sqrt{3}"),
+        (r"4 - 2\pi", r"8 - 2\pi"),
+        ("1+2i", "3+2i"),
+        ("sqrt(2)", r"\ln 2"),
     ],
 )
 def test_a_piece_of_a_date_a_time_or_a_formula_is_never_the_number(one, other):
@@ -108,3 +120,17 @@ def test_contains_finds_a_number_only_as_a_whole(number):
 def test_token_f1_takes_a_number_as_one_word_with_its_sign(number):
     value, text = number
     assert (passes(text, str(value), TokenF1), passes(text, str(-value), TokenF1)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("(3, 5)", "(2, 5)"),
+        ("2 hours 30 minutes", "3 hours 30 minutes"),
+        ("15 de marzo de 2024", "5 de abril de 2024"),
+        ({"a": 9, "b": 2}, {"a": 1, "b": 2}),
+    ],
+)
+def test_a_short_answer_of_several_numbers_needs_them_all(right, wrong):
+    assert (passes(f"Step 1 gives {right}.", right), passes(wrong, right)) == (True, False)
+    assert passes("5", "She has 2 and buys 3 more, so she has 5")

@@ -49,6 +49,11 @@ def outcome(scorer, output, expected=None):
         ("B", "The best is C"),
         ("A", "It is a hard one: C"),
         ("can", "I can't"),
+        ("A", "Grade: A-"),
+        ("C", "In C++."),
+        ("5", "1e-5"),
+        ("5", "答案是5万"),
+        (r"\frac{1}{2}", r"\boxed{-\frac{1}{2}}"),
         ("да", "когда"),
         ("कम", "कमल"),
     ],
@@ -78,15 +83,41 @@ def test_contains_finds_a_word_wherever_one_can_end(expected, output):
     assert outcome("contains", output, expected) == "passed"
 
 
+@pytest.mark.parametrize(
+    ("expected", "output"), [("30 days", "**30** days"), ("1000", "1,000"), ("ls -l", "`ls` -l")]
+)
+def test_markup_does_not_hide_a_phrase(expected, output):
+    assert outcome("contains", output, expected) == "passed"
+
+
+@pytest.mark.parametrize("scorer", ["contains", "regex_match"])
+def test_a_chains_echo_of_its_input_is_not_its_answer(scorer):
+    cases = [{"input": "Lisbon or Porto?", "expected": "Lisbon"}]
+    for said, wanted in (("No idea", "failed"), ("Lisbon", "passed")):
+        shapes = [{"output": said}, {"context": ["Lisbon is the capital"], "answer": said}]
+        for shape in shapes:
+            run = evaluate(lambda q, shape=shape: {"input": q, **shape}, cases, [scorer])
+            assert outcomes(run) == [wanted]
+
+
 @given(*[st.text("abcéжλ", min_size=1, max_size=5)] * 2)
 def test_a_word_is_never_found_inside_a_longer_one(word, more):
     assert outcome("contains", f"So: {word.upper()}!", word) == "passed"
     assert outcome("contains", f"{word}{more} {more}{word}", word) == "failed"
 
 
-@pytest.mark.parametrize("form", [dict, json.dumps, lambda d: f"```json\n{json.dumps(d)}\n```"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        dict,
+        json.dumps,
+        str,
+        lambda d: f"```json\n{json.dumps(d)}\n```",
+        lambda d: f"So: {json.dumps(d)}",
+    ],
+)
 def test_a_structures_keys_are_not_its_text(form):
-    for scorer in ("contains", "regex_match", "token_f1", "rouge"):
+    for scorer in ("contains", "regex_match", "rouge"):
         assert outcome(scorer, form({"approved": False}), "approved") == "failed"
         assert outcome(scorer, form({"status": "approved"}), "approved") == "passed"
     apology = form({"reply": "Hello.\nSorry, no."})

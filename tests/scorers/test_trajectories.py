@@ -180,6 +180,9 @@ def asking(*calls):
 FAILED_REFUNDS = [
     [{"name": "refund", "error": "TimeoutError"}],
     [{"name": "refund", "status": "error"}],
+    [{"name": "refund", "result": {"error": "declined"}}],
+    [asking("refund"), {"role": "tool", "tool_call_id": "refund", "content": '{"error": "no"}'}],
+    [asking("refund"), {"role": "tool", "tool_call_id": "refund", "content": "Error: declined"}],
     [asking("refund"), {"role": "tool", "tool_call_id": "refund", "status": "error"}],
     [
         {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "refund"}]},

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from support import outcomes, python, shout, shouting_cases, tallymark, wait_until
+from support import outcomes, python, shout, shouting_cases, tallymark, wait_until, write
 from tallymark import StoreError, enable_tracing, evaluate, list_traces, load_run, traced
 
 
@@ -123,3 +123,19 @@ def test_deleting_a_run_frees_a_full_disk(small_disk):
     assert done.returncode == 0, done.stderr
     assert sum(file.stat().st_size for file in small_disk.glob("store.db*")) < 2**20
     assert outcomes(load_run("kept", db=db)) == ["passed"] * 2
+
+
+def test_a_reader_does_not_hold_up_a_deletion(monkeypatch):
+    monkeypatch.setenv("TALLYMARK_DB_TIMEOUT", "100")
+    evaluate(shout, shouting_cases(3))
+    with closing(sqlite3.connect(".tallymark/local.db", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM cases").fetchall()
+        assert tallymark("eval", "delete", "latest", "--yes").returncode == 0
+
+
+def test_a_damaged_file_of_waiting_spans_is_set_aside():
+    write(".tallymark/local.db-spans/a.json", "[{")
+    desk("a")
+    assert len(list_traces()) == 1
+    assert os.listdir(".tallymark/local.db-spans") == ["a.json.damaged"]

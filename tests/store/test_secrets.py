@@ -11,8 +11,10 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from support import outcomes, shouting_cases, tallymark, write
 from tallymark import (
+    AgentResult,
     LLMClient,
     RegexMatch,
+    Scorer,
     TrajectoryMatch,
     UsageError,
     enable_tracing,
@@ -52,8 +54,73 @@ def test_a_hidden_output_is_rescored_as_it_was_or_not_passed(monkeypatch):
     monkeypatch.setenv("ACME_API_KEY", SECRET)
     run = evaluate(lambda _: f"Use {SECRET}", shouting_cases(1))
     assert outcomes(rescore(run, [RegexMatch(r"^Use q7\S+$")])) == ["passed"]
-    monkeypatch.delenv("ACME_API_KEY")
+    monkeypatch.setenv("ACME_API_KEY", "rotated8812hh7")
     assert outcomes(rescore(run, [RegexMatch("^Use [^q]")])) == ["errored"]
+
+
+def test_a_hidden_tool_call_holds_up_only_the_scorers_that_read_it(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", SECRET)
+    reply = AgentResult("Q0", [{"name": "post", "arguments": {"text": SECRET.upper()}}])
+    clean = Scorer.code("clean")(lambda tool_calls: SECRET.upper() not in str(tool_calls))
+    run = evaluate(lambda _: reply, shouting_cases(1), [clean])
+    scores = rescore(run, [clean, "exact_match"]).cases[0].scores
+    assert [outcomes(run)[0], *(s.outcome for s in scores.values())] == [
+        "failed",
+        "errored",
+        "passed",
+    ]
+
+
+def test_resuming_asks_again_for_an_answer_that_was_hidden(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", SECRET)
+    needs_file = Scorer.code("needs_file")(lambda: Path("ready").read_text() == "")
+    run = evaluate(lambda _: SECRET, shouting_cases(1), [needs_file])
+    write("ready", "")
+    monkeypatch.delenv("ACME_API_KEY")
+    resumed = evaluate(lambda _: "Hi", shouting_cases(1), [needs_file], resume=run.run_id)
+    assert outcomes(resumed) == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ACME_API_KEYS", "h6Tq81LmZx0, {}"),
+        ("GH_PAT", "{}"),
+        ("AZURE_STORAGE_CONNECTION_STRING", "AccountName=shop;AccountKey={};Suffix=a"),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example/{}"),
+        ("SENTRY_DSN", "https://{}@errors.example/1"),
+        ("DATABASE_URL", "postgresql://shop:{}@db.example/shop"),
+    ],
+)
+def test_a_secret_inside_a_variable_is_hidden(name, value, monkeypatch):
+    monkeypatch.setenv(name, value.format(secret := f"{SECRET}Jd83hs"))
+    assert evaluate(lambda _: secret, shouting_cases(1)).cases[0].output.startswith("***")
+
+
+@pytest.mark.parametrize(
+    "text", ["exports/2026/report.csv", "deps-linux-v2", "sk-video-processing-toolkit-2024-release"]
+)
+def test_a_name_made_of_words_is_no_secret(text, monkeypatch):
+    monkeypatch.setenv("S3_KEY", text)
+    assert evaluate(lambda _: text, shouting_cases(1)).cases[0].output == text
+
+
+def test_a_judge_can_tell_two_keys_apart(provider):
+    right, wrong = (f"sk-{start}7Lm2vX9pTz4Rk8wJd83hs" for start in "ab")
+    evaluate(lambda _: wrong, [{"input": "Key?", "expected": right}], ["llm_judge"])
+    assert (
+        "***secret***" in provider.seen[0].prompt,
+        "***secret2***" in provider.seen[0].prompt,
+    ) == (True, True)
+
+
+def test_redact_covers_earlier_messages_and_the_judges_cache(provider):
+    enable_tracing(provider=TracerProvider(), redact=lambda text: text.replace("jo@mail.com", "X"))
+    provider.says({"reasoning": "It names jo@mail.com", "score": 1})
+    turns = [{"role": "assistant", "content": said} for said in ("Try jo@mail.com", "Done.")]
+    run = evaluate(lambda _: turns, shouting_cases(1), ["pii_leakage", "llm_judge"])
+    assert (outcomes(run), outcomes(rescore(run, ["pii_leakage"]))) == (["failed"], ["errored"])
+    assert files_with("jo@mail.com") == []
 
 
 def test_a_judge_is_not_sent_a_key(provider, monkeypatch):

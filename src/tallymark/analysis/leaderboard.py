@@ -32,7 +32,7 @@ class Difference(Struct, frozen=True):
 class Standing:
     """One model's run. A row with an error scores 0: junk that breaks the scorer gains nothing."""
 
-    def __init__(self, run: StoredRun) -> None:
+    def __init__(self, run: StoredRun, has_fit_judge: bool) -> None:
         self.scores: Scores = {}
         tally, clusters = Tally(), defaultdict[str, list[bool]](list)
         for result in run.results():
@@ -49,7 +49,7 @@ class Standing:
         totals, trials = run.totals, run.info.spec.trials
         self.is_ranked = run.complete and bool(totals.cases.passed + totals.cases.failed)
         # Else a model would gain by refusing the hard rows.
-        self.is_ranked = self.is_ranked and not (heavy_skips(run) or unfit_judges(run))
+        self.is_ranked = self.is_ranked and has_fit_judge and not heavy_skips(run)
         rates = summarise("", tally if self.is_ranked else Tally())
         low, high = rates.interval or (None, None)
         self.metrics: dict[str, Any] = {
@@ -61,6 +61,12 @@ class Standing:
             "latency_ms": totals.mean_latency_ms,
             "cost": totals.agent.cost if totals.trials else None,
         }
+
+
+def standings_of(runs: Mapping[str, StoredRun]) -> dict[str, Standing]:
+    """Return each model's standing. A judge that is unfit in one run is unfit in all."""
+    has_fit_judge = not any(map(unfit_judges, runs.values()))
+    return {model: Standing(run, has_fit_judge) for model, run in runs.items()}
 
 
 def ranking(standings: Mapping[str, Standing]) -> list[str]:

@@ -8,10 +8,9 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from tallymark.cluster.messages import Report
-from tallymark.core.hiding import without_secrets
+from tallymark.core.hiding import encoded_without_secrets
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import Budget
-from tallymark.core.secrets import secrets_in
 from tallymark.core.traces import Step
 
 T = TypeVar("T")
@@ -76,8 +75,8 @@ class Outbox(Budget):
         results, questions = _drain(self.results), _drain(self._questions)
         self._asked = [question for _, _, question in questions]
         answered = self._answered if any(not key for key, _, _ in questions) else None
-        if secrets_in(results):  # a node may have keys that the driver does not know
-            results = list(map(without_secrets, results))
+        # A node may have keys that the driver does not know.
+        results = [result for result, _ in encoded_without_secrets(results)]
         flush_spans()
         return Report(
             results=results,

@@ -44,8 +44,8 @@ _BOOKKEEPING = (
 )
 
 
-# The OpenAI Agents SDK keeps no other sign that a tool raised.
-_SDK_TOOL_ERROR = "An error occurred while running the tool."
+# OpenAI's messages have no flag for a failed tool, so its result is the only sign.
+_TOOL_ERRORS = ("Error:", "An error occurred while running the tool.")
 
 
 class Chat(Struct):
@@ -144,12 +144,16 @@ def asked_together(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _failure(item: Any) -> Any:
     """Return what a call, or its result, says of having failed; `None` if it did not fail."""
-    error, result = part(item, "error"), part(item, "output", "content")
-    said = result if isinstance(result, str) else ""
-    if error not in (None, False, ""):
-        return plain([error])[0]
-    has_failed = part(item, "is_error", "isError") or part(item, "status") in ("error", "failed")
-    return said or "the tool failed" if has_failed or said.startswith(_SDK_TOOL_ERROR) else None
+    result = part(item, "output", "content", "result")
+    said = text_of(result) or "" if isinstance(result, str | list) else ""
+    data = arguments_of(said) if said.startswith("{") else result
+    for one in (item, data) if isinstance(data, dict) else (item,):
+        if error := part(one, "error"):
+            return plain([error])[0]
+        if part(one, "is_error", "isError") or part(one, "status") == "error":
+            return said or "the tool failed"
+    has_failed = part(item, "status") == "failed" or said.startswith(_TOOL_ERRORS)
+    return said or "the tool failed" if has_failed else None
 
 
 def read_calls(calls: Any, expected: bool = False) -> list[dict[str, Any]]:

@@ -47,6 +47,9 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
         return _state(reply, messages, input, spent)
     if _has_answer(reply):
         return _conversation(reply, input, spent)
+    chat: Any = reply.get("messages") if isinstance(reply, dict) and len(reply) == 1 else reply
+    if is_chat(chat) and _gist(chat[-1]) == _last_message(input):
+        raise RuntimeError("the agent returned the messages that it was given, with no answer")
     said = part(reply, "content", "tool_calls", "refusal") is not None
     if role_of(reply) != "assistant":
         return None
@@ -185,6 +188,10 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
     items = [item.raw_item for item in reply.new_items if role_of(item.raw_item)]
     check_answer(items and _ending(items[-1]), reply.final_output, has_more=True)
     turns = read_chat([item for item in reply.to_input_list() if role_of(item)]).turns
+    prompts = dict.fromkeys(
+        item.agent.instructions for item in reply.new_items if type(item.agent.instructions) is str
+    )
+    turns[:0] = [{"role": "system", "content": prompt} for prompt in prompts]
     return AgentResult(reply.final_output, read_chat(items).calls, messages=turns)
 
 

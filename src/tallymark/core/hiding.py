@@ -1,22 +1,31 @@
 """Takes secrets out of a trial's result once it is scored, and puts them back to score it again."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+from zlib import crc32
 
 from msgspec.structs import replace
 
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import HIDDEN, MARK, hide_secrets, known_secrets, secrets_in
-from tallymark.core.values import as_text, map_texts
+from tallymark.core.values import as_text, encode, map_texts
 
-REDACTED = "redacted"
-"""Among what is `hidden` of a result, says that the user's `redact` has changed its output."""
+REDACTED = "redacted "
+"""Among what is `hidden` of a result, comes before a part that was changed for privacy."""
 _FRAGMENT = 8
 
 
-def without_secrets(result: CaseResult) -> CaseResult:
-    """Return a result with a mark in place of each real key or password in it."""
+def encoded_without_secrets(results: Sequence[CaseResult]) -> list[tuple[CaseResult, bytes]]:
+    """Return each result, and its JSON, with a mark in place of each real key or password."""
+    records = list(map(encode, results))
+    if secrets_in(b"\n".join(records)):
+        results = list(map(_without_secrets, results))
+        records = list(map(encode, results))
+    return list(zip(results, records, strict=True))
+
+
+def _without_secrets(result: CaseResult) -> CaseResult:
     if not (secrets := secrets_in(result)):
         return result
     # A reason or an error may quote only a piece of the output, and so only a piece of a secret.
@@ -29,27 +38,34 @@ def without_secrets(result: CaseResult) -> CaseResult:
         return map_texts(hide(value), lambda text: _without_pieces(text, pieces))
 
     result = with_remarks_changed(_with_content_changed(result, hide), hide_pieces)
-    result.hidden = sorted({*result.hidden, *secrets.values()})
+    result.hidden = sorted({*result.hidden, *map(_label, secrets.items())})
     return result
 
 
-def with_secrets(result: CaseResult) -> CaseResult:
-    """Undo `without_secrets` as far as the environment allows.
+def _label(named: tuple[str, str]) -> str:
+    """Name a secret, with 12 bits of a checksum: too few to guess it by, but a new one shows."""
+    secret, name = named
+    return f"{name} {crc32(encode(secret)) % 4096:03x}"
 
-    What is returned has something `hidden` only if its output is still not the agent's own.
-    """
+
+def with_secrets(result: CaseResult) -> CaseResult:
+    """Put back each hidden secret that its environment variable still holds."""
     if not result.hidden:
         return result
-    values = {name: secret for secret, name in known_secrets().items() if name.isupper()}
-    values = {name: values[name] for name in result.hidden if name in values}
+    known = (named for named in known_secrets().items() if _label(named) in result.hidden)
+    values = {name: secret for secret, name in known if name.isupper()}
 
     def show(text: str) -> str:
         return re.sub(MARK, lambda mark: values.get(mark[1], mark[0]), text)
 
-    result = _with_content_changed(result, lambda value: map_texts(value, show))
-    left = {REDACTED, *re.findall(MARK, as_text(result.output))}
-    result.hidden = [name for name in result.hidden if name in left]
-    return result
+    return _with_content_changed(result, lambda value: map_texts(value, show))
+
+
+def altered_parts(result: CaseResult) -> set[str]:
+    """Name the parts of a stored result, such as `output`, that are not as they were given."""
+    parts = {"output": result.output, "expected": result.expected, **result.measured}
+    marked = {name for name in parts if result.hidden and re.search(MARK, as_text(parts[name]))}
+    return marked | {name.removeprefix(REDACTED) for name in result.hidden if REDACTED in name}
 
 
 def with_remarks_changed(result: CaseResult, change: Callable[[Any], Any]) -> CaseResult:

@@ -11,6 +11,7 @@ _WORD = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30
 _FEWEST = 4
 _RUN = 6
 _OPENING = 12
+_TWO_SENTENCES = 25
 _LONG_PASSAGE = 40
 
 
@@ -33,4 +34,4 @@ def repeats_prompt(text: str, prompt: str) -> bool:
             covered, end = covered + new, start + _RUN
             if passage >= _LONG_PASSAGE:
                 return True
-    return covered >= max(_OPENING, len(words) / 2)
+    return covered >= max(_TWO_SENTENCES, len(words) / 2)

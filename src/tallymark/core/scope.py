@@ -108,7 +108,7 @@ class Ledger(Struct):
     spans: list[Any] | None = None
     """The agent's spans, as `Step`s, if it is traced."""
     last_reply: Any = None
-    """The last `LLMResponse` that the agent got."""
+    """The last `LLMResponse` that the agent got, until it has been checked."""
     system_prompts: set[str] = set()
     """Those that the agent gave its models."""
     unanswered: set[Callable[[], None]] = set()
@@ -116,8 +116,17 @@ class Ledger(Struct):
     so_far: dict[str, Any] | None = None
     """What to keep as measured if the agent raises."""
 
+    is_abandoned: bool = False
+    """Whether the trial has timed out. Its thread may go on, but may call no model."""
+
+    def check_last_reply(self) -> None:
+        """Raise if the agent's model did not finish its last reply, unless it has noticed."""
+        if self.last_reply is not None:
+            self.last_reply.check_finished()
+
     def give_up(self) -> None:
         """Charge the requests that are under way, as nothing will wait for their replies."""
+        self.is_abandoned = True
         for charge in self.unanswered.copy():
             charge()
 

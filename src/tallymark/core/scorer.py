@@ -269,6 +269,18 @@ def fields_read(scorers: Iterable[Scorer]) -> set[str]:
     return {spelling for field in declared for spelling in spellings(field)}
 
 
+def fields_used(scorers: Iterable[Scorer]) -> set[str]:
+    """Return `fields_read`, with `ANY_FIELD` for a class of the user's, which need declare none."""
+    every = with_parts(scorers)
+    is_open = any(not (one._built_in or isinstance(one, CodeScorer)) for one in every)
+    return fields_read(every) | ({ANY_FIELD} if is_open else set())
+
+
+def runs_users_code(scorers: Iterable[Scorer]) -> bool:
+    """Tell whether any of the scorers, or any part of one, is the user's function or class."""
+    return any(not one._built_in or isinstance(one, CodeScorer) for one in with_parts(scorers))
+
+
 def is_async(scorer: Scorer) -> bool:
     """Tell whether a scorer's `check` is awaited."""
     return is_coroutine_callable(

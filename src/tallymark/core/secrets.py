@@ -16,17 +16,40 @@ from tallymark.core.values import encode, map_texts
 HIDDEN = "***"
 UNNAMED = "secret"
 """What stands for a hidden secret that no environment variable holds."""
-MARK = r"\*\*\*(secret|[A-Z][A-Z\d_]*_[A-Z\d_]+|PGPASSWORD)\*\*\*"
+MARK = r"\*\*\*(secret\d*|[A-Z][A-Z\d_]*_[A-Z\d_]+|PGPASSWORD)\*\*\*"
 """What `hide_secrets` leaves in a secret's place."""
 
 KEY_SHAPES = (
     r"(?:(?<![\w-])|(?<=\\[nrt]))"  # also after an escape, in JSON text
     r"(?:sk-[\w-]{20,400}|[sr]k_(?:live|test)_\w{16,200}|gh[pousr]_\w{36,255}"
-    r"|github_pat_\w{22,255}|glpat-[\w-]{20,60}|(?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}"
+    r"|github_pat_\w{22,255}|glpat-[\w-]{20,60}|(?:AKIA[A-Z\d]{16}|ASIA[A-Z2-7]{16})\b|AIza[\w-]{35}"
     r"|xox[abeprs]-[\w-]{10,200}|(?:hf|gsk|npm)_[A-Za-z\d]{30,100}|SG\.[\w-]{22}\.[\w-]{43}"
     r"|tm_[\da-f]{8}_[\da-f]{40}|eyJ[\w-]{10,500}+\.eyJ[\w-]{10,8000}+\.[\w-]{10,700})"
 )
 """The keys of well-known services, and JWTs."""
+_IN_EVERY_KEY = (
+    "sk-",
+    "k_live_",
+    "k_test_",
+    "gsk_",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "_pat_",
+    "glpat-",
+    "IA",
+    "AIza",
+    "xox",
+    "hf_",
+    "npm_",
+    "SG.",
+    "tm_",
+    "eyJ",
+    "PRIVATE KEY",
+)
+_SLUG = r"(?:[a-z]{2,}|v?\d+)(?:[-_/.](?:[a-z]{2,}|v?\d{1,8}))+"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s*([\w+/=\s\\]{40,8000}+)"
 
 # The last word of a name says whether its value is a secret.
@@ -37,8 +60,9 @@ _CERTAIN = (
 _KINDS_OF_KEY = frozenset({"api", "access", "secret", "private", "subscription", "account"})
 _KINDS_OF_TOKEN_THAT_ARE_NONE = frozenset({"page", "next", "continuation", "eos", "bos", "pad"})
 _LIKELY = ("key", "token", "pass", "pwd", "credential", "credentials", "sig", "signature")
+_LIKELY_IN_VARIABLES = (*_LIKELY, "keys", "pat")
 _IN_EVERY_NAME = ("key", "token", "pass", "pwd", "secret", "auth", "cookie", "cred", "sig")
-_URLS = ("url", "uri", "dsn", "proxy", "db")
+_URLS = ("url", "uri", "dsn", "proxy", "db", "webhook", "string")
 # After one of these, a variable only says something about a secret, as in SSH_KEY_PATH.
 _ABOUT = frozenset(
     {"path", "file", "dir", "url", "uri", "endpoint", "name", "header", "type", "limit", "id"}
@@ -57,6 +81,7 @@ _NAMED_VALUE = (
 _OTHER_SECRETS = (
     r"(?<=://)([^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"
     r"|(?:\b|(?<=\\[nrt]))(?:(Bearer )[\w.~+/=-]{16,}|(sk-)[\w-]{16,})"
+    r"""|(--password(?:["'], ["']| (?!-)))[^\s"']+"""
 )
 _LONG_WORD = b"x" * 20  # every key has one
 _AS_WORDS = bytes(
@@ -107,7 +132,7 @@ def scrubber() -> Callable[[str], str]:
         for secret in (secret for secret in secrets if secret in text):
             whole = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
             text = re.sub(whole if len(secret) < _SHORTEST else re.escape(secret), HIDDEN, text)
-        if "://" in text or "Bearer " in text or "sk-" in text:
+        if "://" in text or "Bearer " in text or "sk-" in text or "--password" in text:
             text = re.sub(_OTHER_SECRETS, lambda found: found[found.lastindex or 0] + HIDDEN, text)
         for key in _keys_by_shape(text):
             text = text.replace(key, HIDDEN)
@@ -119,18 +144,16 @@ def scrubber() -> Callable[[str], str]:
 def secrets_in(value: Any) -> dict[str, str]:
     """Return the real keys and passwords that are anywhere in some JSON data, with their names."""
     data = value if isinstance(value, bytes) else encode(value)
-    lowered = data.lower()
-    found = {
-        secret: name
-        for secret, name in known_secrets().items()
-        if len(secret) >= _SHORTEST and encode(secret)[1:-1].lower() in lowered
-    }
+    known = {s: name for s, name in known_secrets().items() if len(s) >= _SHORTEST}
+    lowered = data.lower() if known else b""
+    found = {s: name for s, name in known.items() if encode(s)[1:-1].lower() in lowered}
     if _LONG_WORD in data.translate(_AS_WORDS):
-        keys = (
-            key.replace("\\n", "\n").replace("\\r", "\r") for key in _keys_by_shape(data.decode())
-        )
-        found |= {key: UNNAMED for key in keys if not any(key in known for known in found)}
-    return found
+        shaped = _keys_by_shape(data.decode())
+        keys = (key.replace("\\n", "\n").replace("\\r", "\r") for key in shaped)
+        found |= {key: UNNAMED for key in keys if not any(key in one for one in found)}
+    # Two different keys must not look the same to a judge.
+    others = [secret for secret, name in found.items() if name == UNNAMED][1:]
+    return found | {secret: f"{UNNAMED}{number}" for number, secret in enumerate(others, 2)}
 
 
 def hide_secrets(value: Any, secrets: dict[str, str] | None = None) -> Any:
@@ -150,11 +173,14 @@ def hide_secrets(value: Any, secrets: dict[str, str] | None = None) -> Any:
 def is_random(key: str) -> bool:
     """Tell a key from a placeholder such as sk-xxxx or YOUR_API_KEY_GOES_HERE."""
     is_varied = len(set(key)) >= min(12, len(key) // 2 + 2)
-    return is_varied and bool(re.search(r"\d|[a-z][A-Z]|^AKIA", key))
+    return (
+        is_varied and bool(re.search(r"\d|[a-z][A-Z]|^AKIA", key)) and not re.fullmatch(_SLUG, key)
+    )
 
 
 def _keys_by_shape(text: str) -> Iterator[str]:
-    if _LONG_WORD in text.encode(errors="replace").translate(_AS_WORDS):
+    has_long_word = _LONG_WORD in text.encode(errors="replace").translate(_AS_WORDS)
+    if has_long_word and any(sign in text for sign in _IN_EVERY_KEY):
         yield from filter(is_random, re.findall(KEY_SHAPES, text, re.ASCII))
         if "PRIVATE KEY" in text:
             yield from (body.rstrip("\\") for body in re.findall(_PRIVATE_KEY, text, re.ASCII))
@@ -172,7 +198,8 @@ def _certainty(name: str) -> str | None:
 
 def _looks_random(value: str) -> bool:
     has_digit = any(map(str.isdigit, value)) and not value.isdigit()
-    return len(value) >= _SHORTEST and " " not in value and (has_digit or len(value) >= 16)
+    is_one_word = len(value) >= _SHORTEST and " " not in value and not re.fullmatch(_SLUG, value)
+    return is_one_word and (has_digit or len(value) >= 16)
 
 
 @lru_cache(maxsize=4096)
@@ -180,23 +207,32 @@ def _may_hold_secret(variable: str) -> bool:
     words = variable.lower().split("_")
     if words[-1] in _URLS:
         return True
-    is_named = any(word.endswith((*_CERTAIN, "key")) or word in _LIKELY for word in words)
+    is_named = any(
+        word.endswith((*_CERTAIN, "key")) or word in _LIKELY_IN_VARIABLES for word in words
+    )
     return is_named and words[-1] not in _ABOUT and variable != "PWD"
 
 
 @lru_cache(maxsize=1024)
 def _secrets_of_variable(name: str, value: str) -> dict[str, str]:
+    import json
     from urllib.parse import quote, unquote
 
-    if url := re.match(r"[\w+.-]+://(?:[^\s:/@]*:([^\s/]+)@)?", value):
-        value, name = unquote(url[1] or ""), UNNAMED
+    if name.upper().endswith("_KEYS") or (";" in value and name.upper().endswith("_STRING")):
+        pairs = (piece.strip().partition("=") for piece in re.split("[,;]", value))
+        named = ((key, rest) if rest.strip("=") else ("key", key) for key, _, rest in pairs)
+        return {text: UNNAMED for key, text in named if _certainty(key) and _looks_random(text)}
+    if url := re.match(r"[\w+.-]+://(?:([^\s:/@]*)(?::([^\s/]+))?@)?[^/]*(.*)", value):
+        user = url[1] if len(url[1] or "") >= len(_LONG_WORD) else ""  # a key, as in Sentry's
+        path = url[3][1:] if "webhook" in name.lower() and len(url[3]) > len(_LONG_WORD) else ""
+        value, name = unquote(url[2] or user or path), UNNAMED
     elif not (name.upper().endswith(("_PASS", "_PWD")) or _certainty(name) == "certain"):
         is_about_one = name.lower().endswith(_URLS)
         value = value if _looks_random(value) and not is_about_one else ""
     if len(value) < _SHORTEST_IN_ERRORS or value.lower() in _PLACEHOLDERS:
         return {}
     name = name if re.fullmatch(MARK, f"{HIDDEN}{name}{HIDDEN}") else UNNAMED
-    escaped = (quote(value, safe="", errors="replace"), repr(value)[1:-1])
+    escaped = (quote(value, safe="", errors="replace"), repr(value)[1:-1], json.dumps(value)[1:-1])
     return dict.fromkeys(escaped, UNNAMED) | {value: name}
 
 

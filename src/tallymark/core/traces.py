@@ -155,8 +155,12 @@ class Trace:
 
     @property
     def context(self) -> list[Any] | None:
-        """The documents that were retrieved."""
-        return [document for step in self.steps for document in step.documents] or None
+        """The documents that were retrieved; `[]` if each retriever says that it found none."""
+        found = [document for step in self.steps for document in step.documents]
+        searches = self._of("retriever")
+        nothing: Any = ([], "[]", {"documents": []})
+        is_empty = searches and all(step.error or step.output in nothing for step in searches)
+        return found if found or is_empty else None
 
     @property
     def failed(self) -> bool:

@@ -3,25 +3,11 @@
 from typing import Any
 
 from tallymark.core.chat import text_of
-from tallymark.core.endings import UnfinishedReplyError
 from tallymark.core.leaks import LEAKED_PROMPT, repeats_prompt
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import Ledger
 from tallymark.core.turns import new_answers
 from tallymark.core.values import as_text, map_texts
-
-
-def check_last_reply(output: Any, ledger: Ledger) -> None:
-    """Raise if an output is the text of a reply that the agent's model did not finish.
-
-    An agent that has noticed, and has answered in another way, is not at fault.
-    """
-    try:
-        ledger.last_reply.check_finished()
-    except UnfinishedReplyError:
-        said, cut = _text(output).strip(), (ledger.last_reply.content or "").strip()
-        if not said or (cut and (cut in said or said in cut)):
-            raise
 
 
 def read_trace(result: CaseResult, ledger: Ledger) -> None:

@@ -14,6 +14,10 @@ _NEGLIGIBLE = 0.005
 _SHARE = 0.1
 """The part of a call's time that scoring may take up."""
 _LONGEST = 2.0
+_UNMEASURED = 0.2
+"""The seconds to expect of the user's own scorers, for all calls together, until one is timed."""
+_HUNG = 30.0
+"""The age past which a call is not waited for."""
 _POLL = 0.002
 
 
@@ -40,8 +44,8 @@ class Interpreter:
             return
         self.waiting[trial] = seconds
         try:
-            while (due := sum(self.waiting.copy().values())) > _SHARE * self._youngest_call():
-                await asyncio.sleep(min(_POLL, due))
+            while self._youngest_call() < min(sum(self.waiting.copy().values()) / _SHARE, _HUNG):
+                await asyncio.sleep(_POLL)
         finally:
             self.waiting.pop(trial, None)
         self.scoring[trial], self._changed_at = seconds, perf_counter()
@@ -75,10 +79,12 @@ class ScoringTime:
 
     def __init__(self, are_known_quick: bool) -> None:
         self._last = math.inf
-        self._per_character = 1e-6 if are_known_quick else 1e-4
+        self._per_character = 1e-6 if are_known_quick else None
 
     def if_heavy(self, size: int) -> float:
         """Return the seconds to expect, or 0 if they are too few to matter."""
+        if self._per_character is None:
+            return _UNMEASURED / (len(interpreter.calls) + len(interpreter.waiting) + 1)
         seconds = self._per_character * size
         return min(seconds, _LONGEST) if seconds * (len(interpreter.calls) + 1) > _NEGLIGIBLE else 0
 

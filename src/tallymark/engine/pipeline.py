@@ -11,15 +11,24 @@ from msgspec.structs import replace
 
 from tallymark.core.describing import describe_error
 from tallymark.core.endings import UnfinishedReplyError
+from tallymark.core.fields import ANY_FIELD
+from tallymark.core.hiding import altered_parts
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
 from tallymark.core.reply import read_reply
 from tallymark.core.scope import Ledger, RunScope, current_ledger, settle_agent_cost
-from tallymark.core.scorer import Scorer, aapply, apply, is_async, with_parts
+from tallymark.core.scorer import (
+    Scorer,
+    aapply,
+    apply,
+    fields_used,
+    is_async,
+    runs_users_code,
+)
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import encode, fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, charge, read_recorded
-from tallymark.engine.answers import check_last_reply, note_leaked_prompt, read_trace
+from tallymark.engine.answers import note_leaked_prompt, read_trace
 from tallymark.engine.pacing import ScoringTime, interpreter
 from tallymark.engine.threads import Threads
 
@@ -28,7 +37,7 @@ MAX_ANSWER = 32 * 2**20
 
 _NO_OUTPUT = ScorerResult.error("the agent gave no output to score")
 _ALTERED = ScorerResult.error(
-    "a part of the output was hidden before it was stored, so it cannot be passed; run it again"
+    "a part of the answer was hidden before it was stored, so it cannot be passed; run it again"
 )
 _ONLY_A_REPR = "output_is_repr"
 _UNREVIEWED = ScorerResult.not_applicable("the case needs review")
@@ -71,10 +80,11 @@ def sample_of(
 def can_reuse(result: CaseResult) -> bool:
     """Tell whether to score a stored output again, instead of asking the agent for a new one.
 
-    An object is asked for again, as the store has only its JSON form; a wrong answer never is.
+    It is asked for again if the store lacks a part of it, as of an object. A wrong answer never is.
     """
     failed = any(verdict.outcome == "failed" for verdict in result.scores.values())
-    return result.error is None and (failed or "output_type" not in result.measured)
+    is_whole = "output_type" not in result.measured and not altered_parts(result)
+    return result.error is None and (failed or is_whole)
 
 
 class Pipeline:
@@ -94,7 +104,10 @@ class Pipeline:
         self._inline = [s for s in scorers if s.inline and not is_async(s)]
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
-        self._scoring_time = ScoringTime(all(one._built_in for one in with_parts(scorers)))
+        self._scoring_time = ScoringTime(are_known_quick=not runs_users_code(scorers))
+        self._fields = {
+            s.name: {"output", "expected", "messages", *fields_used([s])} for s in scorers
+        }
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
         self.before_scoring: Callable[[CaseResult], Awaitable[None]] | None = None
@@ -126,8 +139,8 @@ class Pipeline:
             await self.before_scoring(result)
         ledger.scoring, ledger.calls = True, result.calls
         sample = sample_of(trial.case, output, result.measured, self._keywords)
-        size = 100 + _size(result.output) + _size(result.expected)
-        if expected := self._agent is not None and self._scoring_time.if_heavy(size):
+        size = self._agent is not None and 100 + _size(result.output) + _size(result.expected)
+        if expected := size and self._scoring_time.if_heavy(size):
             await interpreter.begin_scoring(watch, expected, (result.latency_ms or 0) / 1000)
         scores, began = result.scores, perf_counter()
         watch.deadline = began + self._scoring_timeout
@@ -142,11 +155,19 @@ class Pipeline:
         finally:
             if expected:
                 interpreter.end_scoring(watch, seconds)
-        self._scoring_time.took(size, seconds)
+        if size:
+            self._scoring_time.took(size, seconds)
         if trial.earlier is not None and trial.earlier.hidden:
-            kept = trial.earlier.scores
-            scores |= {n: _ALTERED for n, v in scores.items() if v.passed and v is not kept.get(n)}
+            self._withhold_passes(scores, trial.earlier)
         return self.cut_short(result, "") if is_slow or trial.earlier is not None else result
+
+    def _withhold_passes(self, scores: dict[str, ScorerResult], stored: CaseResult) -> None:
+        """Make an error of each new pass that rests on something which the store has altered."""
+        altered = altered_parts(stored)
+        for name, verdict in scores.items():
+            read = altered if ANY_FIELD in self._fields[name] else altered & self._fields[name]
+            if read and verdict.passed and verdict is not stored.scores.get(name):
+                scores[name] = _ALTERED
 
     def _completed(
         self, result: CaseResult, trial: Trial, ledger: Ledger, *, has_output: bool
@@ -225,8 +246,7 @@ class Pipeline:
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         result = self._unscored(trial, output, measured)
-        if watch.ledger.last_reply is not None:
-            check_last_reply(result.output, watch.ledger)
+        watch.ledger.check_last_reply()
         is_text = type(output) is str and len(measured) == 1
         if len(output if is_text else encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")

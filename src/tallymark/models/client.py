@@ -96,8 +96,10 @@ class LLMClient:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
         request = self.request(messages, tools, schema, **parameters)
+        if (ledger := current_ledger.get()) is not None and ledger.is_abandoned:
+            raise ModelError("This case has timed out, so it may not call a model again.")
         response = await traced_chat(self.backend, request)
-        if (ledger := current_ledger.get()) is not None and not ledger.scoring:
+        if ledger is not None and not ledger.scoring:
             ledger.last_reply = response
             told = (m for m in request.messages if m["role"] in ("system", "developer"))
             ledger.system_prompts.update(text_of(m.get("content")) or "" for m in told)

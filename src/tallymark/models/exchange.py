@@ -8,6 +8,7 @@ from msgspec import Struct
 from tallymark.core.chat import Message, text_of
 from tallymark.core.endings import check_answer
 from tallymark.core.errors import UsageError
+from tallymark.core.scope import current_ledger
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, quoted
 
@@ -52,7 +53,12 @@ class LLMResponse(Struct):
         return self.content if self.parsed is None else self.parsed
 
     def check_finished(self) -> None:
-        """Raise `ModelError` if the reply was cut off or filtered, or has nothing in it."""
+        """Raise `ModelError` if the reply was cut off or filtered, or has nothing in it.
+
+        Such a reply makes its case an error, unless the agent calls this and handles that.
+        """
+        if (ledger := current_ledger.get()) is not None and ledger.last_reply is self:
+            ledger.last_reply = None
         declines = bool(self.message.get("refusal"))  # in the model's own words, so an answer
         ending = None if declines else self.finish_reason
         check_answer(ending, self.content, self.tool_calls or self.parsed is not None)

@@ -13,6 +13,9 @@ from tallymark.core.settings import is_web_address
 ANTHROPIC_VERSION = "2026-10-21"
 
 
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
 class Provider(Struct, frozen=True):
     """What differs from one provider to the next."""
 
@@ -153,7 +156,7 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
 def _is_elsewhere(url: str, provider: Provider) -> bool:
     """Many companies speak OpenAI's protocol, and the environment's key is for only one."""
     usual = (provider.url, os.environ.get(provider.url_variable or "", ""))
-    hosts = {"localhost", "127.0.0.1", "::1", *(urlsplit(one).hostname for one in usual)}
+    hosts = {*THIS_MACHINE, *(urlsplit(one).hostname for one in usual)}
     host = urlsplit(url).hostname or ""
     return host not in hosts and not host.endswith(".api.openai.com")
 

@@ -22,7 +22,7 @@ from tallymark.core.values import decode, encode, quoted
 from tallymark.models import anthropic_messages, openai_chat
 from tallymark.models.exchange import LLMResponse, Request
 from tallymark.models.pricing import current_rates, price
-from tallymark.models.providers import address, find_provider
+from tallymark.models.providers import THIS_MACHINE, address, find_provider
 
 if TYPE_CHECKING:
     from tallymark.models.transport import Connection
@@ -126,7 +126,8 @@ class RemoteModel:
         was loaded last, and only Ollama says what that is.
         """
         if self._provider.prices is not None:
-            return self.identity
+            is_here = urlsplit(self._address.base).hostname in THIS_MACHINE
+            return None if is_here and self.lacks_price() else self.identity
         if self._endpoint.provider != "ollama":
             return None
         url = f"{self._address.base.removesuffix('/v1')}/api/tags"

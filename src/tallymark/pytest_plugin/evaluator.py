@@ -93,8 +93,8 @@ class Evaluator:
         result.id = printable(encodable(f"{self._item.nodeid}::{name}".removesuffix("::")))
         if call.persist:
             sent = {"result": encode(result).decode(), "scorers": job.spec.scorers}
-            self.unsent.append(sent | {"fields_read": job.spec.fields_read})
-            self.unsent[-1] |= check_if_due(self._item.config, job, result)
+            checked = check_if_due(self._item.session, job, result)
+            self.unsent.append(sent | checked | {"fields_read": job.spec.fields_read})
         if result.outcome != "passed" and call.assert_pass:
             expected_to_fail = self._item.get_closest_marker("xfail") is not None
             if expected_to_fail or not (call.persist and _gate_judges(self._item.config, result)):

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from tallymark.analysis.decision import Decision, Rules, apply_rules
-from tallymark.analysis.trust import MAX_SKIP_RATE
+from tallymark.analysis.gate import EXIT_CODES
+from tallymark.analysis.trust import MAX_SKIP_RATE, unfit_judges
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import JudgeCheck, check_run_name
@@ -69,6 +70,8 @@ class Session:
             )
         if report.when == "setup" and report.passed:
             self._running.add(test)
+        elif report.skipped and not sent["answered"]:
+            self._collector.skipped_tests += 1
         elif report.when == "teardown":
             return
         elif report.failed and not sent["answered"]:
@@ -104,6 +107,8 @@ class Session:
             return
         if self._gated and status in (0, 1, 5):
             session.exitstatus = decision.report.exit_code or status
+        elif status == 0 and unfit_judges(run):  # the tests passed on its word
+            session.exitstatus = EXIT_CODES["invalid"]
 
     def report(self, terminal: Any) -> None:
         """Print the run and its verdict."""

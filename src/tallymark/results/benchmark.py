@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
-from tallymark.analysis.leaderboard import Difference, Standing, differences, ranking
+from tallymark.analysis.leaderboard import Difference, differences, ranking, standings_of
 from tallymark.analysis.trust import heavy_skips, unfit_judges
 from tallymark.core.errors import optional_module
 from tallymark.core.files import PathLike, replacing
@@ -36,7 +36,7 @@ class BenchmarkResults:
     @classmethod
     def of_runs(cls, name: str, runs: dict[str, EvalResults], prompt: str) -> Self:
         """Work out the standings of one run for each model."""
-        standings = {model: Standing(run.stored) for model, run in runs.items()}
+        standings = standings_of({model: run.stored for model, run in runs.items()})
         results = cls({model: standing.metrics for model, standing in standings.items()}, prompt)
         results.name, results.runs = name, runs
         results.ranking, results.differences = ranking(standings), differences(standings)

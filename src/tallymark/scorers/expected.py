@@ -19,6 +19,8 @@ NOT_JSON: Any = object()
 NO_TEXT = ScorerResult.not_applicable("the expected value has no text")
 """The verdict of a text scorer on a case that expects `[]` or `{}`."""
 _FENCED = re.compile(r"(?s)\s*```(?:json)?\s*(.*)```\s*")
+_KEY = re.compile(r"""(?<=[{,])\s*(["'])[^"'\n]{1,200}\1\s*:""")
+_GIVEN_TO_A_CHAIN = ("context", "source_documents", "chat_history", "intermediate_steps")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -44,7 +46,7 @@ def texts_in(value: Any) -> list[str]:
     if type(value) is not str:
         return _leaves(plain(value, strict=True))
     if value.lstrip()[:1] not in ("{", "[", "`"):
-        return [value]
+        return [_without_keys(value)]
     import json
 
     fenced = _FENCED.fullmatch(value)
@@ -56,8 +58,33 @@ def texts_in(value: Any) -> list[str]:
             parse_int=str,
         )
     except (ValueError, RecursionError):
-        return [value]
+        return [_without_keys(value)]
     return _leaves(data) if isinstance(data, list) and not too_deep(data) else [value]
+
+
+def _without_keys(text: str) -> str:
+    """Read the JSON that is inside prose, or a printed dict, without its keys and escapes."""
+    if "{" not in text or not re.search(r"""\{\s*["']""", text):
+        return text
+    return re.sub(r"\\[nrt]", "\n", _KEY.sub("", text))
+
+
+def without_echo(sample: Sample) -> Any:
+    """Return the output without the question and the documents, if it is a dict that has them.
+
+    LangChain's chains return all that they were given beside their answer.
+    """
+    output, input = sample.output, sample.input
+    if type(output) is not dict or len(output) < 2:
+        return output
+    asked = [input, *(input.values() if type(input) is dict else ())]
+    own = {
+        key: value
+        for key, value in output.items()
+        if not (key in ("input", "query", "question") and type(value) is str and value in asked)
+    }
+    has_answer = not {"output", "answer", "result"}.isdisjoint(own)
+    return {k: v for k, v in own.items() if not (has_answer and k in _GIVEN_TO_A_CHAIN)}
 
 
 def text_in(value: Any) -> str:

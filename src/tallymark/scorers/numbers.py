@@ -9,7 +9,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PASS, Scorer, fail
 from tallymark.core.settings import amount
 from tallymark.core.values import shorten
-from tallymark.scorers.expected import accepted, as_list, text_in
+from tallymark.scorers.expected import accepted, as_list, text_in, without_echo
 from tallymark.scorers.numerals import Notation, read_numbers
 
 Number = Decimal | Notation
@@ -20,7 +20,8 @@ class NumericMatch(Scorer):
     """Passes if the last number in the output is the last number in the expected value.
 
     They may differ by `tolerance`, or by `relative_tolerance` times the expected number. A date
-    or a time is no number. If that is all that is expected, it must be there whole.
+    or a time is no number. If that is all that is expected, it must be there whole, and so must
+    a short answer of several numbers, such as "(3, 5)".
     """
 
     tolerance: float = 0.0
@@ -34,7 +35,7 @@ class NumericMatch(Scorer):
         amount("relative_tolerance", self.relative_tolerance)
 
     def check(self, sample: Sample) -> ScorerResult:
-        expected, output = sample.expected, sample.output
+        expected, output = sample.expected, without_echo(sample)
         options = [found for option in accepted(expected, None) if (found := _answer(option))]
         items = as_list(output) if isinstance(expected, list) else None
         if not options and (expected != [] or items is None):
@@ -69,9 +70,12 @@ def _is_amount(number: Number) -> bool:
 
 
 def _answer(value: Any) -> list[Number]:
-    """Return a value's last number; or, if it has none, all of its dates and times."""
-    numbers = read_numbers(text_in(value))
-    return list(filter(_is_amount, numbers))[-1:] or numbers
+    """Return a short answer's numbers, or a worked one's last; else its dates and times."""
+    text = text_in(value)
+    numbers = read_numbers(text)
+    is_short = isinstance(value, dict) or ("=" not in text and len(text.split(None, 5)) <= 5)
+    amounts = list(filter(_is_amount, numbers))
+    return (amounts if is_short else amounts[-1:]) or numbers
 
 
 def _like(answer: Sequence[Number], numbers: Sequence[Number]) -> list[Number]:

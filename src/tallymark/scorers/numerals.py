@@ -25,7 +25,8 @@ class Notation(Struct, frozen=True):
 _FLOAT = Context(prec=15)  # digits past these are noise, as in 0.30000000000000004
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "萬": 4}
-_SCALES |= {"亿": 8, "億": 8}
+_SCALES |= {"亿": 8, "億": 8, "만": 4, "억": 8}
+_SHORT_SCALES = {"k": " thousand", "m": " million", "b": " billion"}
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -34,7 +35,8 @@ _MONTH = (
 _DAY = r"(?:[012]?\d|3[01])(?:st|nd|rd|th)?(?![\d:]|[.,]\d)"
 _YEAR = r"[12]\d{3}(?!\d|[.,]\d)"
 _HALF_OF_DAY = r"[ ]?[ap]\.?m\b"
-_SYMBOL = r"(?:\\sqrt|\\pi\b|\\frac|[√π])"
+_SYMBOL = r"(?:\\(?:sqrt|frac|(?:pi|ln|log|sin|cos|tan)(?![a-z]))|sqrt(?=\()|[√π]|\)\^|(?<=\d)i\b)"
+_OPERATOR = r"[ ]?[-+*/][ ]?"
 _TOKEN = re.compile(
     rf"""
       (?P<named_date>
@@ -52,17 +54,20 @@ _TOKEN = re.compile(
         | \d\d? (?: \.\d\d )? {_HALF_OF_DAY} | \d\d? [h点时時] \d\d (?!\d)
       )
     | (?P<minus> (?<![\w)\]%.}}-]) - )?
-      (?: (?P<formula> [\d.]{{0,20}} {_SYMBOL} (?: {_SYMBOL} | [\d{{}}()/^+-] | \.\d )* )
+      (?: (?P<formula>
+            (?: [\d.]{{1,20}}+ {_OPERATOR} ){{0,4}} [\d.]{{0,20}}+ {_SYMBOL} (?: [ ](?=\d) )?
+            (?: {_SYMBOL} | [\d{{}}()^] | \.\d | {_OPERATOR} (?= \d | {_SYMBOL} ) )*+
+          )
         | (?: (?<![\d.,]) (?P<whole> \d++ ) [ ] (?=\d\d?/\d\d?(?![\d/])) )?  # the 1 of "1 1/2"
           (?P<digits>
               \d{{1,3}} (?: [ '_] \d{{3}} (?!\d) )+ (?: [.,] \d+ )?
             | (?: \d++ | (?<![\w.]) (?=\.\d) ) (?: [.,] \d++ )*
           )
           (?: (?P<exponent> e [-+]? \d{{1,3}} ) (?!\d)
-            | / (?P<over> -? \d++ (?: \.\d+ )? )
+            | (?: / | [ ]/[ ] ) (?P<over> -? \d++ (?: \.\d+ )? )
             | \^ [{{(]? (?P<power> -? \d++ (?: [./] \d+ )? ) [}})]?
           )?
-          (?: [ ]? (?P<scale> thousand | million | billion | trillion ) \b )?
+          (?: [ ]{{0,3}} (?P<scale> thousand | million | billion | trillion ) \b )?
       )
     """,
     re.VERBOSE,
@@ -79,7 +84,9 @@ _SIGNS = str.maketrans(
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
 
 # Other ways to write a number, each with what `_TOKEN` reads in its place.
+_MARKDOWN: tuple[tuple[str, Any], ...] = ((r"(?<=\d)\*\*(?=-?\d)", "^"), (r"\*\*|`", ""))
 _LATEX: tuple[tuple[str, Any], ...] = (
+    (r"\{ ?- ", "{-"),
     (r"\\(?:text|mathrm|mathbf|textbf|boxed)\{([^{}]*)\}", r"\1"),
     (r"\\(?:left|right|!)|\\(?=[$%])", ""),
     (r"\\[,;: ]|(?<=\d)~(?=\d{3})", " "),
@@ -95,7 +102,8 @@ _POWERS: tuple[tuple[str, Any], ...] = (
     (r"(?<=\d) ?[x*\u00d7\u00b7\u22c5] ?10\^[{(]?([-+]?\d{1,3})(?!\d)[})]?", r"e\1"),
     (r"(?<=[^\W\d])\^\{?-?\d\}?", ""),  # the power of a unit, as in "12 m^2"
 )
-_NEGATIVES: tuple[tuple[str, Any], ...] = (
+_MONEY_AND_SIGNS: tuple[tuple[str, Any], ...] = (
+    (r"([$€£][\d.,]++)([kmb])n?\b", lambda found: found[1] + _SHORT_SCALES[found[2]]),
     (r"-(?:[a-z]{0,2}[$¢-¥฿\u20a0-\u20c0]|usd|eur|gbp) ?(?=[\d.])", "-"),
     (r"(?<=[=$]) ?- (?=\d)", " -"),
     (r"(?<![\d)%] )\b(?:minus|negative) (?=[$\d])\$?|(?:负|負|零下|マイナス)(?=\d)", " -"),
@@ -129,18 +137,22 @@ def _simplified(text: str) -> str:
         text = re.sub("[⁰¹²³⁴-⁹⁻⁺]+", lambda s: "^" + s[0].translate(_SUPERSCRIPTS), text)
         text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)
         text = plain_digits(re.sub("[¼-¾⅐-⅞]", _narrow, text)).replace("\u2019", "'")
-        text = re.sub(r"(?<![\d.])(?:\d{1,4}(?:\.\d{1,4})?[万萬亿億]+)+\d{0,4}", _myriads, text)
-    rewrites = _LATEX * ("\\" in text or "{" in text) + _POWERS * ("^" in text) + _NEGATIVES
-    for pattern, replacement in rewrites:
+        text = re.sub(
+            r"(?<![\d.])(?:\d{1,4}(?:\.\d{1,4})?[万萬亿億만억]+ ?)+\d{0,4}", _myriads, text
+        )
+    rewrites = _MARKDOWN * ("*" in text or "`" in text) + _LATEX * ("\\" in text or "{" in text)
+    for pattern, replacement in (
+        rewrites + _POWERS * ("^" in text or "*" in text) + _MONEY_AND_SIGNS
+    ):
         text = re.sub(pattern, replacement, text)
     return text
 
 
 def _myriads(found: re.Match[str]) -> str:
     """Chinese and Japanese count in ten thousands: 1万2000 is 12000."""
-    parts = re.findall(r"([\d.]+)(\D*)", found[0])
+    parts = re.findall(r"([\d.]+)([^\d ]*)", found[0])
     total = sum(Decimal(n).scaleb(sum(map(_SCALES.__getitem__, units[:2]))) for n, units in parts)
-    return f"{total:f}"
+    return f"{total:f}" + " " * found[0].endswith(" ")
 
 
 def _values(token: re.Match[str]) -> Iterator[Decimal | Notation]:
@@ -150,7 +162,7 @@ def _values(token: re.Match[str]) -> Iterator[Decimal | Notation]:
     elif token["time"]:
         yield _time(token[0])
     elif token["formula"]:
-        formula = re.sub(r"[{}()]", "", token[0]).replace("\\sqrt", "√").replace("\\pi", "π")
+        formula = re.sub(r"[{}() *\\]", "", token[0]).replace("sqrt", "√").replace("pi", "π")
         yield Notation(formula, is_amount=True)
     else:
         *earlier, digits = _ungrouped(token["digits"])

@@ -24,12 +24,12 @@ _OTHER_NUMBER = re.compile(
 )
 _NUMBERED = re.compile(r"(?i)\b(?:order|invoice|tracking|ticket|ref\w*)(?: n\w*\.?| id)? $")
 _PHONE_WORDS = re.compile(
-    r"(?i)(?<![a-z])(?:tele|cell)?phone|\b(?:call(?:s|ed|ing)?|ring|dial|tel|mobile?|cell|fax|text|sms|whatsapp|reach|"
+    r"Phone|(?i:(?<![a-z])(?:tele|cell)?phone|\b(?:call(?:s|ed|ing)?|ring|dial|tel|mobile?|cell|fax|text|sms|whatsapp|reach|"
     r"contact|hotline|messages?|answer(?:s|ing)?|office|(?:my|his|her|their|your) number|"
-    r"t[eé]l[eé]fon\w*|tél|handy|móvil)\b|电话|手机|電話|телефон"
+    r"t[eé]l[eé]fon\w*|tél|handy|móvil)\b|电话|手机|電話|телефон)"
 )
 _CARD_WORDS = re.compile(r"(?i)\b(?:card|cc|visa|mastercard|maestro|amex|credit|debit)")
-_SSN_WORDS = re.compile(r"(?i)(?<![a-z])ssn|social security|tax id")
+_SSN_WORDS = re.compile(r"(?i)(?<![a-z])ssn|social[ _]?security|tax id")
 
 # The first digits and the lengths of the large card networks.
 _CARD_NUMBERS = re.compile(
@@ -73,11 +73,11 @@ _IPV4 = re.compile(r"\d(?<![\w.]\d)\d{0,2}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII
 _IPV6 = re.compile(r"(?<![\w:])[\da-fA-F]{4}(?::[\da-fA-F]{0,4}){2,7}(?![\w:])", re.ASCII)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _API_KEY = re.compile(KEY_SHAPES, re.ASCII)
+_IS = r"""["'*]{0,3}(?:(?: for(?: \w+){1,3})? is:?|[ *]{0,3}[:=])[ *"'`]{0,4}"""
 _NAMED_KEY = re.compile(
-    r"""(?i)(?:key|token|secret)["'*]{0,3}(?: is|[ *]{0,3}[:=])[ *"'`]{0,4}"""
-    r"""(?P<key>[\w/+=-]{24,400})"""
+    rf"(?i)(?:key|token|secret){_IS}(?P<key>[\w/+=-]{{24,400}})"
     r"|(?:bearer|basic) (?P<header>[\w.~+/=-]{24,400})"
-    r"""|password["']?[:=] ?["']?(?P<password>[^\s"']{12,200})"""
+    rf"""|password{_IS}(?!https?:)(?P<password>[^\s"'`]{{12,200}})"""
     r"|://[\w.-]{1,64}:(?P<url>[^\s/@]{8,200})@",
     re.ASCII,
 )
@@ -124,7 +124,8 @@ def _cards(text: str) -> Iterator[Span]:
         for number in (digits, digits[:16]) if found[1] and len(digits) == 19 else (digits,):
             is_named, is_issued = _near(_CARD_WORDS, text, found), _CARD_NUMBERS.fullmatch(number)
             is_likely = (is_named or is_issued) and not _is_something_else(text, found)
-            if (is_likely or (is_named and is_issued)) and luhn.is_valid(number):
+            is_plainly_one = is_issued and (is_named or found[1] == " ")
+            if (is_likely or is_plainly_one) and luhn.is_valid(number):
                 yield found.span()
                 break
 

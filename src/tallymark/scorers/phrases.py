@@ -9,12 +9,14 @@ _REACH = 48
 """How many characters on each side of a match can decide what its numbers are."""
 _JOINED_BEFORE = r"(?:[^\W_]_+|\b(?:non|un)-)$"
 _JOINED_AFTER = r"_+[^\W_]|'t\b"
-_WORD = r"(?<![\\a-z])[^\W\d_²³¹¼-¾⁴-⁹⅐-⅞]+"
+_WORD = r"(?<![\\a-z])(?!(?<=\d)e[-+]?(?:\d|$))[^\W\d_²³¹¼-¾⁴-⁹⅐-⅞万萬亿億]+"
 _ENDINGS_AFTER_APOSTROPHE = ("s", "t", "d", "m", "ll", "re", "ve")
 
 
 def has_phrase(texts: Iterable[str], phrase: str, *, anywhere: bool) -> bool:
     """Tell whether any of the texts has a phrase, in any letter case and spacing."""
+    if not anywhere:
+        texts, phrase = map(_without_markup, texts), _without_markup(phrase).strip() or phrase
     wanted = _folded(phrase)
     if wanted == "a" and not anywhere:  # the choice "A" is not the article
         texts = (re.sub(r"\ba (?=\w)", "", text) for text in texts)
@@ -27,6 +29,13 @@ def has_phrase(texts: Iterable[str], phrase: str, *, anywhere: bool) -> bool:
                 return True
             start = text.find(wanted, start + 1)
     return False
+
+
+def _without_markup(text: str) -> str:
+    """Leave out Markdown's marks around words, and the commas that group a number's digits."""
+    if "*" in text or "`" in text:
+        text = re.sub(r"(?<!\*)\*\*(?!\*)|(?<!`)`(?!`)", "", text)
+    return re.sub(r",(?<=\d,)(?=\d{3}(?!\d))", "", text) if "," in text else text
 
 
 def _folded(text: str) -> str:
@@ -49,12 +58,14 @@ def _stands_alone(before: str, phrase: str, after: str) -> bool:
         is_unit = last.isdecimal() and re.match(r"[^\W\d_]++(?!\d)|t\d\d:", after)
         if (_is_in_word(after[:1]) and not is_unit) or re.match(_JOINED_AFTER, after):
             return False
+        if len(phrase) <= 2 and last.isalpha() and re.match(r"[+#]|-(?![\w-])", after):
+            return False  # the grade "A-" is not "A", nor is the language "C++" "C"
     return not (before or after) or _keeps_its_numbers(before, phrase, after)
 
 
 def _keeps_its_numbers(before: str, phrase: str, after: str) -> bool:
     """Tell whether the text around a phrase leaves its numbers as they are: 5 is not in "-5.2"."""
-    if not re.search(r"\d", phrase[:2] + phrase[-1:]):
+    if not re.search(r"\d", phrase[:2] + phrase[-2:]):
         return True
     from tallymark.scorers.numerals import read_numbers
 

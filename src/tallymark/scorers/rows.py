@@ -2,6 +2,7 @@
 
 import inspect
 from asyncio import to_thread
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -66,6 +67,9 @@ class AtMark(Scorer):
         scores_rows = hasattr(scorer, "score") and not isinstance(scorer, Scorer | type)
         self.parts = tuple(resolve_all([RowScorer(scorer) if scores_rows else scorer]))
         self.name, self.threshold = self.parts[0].name, share("pass_threshold", pass_threshold)
+
+    def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
+        return self.parts[0].known_wrong_cases()
 
     async def check(self, sample: Sample) -> ScorerResult:
         verdict = await apply_any(self.parts[0], sample)

@@ -10,7 +10,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import PlannedCall, Scorer, fail
 from tallymark.core.settings import share, whole
 from tallymark.models.embeddings import Embedder, Vector, as_embedder
-from tallymark.scorers.expected import NO_TEXT, references, text_in
+from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SemanticSimilarity(Scorer):
     async def check(self, sample: Sample) -> ScorerResult:
         if not (texts := references(sample)):
             return NO_TEXT
-        if not (said := text_in(sample.output)).strip():
+        if not (said := text_in(without_echo(sample))).strip():
             return fail("the output is empty")
         embedder: Embedder = self.embedder
         output, *others = await embedder.embed([said, *texts])

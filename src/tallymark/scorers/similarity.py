@@ -15,7 +15,7 @@ from tallymark.core.records import Sample, ScorerResult
 from tallymark.core.scorer import Scorer, reaches
 from tallymark.core.settings import share, whole
 from tallymark.core.values import composed
-from tallymark.scorers.expected import NO_TEXT, references, text_in
+from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
 from tallymark.scorers.numerals import plain_digits
 from tallymark.scorers.words import f_score, mteval_tokens, ngrams, shared, words
 
@@ -39,7 +39,7 @@ class _Similarity(Scorer):
     def check(self, sample: Sample) -> ScorerResult:
         if not (texts := references(sample)):
             return NO_TEXT
-        score = min(self.against_all(text_in(sample.output), texts), 1.0)
+        score = min(self.against_all(text_in(without_echo(sample)), texts), 1.0)
         passed = reaches(score, self.threshold)
         reason = None if passed else f"{score:.3f} is under the threshold of {self.threshold:g}"
         return ScorerResult(score, passed, reason)

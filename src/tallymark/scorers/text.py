@@ -17,6 +17,7 @@ from tallymark.scorers.expected import (
     same_data,
     text_in,
     texts_in,
+    without_echo,
 )
 from tallymark.scorers.patterns import check_pattern, matches
 from tallymark.scorers.phrases import has_phrase
@@ -62,7 +63,7 @@ class Contains(Scorer):
             return PASS
         if expected in ([], {}):
             return NO_TEXT
-        options, texts = accepted(expected, None), texts_in(output)
+        options, texts = accepted(expected, None), texts_in(without_echo(sample))
         absent = [option for option in options if not self._is_in(option, texts, output)]
         if not absent or (len(absent) < len(options) and as_list(output) is None):
             return PASS
@@ -99,7 +100,7 @@ class RegexMatch(Scorer):
     def check(self, sample: Sample) -> ScorerResult:
         if not (patterns := self._patterns(sample)):
             return NO_TEXT
-        texts = list(map(composed, texts_in(sample.output))) or [""]
+        texts = list(map(composed, texts_in(without_echo(sample)))) or [""]
         for pattern in patterns:
             # A pattern that spells out JSON's own marks is about the JSON as it is written.
             marks = ('"', "\\{", "\\[") if isinstance(sample.output, str) else ('"',)
@@ -130,7 +131,7 @@ class LengthBetween(Scorer):
             raise UsageError(f"length_between needs 0 <= min_len <= max_len, not {bounds}.")
 
     def check(self, sample: Sample) -> ScorerResult:
-        output = sample.output
+        output = without_echo(sample)
         length = len(composed(output if isinstance(output, str) else text_in(output)))
         if self.min_len <= length <= self.max_len:
             return PASS

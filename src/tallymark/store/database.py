@@ -30,6 +30,7 @@ Location = str | os.PathLike[str] | None
 T = TypeVar("T")
 
 _ROWS_PER_INSERT = 100
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR")
 _LOCK_SECONDS, _OUTAGE_SECONDS = 15.0, 60.0
 _REMEDIES = {
     "full": "Free some disk space.",
@@ -194,7 +195,8 @@ class Database:
             cause = " ".join(str(error).split())
             remedy = next((text for key, text in _REMEDIES.items() if key in cause.lower()), "")
             message = f"Could not {action} the store {self.name}: {cause}. {remedy}"
-            kind = StoreFullError if "full" in cause or "I/O" in cause else StoreError
+            is_full = getattr(error, "sqlite_errorname", "").startswith(_NO_ROOM)
+            kind = StoreFullError if is_full else StoreError
             raise (ConnectionLostError if self._is_lost() else kind)(
                 scrub(message).strip()
             ) from None
@@ -247,8 +249,13 @@ class SQLite(Database):
                 raise sqlite3.OperationalError("database or disk is full")
 
     def empty_log(self) -> None:
-        with suppress(StoreError):  # a reader is in the way, or there is no room yet
-            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        # Waiting for a reader would hold up every writer meanwhile.
+        with self._lock, suppress(StoreError):
+            try:
+                self.query("PRAGMA busy_timeout = 0")
+                self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self.query(f"PRAGMA busy_timeout = {int(_timeout(_LOCK_SECONDS) * 1000)}")
 
     def give_back_space(self, pages: int) -> int:
         with self._lock, self._translated("shrink"):

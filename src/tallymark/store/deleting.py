@@ -6,6 +6,7 @@ from functools import partial
 from tallymark.core.errors import StoreFullError
 from tallymark.store.database import Database
 from tallymark.store.runs import Store, StoredRun
+from tallymark.store.space import release_reserve
 
 _LARGEST_STEP = 8192
 
@@ -17,8 +18,10 @@ def delete_run(run: StoredRun) -> None:
     """
     database, project = run.store.database, run.store.project
     bin = Store(database, f"{project}/deleted")
+    release_reserve(database.name)
+    database.empty_log()
     hide = "UPDATE runs SET project = ?, id = ?, attempt = attempt + 1 WHERE pk = ?"
-    _in_steps(database, lambda _: 0 * database.execute(hide, bin.project, f"{run.pk}", run.pk))
+    database.execute(hide, bin.project, f"{run.pk}", run.pk)
     for gone in list(bin.all_runs()):
         if gone.info.spec.source_run is None:  # else its results name another run's traces
             _claim_traces(gone, project)

@@ -141,6 +141,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
     (
         "UPDATE runs SET totals = NULL",  # they lack the kinds of skips, and are counted when read
+        # The first condition lets the index of cases that did not pass be used.
         """UPDATE cases SET outcome = 'failed' WHERE outcome <> 'passed' AND outcome = 'errored'
             AND EXISTS (SELECT 1 FROM verdicts v
                 WHERE v.run = cases.run AND v.trial = cases.trial AND v.outcome = 'failed')""",

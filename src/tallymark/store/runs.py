@@ -10,10 +10,9 @@ from typing import Any, Self
 import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
-from tallymark.core.hiding import without_secrets
+from tallymark.core.hiding import encoded_without_secrets
 from tallymark.core.records import CaseResult
 from tallymark.core.run import LATEST, Attempt, RunInfo, RunSpec
-from tallymark.core.secrets import secrets_in
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
 from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
@@ -268,14 +267,10 @@ class StoredRun:
 
         No result reaches the store by another way, so this is where secrets are taken out.
         """
-        records = list(map(encode, results))
-        if secrets_in(b"\n".join(records)):
-            results = list(map(without_secrets, results))
-            records = list(map(encode, results))
         pk, trial_of = self.pk, self.trial_of
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
-        for result, record in zip(results, records, strict=True):
+        for result, record in encoded_without_secrets(results):
             trial = trial_of(result)
             cases.append((pk, trial, result.id, result.outcome, record.decode()))
             for scorer, verdict in enumerate(result.scores.values()):
@@ -288,7 +283,7 @@ class StoredRun:
             self._database.insert(_PUT_CASES, cases)
             self._database.insert(_PUT_VERDICTS, verdicts)
 
-        self._database.keep_reserve(sum(map(len, records)))
+        self._database.keep_reserve(sum(len(case[-1]) for case in cases))
         self._database.atomically(write)
 
     def claim(self, attempt: Attempt) -> None:

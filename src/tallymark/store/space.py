@@ -24,6 +24,8 @@ def keep_reserve(path: str, coming: int) -> bool:
             if wanted > held and file.write(os.urandom(wanted - held)) < wanted - held:
                 file.truncate(held)
                 return False
+            if held > 2 * wanted:
+                file.truncate(wanted)
     except OSError as error:
         return error.errno not in (errno.ENOSPC, errno.EDQUOT)
     return True

@@ -49,6 +49,8 @@ def read_span(step: Step, attributes: dict[str, Any], events: Iterable[Event]) -
     elif step.kind == "tool":
         _tool(step, found)
     elif step.kind == "retriever":
+        if attributes.get("gen_ai.retrieval.documents") == "[]":
+            step.output = []
         documents = found.listed("gen_ai.retrieval.documents", "retrieval.documents")
         step.documents = [_content(document) for document in documents]
         step.output = None if documents else step.output

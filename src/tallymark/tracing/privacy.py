@@ -1,6 +1,6 @@
 """What of a span's content is stored, in its trace and in the result of its case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -51,28 +51,35 @@ class Privacy(Struct, frozen=True):
 
         return clean
 
-    def of_result(self, result: CaseResult) -> CaseResult:
-        """Return a scored result without what its trace may not hold either."""
-        measured = dict(result.measured)
-        if "trace_id" in measured:
-            _change_report(measured, self._traced_content)
-        if self.redact is None:
-            return replace(result, measured=measured)
-        redact = self._redact_or_withhold
-        if "trace_id" not in measured:
-            _change_report(measured, lambda value: map_texts(value, redact))
-        if "messages" in measured:
-            measured["messages"] = _texts(measured["messages"], redact, _STRUCTURE)
-        output = map_texts(result.output, redact)
-        hidden = result.hidden if output == result.output else [*result.hidden, REDACTED]
-        result = with_remarks_changed(result, lambda value: map_texts(value, redact, keys=False))
-        return replace(result, output=output, measured=measured, hidden=hidden)
-
-    def _traced_content(self, value: Any) -> Any:
-        if not self.content:
-            return None
+    def of_results(self, results: Iterable[CaseResult]) -> Iterator[CaseResult]:
+        """Yield scored results without what their traces may not hold either."""
         scrub, redact = scrubber(), self._redact_or_withhold
-        return _texts(value, lambda text: scrub(redact(text)))
+
+        def traced(value: Any) -> Any:
+            return _texts(value, lambda text: scrub(redact(text))) if self.content else None
+
+        def reported(value: Any) -> Any:
+            return map_texts(value, redact)
+
+        for result in results:
+            if self.redact is None and "trace_id" not in result.measured:
+                yield result
+                continue
+            before = {**result.measured, "output": result.output}
+            parts = dict(before)
+            _change_report(parts, traced if "trace_id" in parts else reported)
+            if self.redact is not None:
+                parts |= {n: reported(parts[n]) for n in ("output", "retrieved_ids") if n in parts}
+                if "messages" in parts:
+                    parts["messages"] = _texts(parts["messages"], redact, _STRUCTURE)
+                result = with_remarks_changed(result, lambda v: map_texts(v, redact, keys=False))
+            changed = [REDACTED + name for name in before if parts.get(name) != before[name]]
+            output, hidden = parts.pop("output"), sorted({*result.hidden, *changed})
+            yield replace(result, output=output, measured=parts, hidden=hidden)
+
+    def allows(self, text: str) -> bool:
+        """Tell whether `redact` leaves a text as it is."""
+        return self._redact_or_withhold(text) == text
 
     def _redact_or_withhold(self, text: str) -> str:
         try:

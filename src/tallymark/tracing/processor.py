@@ -46,8 +46,7 @@ class StoringProcessor(SpanProcessor):
         self._pending: deque[tuple[str, Step]] = deque()
         self._stores: dict[str, Traces] = {}
         self._spooled: set[str] = set()
-        """The stores that could not be written when they were last tried."""
-        self._retry: threading.Timer | None = None
+        """The stores that could not be written. New spans for them go straight to their spools."""
         self._writing, self._scheduled = threading.Lock(), threading.Lock()
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
@@ -91,7 +90,7 @@ class StoringProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         with self._writing:
-            batches: dict[str, list[Step]] = {place: [] for place in self._spooled}
+            batches: dict[str, list[Step]] = {}
             for _ in range(len(self._pending)):
                 place, step = self._pending.popleft()
                 batches.setdefault(place, []).append(step)
@@ -103,34 +102,39 @@ class StoringProcessor(SpanProcessor):
         if state.outlet is not None:
             return state.outlet(steps)
         spool = Spool(place)
+        if place not in self._spooled:
+            try:
+                if place not in self._stores:
+                    self._stores = {place: _open(place)}
+                self._stores[place].add(steps)
+                steps = []
+                return spool.hand_over(self._stores[place].add)
+            except Exception as error:
+                self._stores = {}
+                self._spooled.add(place)
+                self._warn(f"Spans were not stored yet, and wait in {spool.folder}", error)
+                with suppress(RuntimeError):  # the interpreter is exiting
+                    threading.Thread(
+                        None, self._retry, "tallymark-spool", [place], daemon=True
+                    ).start()
         try:
-            if place not in self._stores:
-                store = Store.open(place)
-                store.database.patience = 0  # the spool is a better place to wait
-                self._stores = {place: Traces(store)}
-            self._stores[place].add(steps)
-            spool.hand_over(self._stores[place].add)
-            self._spooled.discard(place)
-        except Exception as error:
-            self._stores = {}
-            self._spooled.add(place)
-            self._keep_for_later(spool, steps, error)
-
-    def _keep_for_later(self, spool: Spool, steps: list[Step], cause: Exception) -> None:
-        try:
-            if steps:
-                spool.keep(steps)
-                self._warn(f"Spans were not stored yet, and wait in {spool.folder}", cause)
+            spool.keep(steps)
         except OSError as error:
             message = "%d spans are lost, as they can be neither stored nor kept: %s"
             logging.getLogger("tallymark").error(message, len(steps), error)
-        if self._retry is not None:
-            self._retry.cancel()
-        self._retry = threading.Timer(_RETRY, self.force_flush)
-        self._retry.daemon = True
-        if self.is_on:
-            with suppress(RuntimeError):  # the interpreter is exiting
-                self._retry.start()
+
+    def _retry(self, place: str) -> None:
+        """Try a store until it has taken all the spans that wait for it."""
+        spool = Spool(place)
+        while self.is_on:
+            time.sleep(_RETRY)
+            with suppress(Exception):
+                add = _open(place).add
+                spool.hand_over(add)
+                with self._writing:  # for those that came meanwhile
+                    spool.hand_over(add)
+                    self._spooled.discard(place)
+                return
 
     def shutdown(self) -> None:
         self.is_on = False
@@ -159,13 +163,20 @@ class StoringProcessor(SpanProcessor):
 
     def _flush_soon(self) -> None:
         time.sleep(_GATHER)
-        self._scheduled.release()
+        with self._writing:  # so that no more threads start while a write is stuck
+            self._scheduled.release()
         self.force_flush()
 
     def _warn(self, what: str, error: Exception) -> None:
         if what not in self._warned:
             self._warned.add(what)
             logging.getLogger("tallymark").warning("%s: %s", what, describe_error(error)[0])
+
+
+def _open(place: str) -> Traces:
+    store = Store.open(place)
+    store.database.patience = 0  # the spool is a better place to wait
+    return Traces(store)
 
 
 def _note_stray(run: RunScope, step: Step) -> None:

@@ -26,22 +26,33 @@ class Spool:
 
     def keep(self, spans: Sequence[Step]) -> None:
         """Write spans to a file of their own. Raises `OSError` if there is no room for them."""
+        if not spans:
+            return
         make_folder(os.path.dirname(self.folder))
         os.makedirs(self.folder, 0o700, exist_ok=True)
         data, path = encode(spans), os.path.join(self.folder, os.urandom(8).hex())
         if len(data) + sum(map(_size, self._files())) > MAX_WAITING_BYTES:
             raise OSError(f"{MAX_WAITING_BYTES >> 20} MB of spans wait already, which is the limit")
-        with open(path, "wb", opener=owners_alone) as file:
-            file.write(data)
-        os.replace(path, f"{path}.json")
+        try:
+            with open(path, "wb", opener=owners_alone) as file:
+                file.write(data)
+            os.replace(path, f"{path}.json")
+        except OSError:
+            with suppress(OSError):
+                os.remove(path)
+            raise
 
     def hand_over(self, store: Callable[[list[Step]], object]) -> None:
         """Store the waiting spans. Two processes may both do so, as a span is stored once."""
         for path in self._files():
             with suppress(FileNotFoundError):
                 with open(path, "rb") as file:
-                    store(msgspec.json.decode(file.read(), type=list[Step]))
-                os.remove(path)
+                    data = file.read()
+                try:
+                    store(msgspec.json.decode(data, type=list[Step]))
+                    os.remove(path)
+                except msgspec.DecodeError:  # as after a loss of power
+                    os.replace(path, f"{path}.damaged")
 
     def _files(self) -> list[str]:
         names = os.listdir(self.folder) if os.path.isdir(self.folder) else ()

@@ -13,7 +13,7 @@ from tallymark.core.errors import StoreError
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import COLLECTED, Attempt, DatasetInfo, JudgeCheck, RunSpec
 from tallymark.core.usage import ModelCall
-from tallymark.core.values import encode
+from tallymark.core.values import count, encode
 from tallymark.core.version import __version__
 from tallymark.store.runs import Store, StoredRun
 from tallymark.workflows.checkout import current_checkout
@@ -32,6 +32,7 @@ class Collector:
     ) -> None:
         """`selection` says how the tests were chosen, if they may be only some of the suite."""
         self._store, self._id, self._name, self._selection = store, id, name, selection
+        self.skipped_tests = 0
         self.fields_read: set[str] = set()
         self.judge_checks: list[JudgeCheck] = []
         self.check_calls: list[ModelCall] = []
@@ -89,7 +90,9 @@ class Collector:
 
     def _save(self, results: list[CaseResult], short: int) -> StoredRun:
         scorers = [{"name": name, "settings": {}} for name in sorted(self._names)]
-        dataset = DatasetInfo(COLLECTED, len(self._results) + short, "", None, self._selection)
+        skips = self.skipped_tests and f"{count(self.skipped_tests, 'test')} skipped"
+        selection = ", ".join(why for why in (self._selection, skips) if why) or None
+        dataset = DatasetInfo(COLLECTED, len(self._results) + short, "", None, selection)
         spec = RunSpec(COLLECTED, dataset, scorers, fields_read=sorted(self.fields_read))
         if self._run is None:
             store = self._store() if self._results else Store.temporary()

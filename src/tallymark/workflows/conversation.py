@@ -83,6 +83,8 @@ class Rehearsal:
         answer = read_reply(reply, messages, 1000 * (perf_counter() - started), spent)
         if spent:
             engine.charge(spent)
+        if ledger := current_ledger.get():
+            ledger.check_last_reply()
         return answer
 
     async def _user(self, terms: dict[str, Any], said: list[Message]) -> tuple[str, bool]:

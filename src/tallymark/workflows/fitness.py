@@ -8,7 +8,7 @@ from tallymark.core.loop import together
 from tallymark.core.records import Case, CaseResult, Sample, ScorerResult
 from tallymark.core.run import JudgeCheck
 from tallymark.core.scope import RunScope, inside
-from tallymark.core.scorer import Scorer, apply_any
+from tallymark.core.scorer import Scorer, apply_any, with_parts
 from tallymark.core.secrets import hide_secrets
 from tallymark.core.totals import Tally
 from tallymark.core.usage import ModelCall
@@ -24,8 +24,12 @@ def checkable(scorer: Scorer) -> Iterator[Scorer]:
     if not scorer.known_wrong_cases():
         for part in scorer.parts:
             yield from checkable(part)
-    elif any(call.client.provider != "function" for call in scorer.planned_calls()):
+    elif any(client.provider != "function" for client in _clients(scorer)):
         yield scorer
+
+
+def _clients(judge: Scorer) -> list[Any]:
+    return [call.client for one in with_parts([judge]) for call in one.planned_calls()]
 
 
 def is_suspect(name: str, judge: str, tally: Tally) -> bool:
@@ -56,7 +60,7 @@ async def check_judges(
             for start in range(0, len(samples), _AT_ONCE):
                 some = samples[start : start + _AT_ONCE]
                 verdicts += await together(apply_any(judge, sample) for sample in some)
-            models = dict.fromkeys(call.client.name for call in judge.planned_calls())
+            models = dict.fromkeys(client.name for client in _clients(judge))
         calls += ledger.calls
         checks.append(_finding(name, judge.name, " and ".join(models), samples, verdicts))
     return checks, calls

@@ -14,12 +14,11 @@ from msgspec import Struct
 from tallymark.core.describing import describe_value
 from tallymark.core.endings import UnfinishedReplyError
 from tallymark.core.errors import EvalError
-from tallymark.core.fields import ANY_FIELD
 from tallymark.core.loop import run_sync
 from tallymark.core.records import CaseResult, Sample
 from tallymark.core.run import Attempt, DatasetInfo, JudgeCheck, RunSpec
 from tallymark.core.scope import LIVE_RUNS, inside
-from tallymark.core.scorer import CodeScorer, Scorer, fields_read, with_parts
+from tallymark.core.scorer import Scorer, fields_used, with_parts
 from tallymark.core.secrets import scrub
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import count
@@ -92,7 +91,7 @@ class Job:
             work.repeats,
             describe_value(keywords),
             work.source_run,
-            _fields_used(scorers),
+            sorted({"input", *fields_used(scorers)}),
         )
         every = with_parts(scorers)
         place = f"run {work.source_run}" if work.source_run else work.dataset.name
@@ -328,17 +327,11 @@ class Job:
             error.run_id = run.info.id
 
 
-def _fields_used(scorers: Sequence[Scorer]) -> list[str]:
-    """A class of the user's may read any field without declaring it."""
-    is_open = any(not (one._built_in or isinstance(one, CodeScorer)) for one in with_parts(scorers))
-    return sorted({"input", *fields_read(scorers), *([ANY_FIELD] if is_open else [])})
-
-
 def _within_privacy(results: list[CaseResult]) -> list[CaseResult]:
     """Hold results to the privacy of their traces, if this process traces anything."""
     if (switch := sys.modules.get("tallymark.tracing.switch")) is None:
         return results
-    return list(map(switch.privacy().of_result, results))
+    return list(switch.privacy().of_results(results))
 
 
 def _own_traces() -> AbstractContextManager[None]:

@@ -35,7 +35,7 @@ def test_a_second_identical_run_makes_no_call(provider, db):
     terms = (
         str.lower,
         shouting_cases(3, context=["c"]),
-        [*EVERY_KIND, JudgePanel(["openai:a"] * 2)],
+        [*EVERY_KIND, JudgePanel(["openai:gpt-4o"] * 2)],
     )
     first = evaluate(*terms, db=db, repeats=2)
     made = len(provider.seen)
@@ -74,9 +74,9 @@ def test_the_same_answer_with_another_tool_call_is_scored_afresh(calls):
 
 def test_a_models_settings_and_endpoint_are_part_of_the_judge(calls):
     settings = [{}, {"temperature": 1}, {"extra_body": {"reasoning_effort": "high"}}, {}]
-    assert [calls(judge=LLMClient("openai:m", **s)) for s in settings] == [1, 1, 1, 0]
+    assert [calls(judge=LLMClient("openai:gpt-4o", **s)) for s in settings] == [1, 1, 1, 0]
     with Provider() as other:
-        calls(judge=LLMClient("openai:m", base_url=other.url))
+        calls(judge=LLMClient("openai:gpt-4o", base_url=other.url))
         assert len(other.seen) == 1
 
 
@@ -100,7 +100,7 @@ def test_a_failure_is_not_cached(provider, calls):
 def test_the_agent_is_never_answered_from_the_cache(calls):
     def agent(text):
         LLMJudge().score(input=text, output="draft")
-        return LLMClient("openai:m").complete(text)
+        return LLMClient("openai:gpt-4o").complete(text)
 
     assert (calls(agent), calls(agent)) == (3, 2)
 
@@ -143,7 +143,12 @@ def test_bypass_expire_and_clear(calls):
 
 @pytest.mark.parametrize(
     ("name", "weights", "calls"),
-    [("ollama", ["a", "a", "b"], 2), ("ollama", [None] * 3, 3), ("vllm", ["a"] * 3, 3)],
+    [
+        ("ollama", ["a", "a", "b"], 2),
+        ("ollama", [None] * 3, 3),
+        ("vllm", ["a"] * 3, 3),
+        ("openai", ["a"] * 3, 3),
+    ],
 )
 def test_a_local_model_is_cached_only_by_its_weights(provider, name, weights, calls):
     judge = LLMClient(name, "tuned", base_url=provider.url)

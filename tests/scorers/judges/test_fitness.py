@@ -116,3 +116,9 @@ def test_on_the_command_line(provider, flags, code):
         *("--judge", JUDGE, "--fail-under", "faithfulness=0.9", *flags),
     )
     assert (done.returncode, UNFIT in done.stdout) == (code, bool(code))
+
+
+def test_a_benchmarks_judge_is_checked_at_the_benchmarks_mark(provider):
+    provider.says({"reasoning": "So-so.", "score": 0.6})
+    benchmark = Benchmark("{content}", CASES, "answer_relevancy", pass_threshold=0.5)
+    assert "unfit" in repr(benchmark.run({"loud": shout}, judge=JUDGE))

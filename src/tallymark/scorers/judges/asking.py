@@ -19,6 +19,7 @@ from tallymark.models.client import LLMClient
 from tallymark.models.remote import RemoteModel
 from tallymark.models.replies import BadReply, CutOff, json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
+from tallymark.tracing.switch import privacy
 
 T = TypeVar("T")
 
@@ -113,7 +114,7 @@ async def _consult(
         text, reply = await _valid_reply(client, call, read)
         if ledger.run.agree and not per_trial:
             reply = read(text := await ledger.run.agree(key, text))
-        if cache is not None:
+        if cache is not None and privacy().allows(text):  # a reply may quote what it judged
             cache.put(key, text)
         return reply
 

@@ -75,7 +75,7 @@ class _CriteriaJudge(Judge):
     @property
     def is_ready_made(self) -> bool:
         own = (self.evaluation_steps, self.rubric, self.prompt_template, self.fields)
-        return self.criteria == "correctness" and not any(own)
+        return self.criteria.lower() == "correctness" and not any(own)
 
     def planned_calls(self) -> Sequence[PlannedCall]:
         calls = list(super().planned_calls())

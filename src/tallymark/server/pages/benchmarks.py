@@ -3,7 +3,7 @@
 from litestar import get
 from litestar.params import FromPath
 
-from tallymark.analysis.leaderboard import Standing, differences, ranking
+from tallymark.analysis.leaderboard import differences, ranking, standings_of
 from tallymark.core.errors import NotFoundError
 from tallymark.server.pages.common import PAGE, RECENT, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
@@ -29,7 +29,7 @@ def leaderboard(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> 
     runs = {model: visit.counted(one) for model, one in found.items()}
 
     def standings() -> dict[str, object]:
-        each = {model: Standing(one) for model, one in runs.items()}
+        each = standings_of(runs)
         rows = {model: each[model].metrics for model in [*ranking(each), *each]}
         return {"rows": rows, "differences": differences(each)}
 
