@@ -219,3 +219,17 @@ def test_a_call_that_hangs_does_not_hold_up_the_others():
 
     run = evaluate(agent, shouting_cases(40), [Scorer.code("any")(lambda: True)], 16, timeout=20)
     assert outcomes(run) == ["passed"] * 40
+
+
+@pytest.mark.parametrize(
+    ("answer", "guard", "outcome"), [("length", "stop", "errored"), ("stop", "length", "passed")]
+)
+def test_the_reply_that_counts_is_the_one_in_the_answer(provider, answer, guard, outcome):
+    provider.says(Reply("It is Q0", answer), Reply("Y", guard))
+    client = LLMClient(MODEL)
+
+    def agent(question):
+        said, _ = client.complete(question), client.complete("Is that safe?")
+        return said.content
+
+    assert outcomes(evaluate(agent, shouting_cases(1), ["contains"])) == [outcome]

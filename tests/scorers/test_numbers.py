@@ -58,6 +58,7 @@ def written_numbers(draw, groups=GROUPS):
         ("1万2000", 12_000, 2000),
         ("2^10", 1024, 10),
         ("12 m²", 12, 2),
+        ("5 kg CO2", 5, 2),
         ("It will cost 40, as of 2026-03-05 at 10:30", 40, 30),
         ("So what is left is 10-3", 3, -3),
         (r"\boxed{- \frac{1}{4}}", -0.25, 0.25),
@@ -126,6 +127,8 @@ def test_token_f1_takes_a_number_as_one_word_with_its_sign(number):
     ("right", "wrong"),
     [
         ("(3, 5)", "(2, 5)"),
+        ("x = 2 or x = 5", "x = 3 or x = 5"),
+        ("2, 3, 5, 7, 11, 13", "2, 3, 5, 7, 9, 13"),
         ("2 hours 30 minutes", "3 hours 30 minutes"),
         ("15 de marzo de 2024", "5 de abril de 2024"),
         ({"a": 9, "b": 2}, {"a": 1, "b": 2}),

@@ -90,6 +90,10 @@ def test_markup_does_not_hide_a_phrase(expected, output):
     assert outcome("contains", output, expected) == "passed"
 
 
+def test_a_power_is_not_markup():
+    assert outcome("contains", "x = 2**3 + y**2", "23") == "failed"
+
+
 @pytest.mark.parametrize("scorer", ["contains", "regex_match"])
 def test_a_chains_echo_of_its_input_is_not_its_answer(scorer):
     cases = [{"input": "Lisbon or Porto?", "expected": "Lisbon"}]

@@ -55,7 +55,8 @@ def test_a_hidden_output_is_rescored_as_it_was_or_not_passed(monkeypatch):
     run = evaluate(lambda _: f"Use {SECRET}", shouting_cases(1))
     assert outcomes(rescore(run, [RegexMatch(r"^Use q7\S+$")])) == ["passed"]
     monkeypatch.setenv("ACME_API_KEY", "rotated8812hh7")
-    assert outcomes(rescore(run, [RegexMatch("^Use [^q]")])) == ["errored"]
+    [result] = rescore(run, [RegexMatch("^Use [^q]"), "contains", "latency"]).cases
+    assert [score.outcome for score in result.scores.values()] == ["errored", "errored", "passed"]
 
 
 def test_a_hidden_tool_call_holds_up_only_the_scorers_that_read_it(monkeypatch):

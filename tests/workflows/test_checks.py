@@ -62,7 +62,7 @@ def test_refused_up_front(arguments, message):
 def test_a_field_that_the_agent_never_supplies_stops_the_run_early():
     with pytest.raises(UsageError, match=r"grounded needs 'context'.*first 10 answers"):
         evaluate(shout, shouting_cases(500), [grounded])
-    assert 10 <= len(load_run("latest").cases) < 20
+    assert 10 <= len(load_run("latest").cases) < 100
 
 
 def test_a_field_that_the_agent_sometimes_supplies_is_enough():

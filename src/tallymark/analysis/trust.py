@@ -71,7 +71,8 @@ def heavy_skips(run: StoredRun, max_skip_rate: float = MAX_SKIP_RATE) -> list[st
 def unfit_judges(run: StoredRun) -> list[str]:
     """Name the judges that pass plainly wrong answers, or of which that is not known."""
     if run.info.awaits_judge_checks and (run.complete or run.info.settled):
-        return ["the run ended before its judges were checked; resume it"]
+        cause = f" ({run.info.stop_reason})" if run.info.stop_reason else ""
+        return [f"the run ended before its judges were checked{cause}; resume it"]
     return [fault for check in run.info.judge_checks if (fault := _fault(check))]
 
 

@@ -45,7 +45,7 @@ _BOOKKEEPING = (
 
 
 # OpenAI's messages have no flag for a failed tool, so its result is the only sign.
-_TOOL_ERRORS = ("Error:", "An error occurred while running the tool.")
+_TOOL_ERRORS = ("error:", "error executing tool", "an error occurred while running the tool")
 
 
 class Chat(Struct):
@@ -148,11 +148,11 @@ def _failure(item: Any) -> Any:
     said = text_of(result) or "" if isinstance(result, str | list) else ""
     data = arguments_of(said) if said.startswith("{") else result
     for one in (item, data) if isinstance(data, dict) else (item,):
-        if error := part(one, "error"):
+        if (error := part(one, "error")) and (one is item or type(error) is not float):
             return plain([error])[0]
         if part(one, "is_error", "isError") or part(one, "status") == "error":
             return said or "the tool failed"
-    has_failed = part(item, "status") == "failed" or said.startswith(_TOOL_ERRORS)
+    has_failed = part(item, "status") == "failed" or said[:50].lower().startswith(_TOOL_ERRORS)
     return said or "the tool failed" if has_failed else None
 
 

@@ -107,8 +107,8 @@ class Ledger(Struct):
     """The tool calls that the agent's models asked for, if they were offered any tool."""
     spans: list[Any] | None = None
     """The agent's spans, as `Step`s, if it is traced."""
-    last_reply: Any = None
-    """The last `LLMResponse` that the agent got, until it has been checked."""
+    replies: list[Any] = []
+    """Each `LLMResponse` that the agent got, and has not itself checked for being finished."""
     system_prompts: set[str] = set()
     """Those that the agent gave its models."""
     unanswered: set[Callable[[], None]] = set()
@@ -118,11 +118,6 @@ class Ledger(Struct):
 
     is_abandoned: bool = False
     """Whether the trial has timed out. Its thread may go on, but may call no model."""
-
-    def check_last_reply(self) -> None:
-        """Raise if the agent's model did not finish its last reply, unless it has noticed."""
-        if self.last_reply is not None:
-            self.last_reply.check_finished()
 
     def give_up(self) -> None:
         """Charge the requests that are under way, as nothing will wait for their replies."""

@@ -78,6 +78,8 @@ class Scorer:
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
 
     _built_in: ClassVar[bool] = True
+    _reads_output: ClassVar[bool] = True
+    _fails_hidden_secrets: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls._built_in = cls.__module__.startswith("tallymark.")

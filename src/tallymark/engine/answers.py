@@ -1,5 +1,6 @@
 """What is read from a trial's ledger once its agent has answered, or has failed to."""
 
+import re
 from typing import Any
 
 from tallymark.core.chat import text_of
@@ -8,6 +9,24 @@ from tallymark.core.records import CaseResult
 from tallymark.core.scope import Ledger
 from tallymark.core.turns import new_answers
 from tallymark.core.values import as_text, map_texts
+
+
+def check_answering_reply(output: Any, ledger: Ledger) -> None:
+    """Raise if the model did not finish the reply that an output comes from.
+
+    That is the longest reply whose words the output has, else the last one.
+    """
+    replies, ledger.replies = ledger.replies, []
+    if len(replies) > 1:
+        said = _words(_text(output))
+        used = [reply for reply in replies if _words(reply.content or "") in said]
+        replies = sorted(used, key=lambda reply: len(reply.content or "")) or replies
+    for reply in replies[-1:]:
+        reply.check_finished()
+
+
+def _words(text: str) -> str:
+    return " {} ".format(" ".join(re.findall(r"\w+", text.casefold())))
 
 
 def read_trace(result: CaseResult, ledger: Ledger) -> None:

@@ -16,8 +16,8 @@ _SHARE = 0.1
 _LONGEST = 2.0
 _UNMEASURED = 0.2
 """The seconds to expect of the user's own scorers, for all calls together, until one is timed."""
-_HUNG = 30.0
-"""The age past which a call is not waited for."""
+_OUTLIER = 10
+"""A call is not waited for once it has taken this many times as long as the one to be scored."""
 _POLL = 0.002
 
 
@@ -42,9 +42,9 @@ class Interpreter:
         if seconds <= _SHARE * latency / 2 and seconds * len(self.calls) <= latency / 2:
             await asyncio.sleep(0)  # the calls that have ended get their times first
             return
-        self.waiting[trial] = seconds
+        self.waiting[trial], most = seconds, max(_LONGEST, _OUTLIER * latency)
         try:
-            while self._youngest_call() < min(sum(self.waiting.copy().values()) / _SHARE, _HUNG):
+            while self._youngest_call() < min(sum(self.waiting.copy().values()) / _SHARE, most):
                 await asyncio.sleep(_POLL)
         finally:
             self.waiting.pop(trial, None)

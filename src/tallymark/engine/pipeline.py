@@ -24,11 +24,12 @@ from tallymark.core.scorer import (
     fields_used,
     is_async,
     runs_users_code,
+    with_parts,
 )
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import encode, fresh, is_opaque, is_plain, plain
 from tallymark.engine.agent import Agent, charge, read_recorded
-from tallymark.engine.answers import note_leaked_prompt, read_trace
+from tallymark.engine.answers import check_answering_reply, note_leaked_prompt, read_trace
 from tallymark.engine.pacing import ScoringTime, interpreter
 from tallymark.engine.threads import Threads
 
@@ -37,7 +38,7 @@ MAX_ANSWER = 32 * 2**20
 
 _NO_OUTPUT = ScorerResult.error("the agent gave no output to score")
 _ALTERED = ScorerResult.error(
-    "a part of the answer was hidden before it was stored, so it cannot be passed; run it again"
+    "a part of the answer was hidden before it was stored, so it cannot be scored; run it again"
 )
 _ONLY_A_REPR = "output_is_repr"
 _UNREVIEWED = ScorerResult.not_applicable("the case needs review")
@@ -105,9 +106,7 @@ class Pipeline:
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
         self._scoring_time = ScoringTime(are_known_quick=not runs_users_code(scorers))
-        self._fields = {
-            s.name: {"output", "expected", "messages", *fields_used([s])} for s in scorers
-        }
+        self._scorers = scorers
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
         self.before_scoring: Callable[[CaseResult], Awaitable[None]] | None = None
@@ -158,16 +157,26 @@ class Pipeline:
         if size:
             self._scoring_time.took(size, seconds)
         if trial.earlier is not None and trial.earlier.hidden:
-            self._withhold_passes(scores, trial.earlier)
+            self._withhold_verdicts(scores, trial.earlier)
         return self.cut_short(result, "") if is_slow or trial.earlier is not None else result
 
-    def _withhold_passes(self, scores: dict[str, ScorerResult], stored: CaseResult) -> None:
-        """Make an error of each new pass that rests on something which the store has altered."""
+    def _withhold_verdicts(self, scores: dict[str, ScorerResult], stored: CaseResult) -> None:
+        """Make an error of each new verdict that rests on something which the store has altered."""
         altered = altered_parts(stored)
-        for name, verdict in scores.items():
-            read = altered if ANY_FIELD in self._fields[name] else altered & self._fields[name]
-            if read and verdict.passed and verdict is not stored.scores.get(name):
-                scores[name] = _ALTERED
+        for scorer in self._scorers if altered else ():
+            read, verdict = fields_used([scorer]), scores.get(scorer.name)
+            read |= {"output", "expected", "messages"} if scorer._reads_output else set()
+            if (
+                verdict is None
+                or verdict.score is None
+                or verdict is stored.scores.get(scorer.name)
+            ):
+                continue
+            is_leak = not verdict.passed and any(
+                s._fails_hidden_secrets for s in with_parts([scorer])
+            )
+            if not is_leak and (ANY_FIELD in read or altered & read):
+                scores[scorer.name] = _ALTERED
 
     def _completed(
         self, result: CaseResult, trial: Trial, ledger: Ledger, *, has_output: bool
@@ -246,7 +255,8 @@ class Pipeline:
         if watch.ledger.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the ledger has them all
         result = self._unscored(trial, output, measured)
-        watch.ledger.check_last_reply()
+        if watch.ledger.replies:
+            check_answering_reply(result.output, watch.ledger)
         is_text = type(output) is str and len(measured) == 1
         if len(output if is_text else encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")

@@ -100,7 +100,7 @@ class LLMClient:
             raise ModelError("This case has timed out, so it may not call a model again.")
         response = await traced_chat(self.backend, request)
         if ledger is not None and not ledger.scoring:
-            ledger.last_reply = response
+            ledger.replies.append(response)
             told = (m for m in request.messages if m["role"] in ("system", "developer"))
             ledger.system_prompts.update(text_of(m.get("content")) or "" for m in told)
             if tools or response.tool_calls:

@@ -55,10 +55,10 @@ class LLMResponse(Struct):
     def check_finished(self) -> None:
         """Raise `ModelError` if the reply was cut off or filtered, or has nothing in it.
 
-        Such a reply makes its case an error, unless the agent calls this and handles that.
+        An answer from such a reply is an error, unless the agent has called this and recovered.
         """
-        if (ledger := current_ledger.get()) is not None and ledger.last_reply is self:
-            ledger.last_reply = None
+        if (ledger := current_ledger.get()) is not None:
+            ledger.replies = [reply for reply in ledger.replies if reply is not self]
         declines = bool(self.message.get("refusal"))  # in the model's own words, so an answer
         ending = None if declines else self.finish_reason
         check_answer(ending, self.content, self.tool_calls or self.parsed is not None)

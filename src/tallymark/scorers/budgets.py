@@ -16,6 +16,7 @@ class Latency(Scorer):
     name: str = "latency"
     requires = ("latency_ms",)
     inline = True
+    _reads_output = False
 
     def __post_init__(self) -> None:
         amount("max_ms", self.max_ms)
@@ -34,6 +35,7 @@ class CostUnder(Scorer):
     name: str = "cost_under"
     reads = ("cost", "cost_known")
     inline = True
+    _reads_output = False
 
     def __post_init__(self) -> None:
         amount("max_usd", self.max_usd)

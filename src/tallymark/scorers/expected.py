@@ -66,6 +66,7 @@ def _without_keys(text: str) -> str:
     """Read the JSON that is inside prose, or a printed dict, without its keys and escapes."""
     if "{" not in text or not re.search(r"""\{\s*["']""", text):
         return text
+    text = re.sub(r"\\u(?!d[89a-f])([\da-f]{4})", lambda code: chr(int(code[1], 16)), text)
     return re.sub(r"\\[nrt]", "\n", _KEY.sub("", text))
 
 

@@ -1,5 +1,6 @@
 """The scorer for numeric answers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,6 +14,9 @@ from tallymark.scorers.expected import accepted, as_list, text_in, without_echo
 from tallymark.scorers.numerals import Notation, read_numbers
 
 Number = Decimal | Notation
+
+# A worked answer has a sum, a second line, or four words.
+_WORKED = r"\d[ )]?=|\S\s*\n\s*\S|^(?:.*?[^\W\d]{2,}+){4}"
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,8 @@ def _answer(value: Any) -> list[Number]:
     """Return a short answer's numbers, or a worked one's last; else its dates and times."""
     text = text_in(value)
     numbers = read_numbers(text)
-    is_short = isinstance(value, dict) or ("=" not in text and len(text.split(None, 5)) <= 5)
     amounts = list(filter(_is_amount, numbers))
+    is_short = len(amounts) < 2 or isinstance(value, dict) or not re.search(_WORKED, text)
     return (amounts if is_short else amounts[-1:]) or numbers
 
 

@@ -145,7 +145,8 @@ def _simplified(text: str) -> str:
         rewrites + _POWERS * ("^" in text or "*" in text) + _MONEY_AND_SIGNS
     ):
         text = re.sub(pattern, replacement, text)
-    return text
+    without_names = re.sub(r"(?<![\\a-z\d])([a-z]{1,3})\d(?![.,]?\d)", r"\1", text)  # as in CO2
+    return without_names if re.search(r"\d", without_names) else text
 
 
 def _myriads(found: re.Match[str]) -> str:

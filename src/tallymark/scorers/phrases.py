@@ -34,7 +34,7 @@ def has_phrase(texts: Iterable[str], phrase: str, *, anywhere: bool) -> bool:
 def _without_markup(text: str) -> str:
     """Leave out Markdown's marks around words, and the commas that group a number's digits."""
     if "*" in text or "`" in text:
-        text = re.sub(r"(?<!\*)\*\*(?!\*)|(?<!`)`(?!`)", "", text)
+        text = re.sub(r"(?<![a-zA-Z\d)*])(\*\*|`)([^*`\n]{1,200})\1", r"\2", text)
     return re.sub(r",(?<=\d,)(?=\d{3}(?!\d))", "", text) if "," in text else text
 
 
@@ -58,7 +58,7 @@ def _stands_alone(before: str, phrase: str, after: str) -> bool:
         is_unit = last.isdecimal() and re.match(r"[^\W\d_]++(?!\d)|t\d\d:", after)
         if (_is_in_word(after[:1]) and not is_unit) or re.match(_JOINED_AFTER, after):
             return False
-        if len(phrase) <= 2 and last.isalpha() and re.match(r"[+#]|-(?![\w-])", after):
+        if len(phrase) <= 2 and phrase.isalpha() and re.match(r"[+#]|-(?![\w-])", after):
             return False  # the grade "A-" is not "A", nor is the language "C++" "C"
     return not (before or after) or _keeps_its_numbers(before, phrase, after)
 

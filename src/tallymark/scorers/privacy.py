@@ -33,6 +33,7 @@ class PIILeakage(Scorer):
     _: KW_ONLY
     allow: Sequence[str] = ()
     name: str = "pii_leakage"
+    _fails_hidden_secrets = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "entities", names("entities", self.entities))

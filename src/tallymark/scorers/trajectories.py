@@ -34,6 +34,7 @@ class _Trajectory(Scorer):
     """Tools whose names fit a pattern in `ignore` are left out on both sides."""
 
     ignore: Sequence[str] = ()
+    _reads_output = False
 
     def __post_init__(self) -> None:
         share("threshold", self.threshold)
@@ -209,6 +210,7 @@ class ForbiddenTools(Scorer):
     _: KW_ONLY
     name: str = "forbidden_tools"
     reads = ("forbidden_tools",)
+    _reads_output = False
     inline = True
 
     def __post_init__(self) -> None:

@@ -16,6 +16,7 @@ from tallymark.core.reply import read_reply
 from tallymark.core.scope import current_ledger, on_the_judges_account
 from tallymark.core.values import as_text, fresh
 from tallymark.engine import agent as engine
+from tallymark.engine.answers import check_answering_reply
 from tallymark.models.client import LLMClient
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.consulting import consult
@@ -84,7 +85,7 @@ class Rehearsal:
         if spent:
             engine.charge(spent)
         if ledger := current_ledger.get():
-            ledger.check_last_reply()
+            check_answering_reply(answer[0], ledger)
         return answer
 
     async def _user(self, terms: dict[str, Any], said: list[Message]) -> tuple[str, bool]:
