@@ -43,8 +43,8 @@ def p2() -> list[bool]:
         measures = race("bulk", SIDES, cases_file(100_000), kind, rounds=3, expect="90000")
         table(f"P2: 100,000 cases, {kind} agent", measures)
         cpu, wall = lead(measures, "cpu"), lead(measures, "wall")
-        claim = f"{cpu:.1f}x the fastest peer in CPU, {wall:.1f}x in wall time; the target is 10x"
-        met.append(verdict(claim, cpu >= 10))
+        claim = f"{cpu:.1f}x the fastest peer in CPU, {wall:.1f}x in wall time; the target is 13x"
+        met.append(verdict(claim, cpu >= 13))
     return met
 
 

@@ -1,9 +1,9 @@
 """Takes secrets out of a trial's result once it is scored, and puts them back to score it again."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import blake2b
 from typing import Any
-from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -16,13 +16,13 @@ REDACTED = "redacted "
 _FRAGMENT = 8
 
 
-def encoded_without_secrets(results: Sequence[CaseResult]) -> list[tuple[CaseResult, bytes]]:
+def encoded_without_secrets(results: Sequence[CaseResult]) -> Iterator[tuple[CaseResult, bytes]]:
     """Return each result, and its JSON, with a mark in place of each real key or password."""
     records = list(map(encode, results))
     if secrets_in(b"\n".join(records)):
         results = list(map(_without_secrets, results))
         records = list(map(encode, results))
-    return list(zip(results, records, strict=True))
+    return zip(results, records, strict=True)
 
 
 def _without_secrets(result: CaseResult) -> CaseResult:
@@ -45,7 +45,7 @@ def _without_secrets(result: CaseResult) -> CaseResult:
 def _label(named: tuple[str, str]) -> str:
     """Name a secret, with 12 bits of a checksum: too few to guess it by, but a new one shows."""
     secret, name = named
-    return f"{name} {crc32(encode(secret)) % 4096:03x}"
+    return f"{name} {blake2b(encode(secret)).hexdigest()[:3]}"
 
 
 def with_secrets(result: CaseResult) -> CaseResult:

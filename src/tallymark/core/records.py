@@ -67,7 +67,7 @@ class AgentResult(Struct):
     retrieved_ids: list[Any] | None = None
 
 
-class Sample(Struct):
+class Sample(Struct, gc=False):
     """All that a scorer sees of one trial."""
 
     input: Any
@@ -203,7 +203,7 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
         return cls(reason=reason, skipped=True)
 
 
-class CaseResult(Struct, omit_defaults=True):
+class CaseResult(Struct, omit_defaults=True, gc=False):
     """One trial of one case: what went in, what came out, and every verdict on it."""
 
     id: str

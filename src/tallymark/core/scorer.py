@@ -345,8 +345,10 @@ def _sample(
 
 def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
     """Return the result for a sample without a required field, if it is one."""
-    unreported = None
+    unreported, expected = None, sample.expected
     for field in scorer.requires:
+        if field == "expected" and type(expected) is str and expected.strip():
+            continue  # the usual case, which needs no search
         if sample.get(field) is None:
             if not can_be_measured(field) or (field == "conversation" and not sample.is_live):
                 return ScorerResult.not_applicable(f"the case has no {spelt_out(field)}")

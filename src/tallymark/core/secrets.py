@@ -49,6 +49,7 @@ _IN_EVERY_KEY = (
     "eyJ",
     "PRIVATE KEY",
 )
+_URL = r"[\w+.-]+://(?:([^\s:/@]*)(?::([^\s/]+))?@)?[^/]*(.*)"
 _SLUG = r"(?:[a-z]{2,}|v?\d+)(?:[-_/.](?:[a-z]{2,}|v?\d{1,8}))+"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s*([\w+/=\s\\]{40,8000}+)"
 
@@ -215,14 +216,16 @@ def _may_hold_secret(variable: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _secrets_of_variable(name: str, value: str) -> dict[str, str]:
-    import json
-    from urllib.parse import quote, unquote
-
+    if "://" in value and "@" not in value and "webhook" not in name.lower():
+        if not name.upper().endswith("_STRING"):
+            return {}
     if name.upper().endswith("_KEYS") or (";" in value and name.upper().endswith("_STRING")):
         pairs = (piece.strip().partition("=") for piece in re.split("[,;]", value))
         named = ((key, rest) if rest.strip("=") else ("key", key) for key, _, rest in pairs)
         return {text: UNNAMED for key, text in named if _certainty(key) and _looks_random(text)}
-    if url := re.match(r"[\w+.-]+://(?:([^\s:/@]*)(?::([^\s/]+))?@)?[^/]*(.*)", value):
+    if url := "://" in value and re.match(_URL, value):
+        from urllib.parse import unquote
+
         user = url[1] if len(url[1] or "") >= len(_LONG_WORD) else ""  # a key, as in Sentry's
         path = url[3][1:] if "webhook" in name.lower() and len(url[3]) > len(_LONG_WORD) else ""
         value, name = unquote(url[2] or user or path), UNNAMED
@@ -231,9 +234,20 @@ def _secrets_of_variable(name: str, value: str) -> dict[str, str]:
         value = value if _looks_random(value) and not is_about_one else ""
     if len(value) < _SHORTEST_IN_ERRORS or value.lower() in _PLACEHOLDERS:
         return {}
-    name = name if re.fullmatch(MARK, f"{HIDDEN}{name}{HIDDEN}") else UNNAMED
-    escaped = (quote(value, safe="", errors="replace"), repr(value)[1:-1], json.dumps(value)[1:-1])
-    return dict.fromkeys(escaped, UNNAMED) | {value: name}
+    can_be_a_mark = (
+        name.isupper() and name.isidentifier() and ("_" in name[1:] or name == "PGPASSWORD")
+    )
+    return dict.fromkeys(_escaped(value), UNNAMED) | {value: name if can_be_a_mark else UNNAMED}
+
+
+def _escaped(secret: str) -> list[str]:
+    """Return a secret as a URL, Python and JSON would spell it."""
+    if secret.isascii() and secret.replace("-", "").replace("_", "").isalnum():
+        return []
+    import json
+    from urllib.parse import quote
+
+    return [quote(secret, safe="", errors="replace"), repr(secret)[1:-1], json.dumps(secret)[1:-1]]
 
 
 def _without_named_values(text: str) -> str:

@@ -99,7 +99,7 @@ class Counter:
         tallies, cases, latencies = totals.scorers, totals.cases, totals.latencies
         for result in results:
             totals.trials += 1
-            any_unscored = not result.scores
+            any_unscored, all_passed = not result.scores, True
             for name, verdict in result.scores.items():
                 tally = tallies[name]
                 if (score := verdict.score) is None:
@@ -116,15 +116,17 @@ class Counter:
                     tally.passed += 1
                 else:
                     tally.failed += 1
+                    all_passed = False
             if any_unscored and (problem := result.problem):
                 totals.problems[problem] = totals.problems.get(problem, 0) + 1
-            if (outcome := result.outcome) == "passed":
+            outcome = "passed" if all_passed and not any_unscored else result.outcome
+            if outcome == "passed":
                 cases.passed += 1
             elif outcome == "failed":
                 cases.failed += 1
             else:
                 cases.errored += 1
-            if (latency := result.latency_ms) is not None:
+            if (latency := result.measured.get("latency_ms") or result.latency_ms) is not None:
                 totals.timed += 1
                 totals.latency_ms += latency
                 step = round(log2(latency) * STEPS_PER_DOUBLING) if latency > 1 else 0

@@ -11,6 +11,7 @@ from time import perf_counter
 
 _NEGLIGIBLE = 0.005
 """The seconds of scoring, for all calls under way together, that are never waited for."""
+_LIGHT = 50e-6
 _SHARE = 0.1
 """The part of a call's time that scoring may take up."""
 _LONGEST = 2.0
@@ -78,7 +79,9 @@ class ScoringTime:
     """Predicts how long one run's scorers will compute on a trial, from its size."""
 
     def __init__(self, are_known_quick: bool) -> None:
-        self._last = math.inf
+        self._last, self._are_known_quick = math.inf, are_known_quick
+        self.light_size = 0.0
+        """Up to this size, a trial is scored too quickly to be worth timing."""
         self._per_character = 1e-6 if are_known_quick else None
 
     def if_heavy(self, size: int) -> float:
@@ -92,3 +95,5 @@ class ScoringTime:
         """Learn from a trial. The quicker of two counts, as another thread may have cut in."""
         rate = seconds / size
         self._per_character, self._last = rate if rate < self._last else self._last, rate
+        if self._are_known_quick and self._per_character:  # so their time goes by the size alone
+            self.light_size = _LIGHT / self._per_character

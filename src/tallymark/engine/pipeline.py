@@ -106,7 +106,7 @@ class Pipeline:
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
         self._scoring_time = ScoringTime(are_known_quick=not runs_users_code(scorers))
-        self._scorers = scorers
+        self._scorers, self._are_all_inline = scorers, len(self._inline) == len(scorers)
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
         self.before_scoring: Callable[[CaseResult], Awaitable[None]] | None = None
@@ -133,12 +133,29 @@ class Pipeline:
                 result = self._completed(result, trial, ledger, has_output=output is not None)
         if len(result.scores) == len(self._names):
             return result
-        watch.result, watch.deadline = result, math.inf
         if self.before_scoring is not None:
+            watch.result, watch.deadline = result, math.inf
             await self.before_scoring(result)
         ledger.scoring, ledger.calls = True, result.calls
         sample = sample_of(trial.case, output, result.measured, self._keywords)
-        size = self._agent is not None and 100 + _size(result.output) + _size(result.expected)
+        size = 0 if self._agent is None else _size(result.output, result.expected)
+        if size <= self._scoring_time.light_size and self._are_all_inline and not trial.earlier:
+            for scorer in self._inline:
+                result.scores[scorer.name] = apply(scorer, sample)
+            return result
+        watch.result, watch.deadline = result, math.inf
+        return await self._score(sample, size, trial, watch, result, threads)
+
+    async def _score(
+        self,
+        sample: Sample,
+        size: int,
+        trial: Trial,
+        watch: Watch,
+        result: CaseResult,
+        threads: Threads,
+    ) -> CaseResult:
+        """Give a result the verdicts that it lacks, without holding up any agent's call."""
         if expected := size and self._scoring_time.if_heavy(size):
             await interpreter.begin_scoring(watch, expected, (result.latency_ms or 0) / 1000)
         scores, began = result.scores, perf_counter()
@@ -328,8 +345,11 @@ class Pipeline:
         return result
 
 
-def _size(data: Any) -> int:
-    return len(data) if type(data) is str else len(encode(data)) if data else 0
+def _size(output: Any, expected: Any) -> int:
+    """Return about how many characters the scorers have to get through."""
+    if type(output) is type(expected) is str:
+        return 100 + len(output) + len(expected)
+    return 100 + len(encode((output, expected)))
 
 
 def _timed(function: Callable[[Any], Any], input: Any) -> tuple[Any, BaseException | None, float]:

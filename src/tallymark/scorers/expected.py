@@ -18,8 +18,8 @@ NOT_JSON: Any = object()
 
 NO_TEXT = ScorerResult.not_applicable("the expected value has no text")
 """The verdict of a text scorer on a case that expects `[]` or `{}`."""
-_FENCED = re.compile(r"(?s)\s*```(?:json)?\s*(.*)```\s*")
-_KEY = re.compile(r"""(?<=[{,])\s*(["'])[^"'\n]{1,200}\1\s*:""")
+_FENCED = r"(?s)\s*```(?:json)?\s*(.*)```\s*"
+_KEY = r"""(?<=[{,])\s*(["'])[^"'\n]{1,200}\1\s*:"""
 _GIVEN_TO_A_CHAIN = ("context", "source_documents", "chat_history", "intermediate_steps")
 _BOOLEANS = {"true": True, "false": False}
 
@@ -49,7 +49,7 @@ def texts_in(value: Any) -> list[str]:
         return [_without_keys(value)]
     import json
 
-    fenced = _FENCED.fullmatch(value)
+    fenced = re.fullmatch(_FENCED, value)
     try:
         data = json.loads(
             fenced[1] if fenced else value,
@@ -67,7 +67,7 @@ def _without_keys(text: str) -> str:
     if "{" not in text or not re.search(r"""\{\s*["']""", text):
         return text
     text = re.sub(r"\\u(?!d[89a-f])([\da-f]{4})", lambda code: chr(int(code[1], 16)), text)
-    return re.sub(r"\\[nrt]", "\n", _KEY.sub("", text))
+    return re.sub(r"\\[nrt]", "\n", re.sub(_KEY, "", text))
 
 
 def without_echo(sample: Sample) -> Any:

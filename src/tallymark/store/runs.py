@@ -11,7 +11,7 @@ import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.hiding import encoded_without_secrets
-from tallymark.core.records import CaseResult
+from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import LATEST, Attempt, RunInfo, RunSpec
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
@@ -23,12 +23,19 @@ _RUN_COLUMNS = "pk, attempt, updated_at, info, totals"
 _MOST_PARAMETERS = 10_000
 
 decode_result = msgspec.json.Decoder(CaseResult).decode
+_is_plain_pass = ScorerResult(1.0, True).__eq__
 
 _PUT_CASES = """INSERT INTO cases (run, trial, case_id, outcome, record) VALUES {rows}
     ON CONFLICT (run, trial) DO UPDATE SET outcome = excluded.outcome, record = excluded.record"""
 _PUT_VERDICTS = """INSERT INTO verdicts (run, trial, scorer, outcome, score) VALUES {rows}
     ON CONFLICT (run, trial, scorer)
     DO UPDATE SET outcome = excluded.outcome, score = excluded.score"""
+
+WITH_A_SCORERS_VERDICT = """(SELECT c.run, c.trial, c.record,
+        CASE WHEN v.outcome IS NULL THEN c.outcome ELSE v.outcome END AS outcome,
+        CASE WHEN v.outcome IS NULL AND c.outcome = 'passed' THEN 1 ELSE v.score END AS score
+    FROM cases c LEFT JOIN verdicts v ON v.run = c.run AND v.trial = c.trial AND v.scorer = ?)"""
+"""Every trial with one scorer's verdict. Most get full marks from all, and have no verdict rows."""
 
 
 class Store:
@@ -212,9 +219,9 @@ class StoredRun:
     def judged_trials(self, scorer: str) -> list[int]:
         """Return the numbers of the trials that a scorer gave a score."""
         rows = self._database.query(
-            "SELECT trial FROM verdicts WHERE run = ? AND scorer = ? AND score IS NOT NULL "
+            f"SELECT trial FROM {WITH_A_SCORERS_VERDICT} t WHERE run = ? AND score IS NOT NULL "
             "ORDER BY trial",
-            *(self.pk, self.info.spec.scorer_names.index(scorer)),
+            *(self.info.spec.scorer_names.index(scorer), self.pk),
         )
         return [trial for (trial,) in rows]
 
@@ -267,24 +274,36 @@ class StoredRun:
 
         No result reaches the store by another way, so this is where secrets are taken out.
         """
-        pk, trial_of = self.pk, self.trial_of
+        pk, repeats = self.pk, self.info.spec.repeats
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
         for result, record in encoded_without_secrets(results):
-            trial = trial_of(result)
-            cases.append((pk, trial, result.id, result.outcome, record.decode()))
-            for scorer, verdict in enumerate(result.scores.values()):
-                verdicts.append((pk, trial, scorer, verdict.outcome, verdict.score))
+            trial = result.index * repeats + result.repeat
+            scores, outcome = result.scores.values(), "passed"
+            if not scores or result.error or not all(map(_is_plain_pass, scores)):
+                outcome = result.outcome
+                verdicts += [(pk, trial, n, v.outcome, v.score) for n, v in enumerate(scores)]
+            cases.append((pk, trial, result.id, outcome, record.decode()))
 
         def write() -> None:
             self._update("updated_at = ?", time.time())
             if with_info:
                 self._update("info = ?", encode(self.info).decode())
             self._database.insert(_PUT_CASES, cases)
+            self._forget_verdicts([case[1] for case in cases])
             self._database.insert(_PUT_VERDICTS, verdicts)
 
         self._database.keep_reserve(sum(len(case[-1]) for case in cases))
         self._database.atomically(write)
+
+    def _forget_verdicts(self, trials: list[int]) -> None:
+        """Delete what earlier results of these trials have left."""
+        sql = "SELECT trial FROM verdicts WHERE run = ? AND trial BETWEEN ? AND ? AND scorer = 0"
+        rows = self._database.query(sql, self.pk, min(trials), max(trials)) if trials else []
+        for trial in {trial for (trial,) in rows}.intersection(trials):
+            self._database.execute(
+                "DELETE FROM verdicts WHERE run = ? AND trial = ?", self.pk, trial
+            )
 
     def claim(self, attempt: Attempt) -> None:
         """Take the run over to resume it. A process that still works on it stops."""

@@ -9,7 +9,7 @@ from tallymark.core.records import CaseResult, Outcome
 from tallymark.core.totals import SCORE_BINS
 from tallymark.core.values import as_text, encode
 from tallymark.store.database import storable
-from tallymark.store.runs import StoredRun, decode_result
+from tallymark.store.runs import WITH_A_SCORERS_VERDICT, StoredRun, decode_result
 
 ORDER: tuple[Outcome, ...] = ("failed", "errored", "skipped", "passed")
 
@@ -56,11 +56,13 @@ class Selection(Struct, frozen=True):
         database = run.store.database
         values: list[Any] = [run.pk]
         if self.scorer:
-            sql = (
-                "verdicts t CROSS JOIN cases c WHERE c.run = t.run AND c.trial = t.trial "
-                f"AND t.run = ? AND t.outcome = '{outcome}' AND t.scorer = ?"
-            )
-            values.append(run.info.spec.scorer_names.index(self.scorer))
+            if outcome == "passed" and self.tenth in (None, SCORE_BINS - 1):
+                sql = f"{WITH_A_SCORERS_VERDICT} t WHERE"
+            else:  # the rows of verdicts have them all, and are quicker to search
+                sql = "verdicts t CROSS JOIN cases c WHERE c.run = t.run AND c.trial = t.trial"
+                sql += " AND t.scorer = ? AND"
+            sql += f" t.run = ? AND t.outcome = '{outcome}'"
+            values.insert(0, run.info.spec.scorer_names.index(self.scorer))
             if self.tenth is not None:
                 sql += f" AND t.score * {SCORE_BINS} >= ? AND t.score * {SCORE_BINS} < ?"
                 values += [self.tenth, self.tenth + 1 + (self.tenth == SCORE_BINS - 1)]

@@ -21,7 +21,8 @@ def keep_reserve(path: str, coming: int) -> bool:
         with open(f"{path}-reserve", "ab", buffering=0, opener=owners_alone) as file:
             held = file.tell()
             # Zeros would take no room on some file systems.
-            if wanted > held and file.write(os.urandom(wanted - held)) < wanted - held:
+            filling = os.urandom(_STEP) * ((wanted - held) // _STEP) if wanted > held else b""
+            if file.write(filling) < len(filling):
                 file.truncate(held)
                 return False
             if held > 2 * wanted:
