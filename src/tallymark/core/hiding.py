@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import HIDDEN, MARK, hide_secrets, known_secrets, secrets_in
-from tallymark.core.values import as_text, encode, map_texts
+from tallymark.core.values import as_text, encode, encode_each, map_texts
 
 REDACTED = "redacted "
 """Among what is `hidden` of a result, comes before a part that was changed for privacy."""
@@ -18,10 +18,10 @@ _FRAGMENT = 8
 
 def encoded_without_secrets(results: Sequence[CaseResult]) -> Iterator[tuple[CaseResult, bytes]]:
     """Return each result, and its JSON, with a mark in place of each real key or password."""
-    records = list(map(encode, results))
+    records = encode_each(results)
     if secrets_in(b"\n".join(records)):
         results = list(map(_without_secrets, results))
-        records = list(map(encode, results))
+        records = encode_each(results)
     return zip(results, records, strict=True)
 
 

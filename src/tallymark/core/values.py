@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal
 from unicodedata import normalize
@@ -53,6 +53,14 @@ def encode(value: Any) -> bytes:
 
         data = msgspec.to_builtins(value, enc_hook=_unwrap)
         return encodable(json.dumps(data, ensure_ascii=False).replace("\0", "")).encode()
+
+
+def encode_each(values: Sequence[Any]) -> list[bytes]:
+    """Return `encode` of each value."""
+    try:
+        return list(map(_encoder.encode, values))
+    except UnicodeEncodeError:
+        return list(map(encode, values))
 
 
 class RepeatedKeyError(ValueError):

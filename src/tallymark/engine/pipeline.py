@@ -263,9 +263,12 @@ class Pipeline:
             seconds = perf_counter() - started
         if seconds > self.timeout:
             return None, self.ended(trial, None, None)
+        latency_ms = int(seconds * 1e6) / 1000
+        if type(reply) is str and len(reply) <= MAX_ANSWER and not watch.ledger.replies:
+            return reply, self._unscored(trial, reply, {"latency_ms": latency_ms})
         spent: list[Any] = []
         try:
-            output, measured = read_reply(reply, trial.case.input, round(seconds * 1000, 3), spent)
+            output, measured = read_reply(reply, trial.case.input, latency_ms, spent)
         finally:
             if spent:  # also for a reply that is no answer
                 charge(spent)
@@ -274,8 +277,7 @@ class Pipeline:
         result = self._unscored(trial, output, measured)
         if watch.ledger.replies:
             check_answering_reply(result.output, watch.ledger)
-        is_text = type(output) is str and len(measured) == 1
-        if len(output if is_text else encode([result.output, measured])) > MAX_ANSWER:
+        if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result
 
