@@ -50,7 +50,7 @@ def two_nodes():
         settings = {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token"}
         settings |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         with subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("cluster") / "nodes.py"],
+            [sys.executable, Path(__file__).with_name("ray_backend") / "nodes.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

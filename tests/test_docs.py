@@ -21,7 +21,8 @@ import tallymark
 from serving import Server
 from support import ROOT, write
 from tallymark import disconnect
-from tallymark.scorers.registry import BUILT_IN, COMBINING, lookup, resolve
+from tallymark.scorers.registry import BUILT_IN, COMBINING, lookup
+from tallymark.scorers.resolving import resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ROW = r"(?m)^\| `(\w+)` \| `(\w+)\((.*?)\)` \|(?: ([^|]*) \| (\d))?"

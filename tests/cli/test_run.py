@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import COMMAND, outcomes, tallymark, write
-from tallymark import evaluate, load_run
+from tallymark import RunOptions, evaluate, load_run
 
 RUN = ["eval", "run", "--agent", "app/agents.py:desk", "--dataset", "cases.csv"]
 
@@ -216,7 +216,8 @@ def test_an_export_does_not_overwrite_the_dataset():
 
 
 def test_each_option_of_evaluate_has_a_flag():
-    options = set(inspect.signature(evaluate).parameters) - {"agent_fn", "kwargs"}
+    options = {*inspect.signature(evaluate).parameters, *RunOptions.__annotations__, "param"}
+    options -= {"agent_fn", "options", "params"}
     flags = set(tallymark("eval", "run", "--help").stdout.split())
     assert {f"--{name.replace('_', '-')}" for name in options} <= flags
 

@@ -174,7 +174,7 @@ def test_an_unrelated_suite_loads_and_writes_nothing_more(monkeypatch):
         def test_plain():
             ours = {name for name in sys.modules if name.startswith("tallymark.")}
             assert {name.rpartition(".")[2] for name in ours} == {
-                "core", "version", "pytest_plugin", "hooks"
+                "core", "version", "pytest_plugin", "hooks", "names"
             }
     """
     code, shown = run_pytest(write("test_plain.py", test))

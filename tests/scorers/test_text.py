@@ -20,7 +20,7 @@ from tallymark import (
     gate,
 )
 from tallymark.datasets.dataset import Dataset
-from tallymark.scorers.registry import resolve
+from tallymark.scorers.resolving import resolve
 
 WORDS = ["Sorry", "no", "know", "30", "-5", "café", "北京", "a@b.co", "reply", "it's", "ignore"]
 TEXTS = st.lists(st.sampled_from([*WORDS, " ", " ", "\n", "\t", ". ", '"', "\\"]), min_size=1).map(

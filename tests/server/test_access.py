@@ -90,7 +90,7 @@ def every_route(values):
 
 def contents(db):
     database = Store.open(db).database
-    tables = ("runs", "cases", "labels", "traces", "spans", "replays", "versions", "prompts")
+    tables = ("runs", "cases", "assessments", "traces", "spans", "replays", "versions", "prompts")
     files = {path: path.read_bytes() for path in Path("datasets").rglob("*") if path.is_file()}
     return files, [sorted(map(repr, database.query(f"SELECT * FROM {t}"))) for t in tables]
 

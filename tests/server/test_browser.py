@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from serving import Server
-from support import ROOT, graded, shouting_cases, unavailable
+from support import ROOT, shouting_cases, unavailable
 from tallymark import Dataset, audit_judge, connect, disconnect, evaluate, gate
 
 STORE = ".tallymark/local.db"
@@ -125,7 +125,8 @@ def test_signing_in_publishing_and_seeing_the_trend(page, db):
         expect(page.get_by_text("No runs yet")).to_be_visible()
         connect(key, server.url)
         for passes in (5, 12, 18):
-            graded([1] * passes + [0] * (20 - passes)).publish(f"v{passes}")
+            cases = Dataset([{"input": n, "expected": True} for n in range(20)])
+            evaluate(passes.__gt__, cases).publish(f"v{passes}")
         disconnect()
         page.reload()
         heights = [point.bounding_box()["y"] for point in page.locator(".trend circle").all()]

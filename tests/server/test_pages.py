@@ -156,15 +156,15 @@ def test_a_gain_does_not_cover_a_drop_or_a_missing_scorer():
 
 def test_a_run_is_shown_while_it_runs_and_left_out_of_the_trend(ui):
     for _ in range(2):
-        evaluate(shout, shouting_cases(4))
-    evaluate(shout, shouting_cases(5))
+        evaluate(shout, Dataset(shouting_cases(4), name="shouts"))
+    evaluate(shout, Dataset(shouting_cases(5), name="shouts"))
     release = threading.Event()
 
     def agent(text):
         return release.wait() if text == "q3" else shout(text)
 
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(evaluate, agent, shouting_cases(4))
+        running = pool.submit(evaluate, agent, Dataset(shouting_cases(4), name="shouts"))
         try:
             wait_until(lambda: "3 of 4" in ui.get("/").words)
             page = ui.get(ui.get("/").rows()[0])
@@ -255,3 +255,34 @@ def test_the_pages_name_an_unfit_judge(ui, provider):
     run = evaluate(shout, shouting_cases(20), ["toxicity"])
     assert "is unfit to judge toxicity" in ui.get(f"/runs/{run.run_id}").words
     assert "invalid" in ui.get("/").words
+
+
+def trend_points(ui):
+    return ui.get("/").text.partition('class="trend"')[2].partition("</svg>")[0].count("<circle")
+
+
+def test_a_trend_is_of_one_file_however_its_path_is_typed(ui):
+    Dataset(shouting_cases(2)).save("evals/cases.csv")
+    for path in (
+        "evals/cases.csv",
+        "./evals/../evals/cases.csv",
+        Path("evals/cases.csv").resolve(),
+    ):
+        evaluate(shout, path)
+    assert trend_points(ui) == 3
+
+
+def test_two_lists_are_two_datasets(ui):
+    for size in (3, 2, 2):
+        evaluate(shout, shouting_cases(size))
+    assert trend_points(ui) == 2
+
+
+def test_the_pages_show_the_agent_and_what_changed_in_it(ui):
+    old, new = (
+        evaluate(lambda text, end: text.upper() + end, shouting_cases(2), params={"end": end})
+        for end in "!?"
+    )
+    assert "='?') #" in html.unescape(ui.get("/").words)
+    page = ui.get(f"/compare/{old.run_id}/{new.run_id}")
+    assert "end was '!', and is now '?'" in html.unescape(page.words)

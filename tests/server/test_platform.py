@@ -14,7 +14,8 @@ from serving import Server
 from spans import otlp
 from support import graded, shout, shouting_cases, tallymark, wait_until, write
 from tallymark import Dataset, LLMClient, LLMJudge, Scorer, UsageError, evaluate, gate, load_run
-from tallymark.scorers.registry import BUILT_IN, resolve
+from tallymark.scorers.registry import BUILT_IN
+from tallymark.scorers.resolving import resolve
 from tallymark.store.runs import Store
 
 
@@ -183,7 +184,7 @@ def test_every_built_in_scorer_travels(provider):
             again = Scorer.from_platform("one", version).describe()
             for one in (again, original):
                 one["settings"] |= {"rubric": None, "template": None}  # in other forms
-            assert again == original
+            assert again == original | {"name": "one"}
         assert "rubric" in server.get("/scorers").words
         tm.disconnect()
     assert b"a-key-of-my-own" not in b"".join(p.read_bytes() for p in Path().glob("server.db*"))

@@ -8,13 +8,13 @@ from typing import Any
 
 from tallymark.agents.loop import ToolError, converse
 from tallymark.agents.tools import by_name
-from tallymark.core.chat import Message, is_chat, text_of
 from tallymark.core.loop import run_sync
 from tallymark.core.records import AgentResult
 from tallymark.core.scope import watching_calls
-from tallymark.core.settings import whole
+from tallymark.core.settings import positive_int
 from tallymark.core.usage import total_cost
 from tallymark.core.values import as_text
+from tallymark.messages.chat import Message, is_chat, text_of
 from tallymark.models.client import as_client
 from tallymark.models.exchange import as_messages, chat_message
 from tallymark.tracing.spans import finish, step
@@ -37,7 +37,7 @@ class Agent:
         """`llm` is an `LLMClient`, `"provider:model"` or a function; `max_steps` caps its calls."""
         self.name, self.system_prompt = name, system_prompt
         self.tools, self.llm = by_name(tools), as_client(llm)
-        self.max_steps = whole("max_steps", max_steps)
+        self.max_steps = positive_int("max_steps", max_steps)
 
     def run(self, input: Any, messages: Earlier = None, **parameters: Any) -> AgentResult:
         """Answer a text or a conversation, after any `messages`. `parameters` go to the model."""

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tallymark.core.chat import Message, asked_together, read_call
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError, ModelAccessError
 from tallymark.core.values import as_text, count, plain
+from tallymark.messages.chat import Message, asked_together, read_call
 from tallymark.tracing.spans import finish, step
 
 Ask = Callable[[list[Message]], Awaitable[Message]]

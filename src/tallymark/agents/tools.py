@@ -10,8 +10,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from tallymark.core.errors import UsageError
-from tallymark.core.loop import DaemonExecutor
-from tallymark.core.scorer import is_coroutine_callable
+from tallymark.core.loop import DaemonExecutor, is_coroutine_callable
 from tallymark.models.schemas import schema_of
 
 # asyncio's own pool has a handful of threads, which would cap concurrency, and hold up exit.

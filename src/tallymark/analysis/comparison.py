@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tallymark.analysis.edits import case_digester, is_live
 from tallymark.analysis.statistics import ALPHA, Interval, cases_to_settle, holm, paired_change
 from tallymark.core.records import CaseResult
+from tallymark.core.run import is_same_scorer
 from tallymark.core.totals import Totals, cluster_of
 from tallymark.store.runs import StoredRun
 
@@ -78,6 +79,7 @@ class Comparison(Struct):
     """Cases whose input, or any field that a scorer reads, differs between the runs."""
     hides_edits: bool = False
     """Whether a run of an agent was exported with nothing by which to tell an edited case."""
+    agent_changes: list[str] = []
     changed_scorers: list[str] = []
     changed_keywords: list[str] = []
     unseen: dict[str, Unseen] = {}
@@ -115,11 +117,12 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     (before, graded), (after, graded_now) = _by_case(baseline, digest), _by_case(current, digest)
     old = {scorer["name"]: scorer for scorer in baseline.info.spec.scorers}
     new = {s["name"]: s for s in current.info.spec.scorers if s["name"] in old}
-    pairs = {name: _Pairs() for name in new}
+    pairs, agents = {name: _Pairs() for name in new}, (baseline.info.agent, current.info.agent)
     comparison = Comparison(
         added=[id for id in after if id not in before],
         hides_edits=live and not any(case.content for case in before.values()),
-        changed_scorers=[name for name in new if new[name] != old[name]],
+        changed_scorers=[name for name in new if not is_same_scorer(old[name], new[name])],
+        agent_changes=agents[0].changes_to(agents[1]) if agents[0] and agents[1] else [],
         changed_keywords=_changed_keywords(baseline.info.spec.keywords, current.info.spec.keywords),
         unseen={name: pair.unseen for name, pair in pairs.items()},
         latency_ms=_change(baseline.totals.mean_latency_ms, current.totals.mean_latency_ms),
@@ -254,7 +257,8 @@ def _pair(id: str, then: _Case, now: _Case, pairs: dict[str, _Pairs], found: Com
             unpaired = unpaired or bool(old.n or new.n)
             continue
         if old.settings != new.settings and name not in found.changed_scorers:
-            found.changed_scorers.append(name)
+            if not is_same_scorer({"code": old.settings}, {"code": new.settings}):
+                found.changed_scorers.append(name)
         for tag in now.tags:
             pair.by_tag[tag].add(now.cluster, old, new)
         if (move := pair.add(now.cluster, old, new)) < 0:

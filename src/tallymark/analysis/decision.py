@@ -8,7 +8,7 @@ from tallymark.analysis.regression import gate_comparison
 from tallymark.analysis.thresholds import Thresholds
 from tallymark.analysis.trust import MAX_SKIP_RATE, unfinished
 from tallymark.core.errors import EvalError
-from tallymark.core.settings import share
+from tallymark.core.settings import proportion
 from tallymark.store.runs import StoredRun
 
 
@@ -23,9 +23,9 @@ class Rules(Struct, frozen=True, kw_only=True):
     allow_changes: bool = False
 
     def __post_init__(self) -> None:
-        share("max_error_rate", self.max_error_rate)
-        share("max_skip_rate", self.max_skip_rate)
-        share("tolerance", self.tolerance)
+        proportion("max_error_rate", self.max_error_rate)
+        proportion("max_skip_rate", self.max_skip_rate)
+        proportion("tolerance", self.tolerance)
 
     def check_baseline(self) -> None:
         """Refuse, before a run is paid for, a baseline that it could never pass against."""
@@ -49,12 +49,12 @@ class Decision(Struct, frozen=True):
 
 def apply_rules(run: StoredRun, rules: Rules) -> Decision:
     """Hold a run to the rules."""
-    reports = [gate_run(run, rules.fail_under, rules.max_error_rate, rules.max_skip_rate)]
+    allowed = (rules.max_error_rate, rules.max_skip_rate, rules.allow_changes)
+    reports = [gate_run(run, rules.fail_under, *allowed)]
     comparison = None
     if rules.baseline is not None:
         comparison = compare(rules.baseline, run)
-        limits = (rules.tolerance, rules.max_error_rate, rules.max_skip_rate, rules.allow_changes)
-        reports.append(gate_comparison(rules.baseline, run, comparison, *limits))
+        reports.append(gate_comparison(rules.baseline, run, comparison, rules.tolerance, *allowed))
     checks = [check for report in reports for check in report.checks]
     found = dict.fromkeys(problem for report in reports for problem in report.problems)
     notes = [note for report in reports for note in report.notes]

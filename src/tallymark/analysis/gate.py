@@ -1,5 +1,6 @@
 """Decides whether a run is good enough. When in doubt, it is not."""
 
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -80,13 +81,17 @@ def decide(
 
 
 def gate_run(
-    run: StoredRun, fail_under: Thresholds, max_error_rate: float, max_skip_rate: float
+    run: StoredRun,
+    fail_under: Thresholds,
+    max_error_rate: float,
+    max_skip_rate: float,
+    allow_changes: bool = False,
 ) -> GateReport:
     """Hold a run to its thresholds."""
     thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
+    doubts = partial(distrust, run, max_error_rate, max_skip_rate, allow_changes=allow_changes)
     if checks := _settled_checks(run, thresholds):
-        problems = distrust(run, max_error_rate, max_skip_rate, settled=True)
-        return decide(run, checks, problems, [_bound_on_errors(run)])
+        return decide(run, checks, doubts(settled=True), [_bound_on_errors(run)])
     for threshold in thresholds:
         metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
         passed = value is not None and value >= minimum - SLACK
@@ -102,7 +107,7 @@ def gate_run(
         checks.append(Check(metric, minimum, value, passed, text))
     if failed := run.info.failed_tests:
         checks.append(Check("tests", 1, 0, False, f"{count(failed, 'test')} failed, and none may"))
-    return decide(run, checks, distrust(run, max_error_rate, max_skip_rate), [])
+    return decide(run, checks, doubts(), [])
 
 
 def _bound_on_errors(run: StoredRun) -> str:

@@ -6,7 +6,7 @@ from tallymark.analysis.comparison import Comparison, ScorerChange
 from tallymark.analysis.gate import Check, GateReport, decide
 from tallymark.analysis.statistics import Z_ONE_SIDED
 from tallymark.analysis.trust import SLACK, distrust, unfinished
-from tallymark.core.settings import share
+from tallymark.core.settings import proportion
 from tallymark.core.values import count
 from tallymark.store.runs import StoredRun
 
@@ -28,8 +28,8 @@ def gate_comparison(
     allow_changes: bool,
 ) -> GateReport:
     """Fail if any scorer has dropped by more than `tolerance`, and doubt what could hide that."""
-    tolerance = share("tolerance", tolerance)
-    problems = distrust(current, max_error_rate, max_skip_rate)
+    tolerance = proportion("tolerance", tolerance)
+    problems = distrust(current, max_error_rate, max_skip_rate, allow_changes=allow_changes)
     problems += _mismatch(baseline, current, comparison)
     found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
     failing = [change for change, check in found if not check.passed]
@@ -114,6 +114,7 @@ def _doubts(
 ) -> list[str]:
     doubts = [f"the scorer {name} has changed" for name in comparison.changed_scorers]
     doubts += [f"the keyword {name} has changed" for name in comparison.changed_keywords]
+    doubts += ["the baseline was resumed after a change"] * bool(baseline.info.changes)
     doubts += _gaps(baseline, current, comparison)
     for name in baseline.info.spec.scorer_names:
         if (unseen := comparison.unseen.get(name)) is None:

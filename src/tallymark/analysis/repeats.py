@@ -7,7 +7,7 @@ from math import comb, fsum
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
-from tallymark.core.settings import whole
+from tallymark.core.settings import positive_int
 from tallymark.core.totals import cluster_of
 from tallymark.core.values import as_text
 from tallymark.store.runs import StoredRun
@@ -66,7 +66,7 @@ class Trials:
         return sorted(found, key=lambda case: abs(case.passed / case.trials - 0.5))
 
     def _with_enough(self, scorer: str, k: int) -> list[list[int]]:
-        whole("k", k)
+        positive_int("k", k)
         cases = list(self._counts[scorer].values())
         # Leaving those out would favour the agent: its hard cases are the ones that error.
         if short := sum(n < k for n, _ in cases) or not cases:

@@ -2,7 +2,7 @@
 
 from tallymark.analysis.metrics import error_rate
 from tallymark.core.run import COLLECTED, JudgeCheck
-from tallymark.core.settings import share
+from tallymark.core.settings import proportion
 from tallymark.core.values import count, percent, quoted
 from tallymark.store.runs import StoredRun
 
@@ -33,9 +33,10 @@ def distrust(
     max_skip_rate: float = MAX_SKIP_RATE,
     *,
     settled: bool = False,
+    allow_changes: bool = False,
 ) -> list[str]:
     """Return every reason for which a gate on this run is invalid."""
-    allowed = share("max_error_rate", max_error_rate)
+    allowed = proportion("max_error_rate", max_error_rate)
     totals = run.totals
     problems = [f"the run {state}"] if not settled and (state := unfinished(run)) else []
     problems += run.info.doubts
@@ -50,12 +51,17 @@ def distrust(
     elif not problems:
         idle = [name for name, tally in totals.scorers.items() if not tally.passed + tally.failed]
         problems += [f"{name} scored no case" for name in idle]
+    if not allow_changes and (changes := run.info.changes):
+        problems.append(
+            f"the run was resumed after a change ({'; '.join(changes)}); start a new run, or "
+            "accept that with --allow-changes (allow_changes=True)"
+        )
     return [*problems, *heavy_skips(run, max_skip_rate), *unfit_judges(run)]
 
 
 def heavy_skips(run: StoredRun, max_skip_rate: float = MAX_SKIP_RATE) -> list[str]:
     """Name the scorers that skipped too many of the cases that expect something of them."""
-    allowed, found = share("max_skip_rate", max_skip_rate), []
+    allowed, found = proportion("max_skip_rate", max_skip_rate), []
     for name, tally in run.totals.scorers.items():
         due = run.totals.trials - tally.unexpected
         skipped = tally.skipped - tally.unexpected + tally.partial

@@ -35,8 +35,8 @@ def audit(
     db: str | None,
 ) -> None:
     """Compare a judge's verdicts in a RUN, or the latest one, with people's labels."""
-    from tallymark.reports.audit_text import disagreement_text
-    from tallymark.workflows.audit import audit_judge, sample_to_label
+    from tallymark.auditing.audit import audit_judge, sample_to_label
+    from tallymark.auditing.text import disagreement_text
 
     if sample is not None:
         if labels is None:

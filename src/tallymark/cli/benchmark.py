@@ -9,8 +9,9 @@ from tallymark.cli import options
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
 from tallymark.core.files import check_writable, spare
-from tallymark.core.settings import share
-from tallymark.workflows.references import load_judge, load_object, load_scorers, pairs
+from tallymark.core.references import load_object
+from tallymark.core.settings import proportion
+from tallymark.scorers.parsing import load_judge, load_scorers, pairs
 
 
 @click.command()
@@ -31,19 +32,11 @@ from tallymark.workflows.references import load_judge, load_object, load_scorers
 @click.option("--pass-threshold", type=float, default=0.7, show_default=True)
 @click.option("--temperature", type=float, help="For every model.")
 @click.option("--max-tokens", type=int, help="For every model.")
-@click.option(
-    "--concurrency", type=int, default=16, show_default=True, help="Rows, for each model."
-)
-@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each row.")
-@click.option("--timeout", type=float, default=600, show_default=True, help="Seconds per call.")
-@options.carrying_out
-@click.option("--run-name", metavar="NAME", help="Each model's run is named NAME/MODEL.")
-@click.option("--resume", metavar="NAME", help="Do what is missing or errored in this benchmark.")
+@options.run_options("progress", concurrency=16)
 @click.option("--csv", metavar="FILE", help="Write the metrics as a table.")
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
 @options.validity
-@options.db
 def benchmark(
     dataset: str,
     models: Sequence[str],
@@ -56,11 +49,12 @@ def benchmark(
 ) -> int:
     """Compare models on one prompt and dataset. Exits with 3 if any model's run is invalid."""
     from tallymark.analysis.gate import gate_run
-    from tallymark.scorers.judges.templates import load_template, names_a_file
-    from tallymark.workflows.benchmark import Benchmark, rows_of
+    from tallymark.benchmarking.benchmark import Benchmark, rows_of
+    from tallymark.core.files import names_a_file
+    from tallymark.scorers.judges.templates import load_template
 
-    share("--max-error-rate", max_error_rate)
-    share("--max-skip-rate", max_skip_rate)
+    proportion("--max-error-rate", max_error_rate)
+    proportion("--max-skip-rate", max_skip_rate)
     files = {kind: path for kind in ("csv", "json", "svg") if (path := rest.pop(kind))}
     for path in files.values():
         check_writable(path)

@@ -43,6 +43,7 @@ _FOR_RUN = frozenset(
         "csv",
         "run-name",
         "set",
+        "param",
         "agent",
         "limit",
     }

@@ -5,8 +5,8 @@ from typing import Any
 from tallymark.analysis.decision import Decision, apply_rules
 from tallymark.cli.output import say
 from tallymark.reports.text import printable
+from tallymark.runs.gating import Gating
 from tallymark.store.runs import StoredRun
-from tallymark.workflows.gating import Gating
 
 FORMATS = ("json", "xml", "md", "html", "csv")
 _RULES = ("fail_under", "max_error_rate", "max_skip_rate", "baseline", "tolerance", "allow_changes")

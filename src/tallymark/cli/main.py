@@ -20,6 +20,7 @@ from tallymark.cli.running import rescore, run, simulate
 from tallymark.cli.serving import keys, serve, ui
 from tallymark.cli.stored import compare, delete, export, list_runs, show
 from tallymark.cli.traces import curate, traces
+from tallymark.core import references
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.secrets import scrub
 from tallymark.core.version import __version__
@@ -94,6 +95,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # CI ends a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    references.is_only_importer = True
     invocation = Invocation(sys.argv[1:])
     code = invoke(invocation)
     if invocation.abandoned:

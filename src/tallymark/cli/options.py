@@ -1,13 +1,15 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, get_args
 
 import click
 
 from tallymark.analysis.trust import MAX_SKIP_RATE
-from tallymark.store.cache import DEFAULT_DAYS
-from tallymark.workflows.references import pairs
+from tallymark.core.values import decode
+from tallymark.runs.options import DECLARED, Options
+from tallymark.scorers.parsing import pairs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,8 +25,42 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-db = click.option(
-    "--db", metavar="PATH|URL", help="The store.  [default: TALLYMARK_DB, else .tallymark/local.db]"
+def run_options(*leave_out: str, **defaults: Any) -> Callable[[F], F]:
+    """Make a flag of each option of a run, from its declaration."""
+    return together(*(_flag(name, defaults) for name in DECLARED if name not in leave_out))
+
+
+def _flag(name: str, defaults: dict[str, Any]) -> Callable[[F], F]:
+    option, flag = DECLARED[name], name.replace("_", "-")
+    annotation = get_args(Options.__annotations__[name])[0]
+    kind = next((k for k in (bool, int, float) if k in (annotation, *get_args(annotation))), str)
+    return click.option(
+        f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}",
+        type=kind,
+        default=defaults.get(name, option.default),
+        show_default=True,
+        metavar=option.metavar,
+        help=option.help,
+    )
+
+
+def values_by_name(texts: Sequence[str], example: str) -> dict[str, Any]:
+    """Read the values of an option that is given as `NAME=VALUE`, each as JSON or else as text."""
+    values: dict[str, Any] = pairs(texts, example)
+    for name, text in values.items():
+        with suppress(ValueError, RecursionError):
+            values[name] = decode(text)
+    return values
+
+
+db = _flag("db", {})
+params = click.option(
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=lambda _, __, texts: values_by_name(texts, "depth=5"),
+    help="A keyword for the agent, as text or JSON. May be repeated.",
 )
 reading = together(
     click.option(
@@ -44,12 +80,6 @@ def how_to_read(given: dict[str, Any]) -> dict[str, Any]:
     return {"columns": columns, "sheet": given.pop("sheet"), "encoding": given.pop("encoding")}
 
 
-backend = click.option(
-    "--backend",
-    type=click.Choice(["local", "ray"]),
-    default="local",
-    help="ray: on the cluster of RAY_ADDRESS, else on this machine's cores.  [default: local]",
-)
 validity = together(
     click.option(
         "--max-error-rate",
@@ -85,7 +115,8 @@ against = together(
     click.option(
         "--allow-changes",
         is_flag=True,
-        help="Judge by the cases and scorers that both runs have, whatever else has changed.",
+        help="Accept a run that was resumed with another agent; and judge by the cases and "
+        "scorers that both runs have, whatever else has changed.",
     ),
 )
 reports = together(
@@ -113,25 +144,6 @@ gate = together(
     reports,
     show,
 )
-carrying_out = together(
-    click.option("--judge", metavar="PROVIDER:MODEL", help="The model for judges that have none."),
-    click.option("--cache/--no-cache", default=True, help="Use the judge cache.  [default: on]"),
-    click.option(
-        "--cache-days",
-        type=float,
-        default=DEFAULT_DAYS,
-        metavar="DAYS",
-        help=f"Use no cached reply that is older.  [default: {DEFAULT_DAYS:g}]",
-    ),
-    click.option(
-        "--check-judges/--no-check-judges",
-        default=True,
-        help="Show wrong answers to a judge that passes nearly everything.  [default: on]",
-    ),
-    click.option("--max-cost-usd", type=float, metavar="USD", help="Stop once this is spent."),
-    backend,
-    click.option("--persist/--no-persist", default=True, help="Store the run.  [default: on]"),
-)
 scoring = together(
     click.option(
         "--scorers",
@@ -147,12 +159,6 @@ scoring = together(
         metavar="FIELD=VALUE",
         help="A field, as text or JSON, for every case that has none. May be repeated.",
     ),
-    carrying_out,
     click.option("--dry-run", is_flag=True, help="Check everything, and call nothing."),
-    click.option("--concurrency", type=int, default=4, show_default=True, help="Cases at a time."),
-    click.option("--run-name", metavar="NAME", help="A name to find the run by."),
-    click.option("--resume", metavar="RUN", help="Do what is missing or errored in this run."),
     click.option("--publish/--no-publish", help="Send the run to the team server.  [default: off]"),
-    db,
-    click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
 )

@@ -11,7 +11,7 @@ from tallymark.core.errors import UsageError
 from tallymark.core.run import LATEST, PUBLISHED
 from tallymark.core.values import count
 from tallymark.reports.text import printable
-from tallymark.workflows.references import load_scorers
+from tallymark.scorers.parsing import load_scorers
 
 
 @click.group()
@@ -25,7 +25,7 @@ def publish() -> None:
 @options.db
 def publish_run(run: str, name: str | None, db: str | None) -> None:
     """Publish a stored RUN, or the latest one."""
-    from tallymark.results.run import load_run
+    from tallymark.runs.verdicts import load_run
 
     say(printable(f"Published {load_run(run, db=db).publish(name)}"))
 
@@ -48,7 +48,7 @@ def publish_dataset(file: str, name: str | None, **rest: Any) -> None:
 @click.option("--name", metavar="NAME", help="[default: the scorer's own]")
 def publish_scorer(scorer: str, name: str | None) -> None:
     """Publish the settings of a built-in SCORER, written as in --scorers."""
-    from tallymark.scorers.registry import resolve
+    from tallymark.scorers.resolving import resolve
 
     if len(found := load_scorers([scorer])) != 1:
         raise UsageError("Publish one scorer at a time.")

@@ -1,6 +1,5 @@
 """The commands that make a run."""
 
-import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,14 +14,15 @@ from tallymark.core.errors import UsageError, suggest
 from tallymark.core.files import shell_command
 from tallymark.core.records import RETRIED
 from tallymark.core.secrets import scrub
-from tallymark.core.values import count, decode
+from tallymark.core.values import count
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
-from tallymark.workflows.references import load_judge, load_object, load_scorers, pairs
+from tallymark.runs.options import DECLARED
+from tallymark.runs.results import EvalResults
+from tallymark.scorers.parsing import load_judge, load_scorers
 
 if TYPE_CHECKING:
     from tallymark.datasets.dataset import Dataset
-    from tallymark.workflows.job import Job
 
 
 @click.command()
@@ -35,10 +35,8 @@ if TYPE_CHECKING:
 @options.reading
 @click.option("--tag", multiple=True, help="Only the cases with this tag. May be repeated.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N cases.")
-@click.option(
-    "--timeout", type=float, default=600, show_default=True, help="Seconds per agent call."
-)
-@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each case.")
+@options.params
+@options.run_options()
 @click.option(
     "--stop-early/--no-stop-early",
     help="Run cases in a random order, until the verdict of --fail-under is settled.",
@@ -55,7 +53,7 @@ def run(
 ) -> int:
     """Evaluate an agent on a dataset, and gate on the result."""
     from tallymark.datasets.dataset import Dataset
-    from tallymark.workflows.evaluate import plan_evaluation
+    from tallymark.runs.evaluate import evaluation
 
     gate = Gate(rest, dataset=dataset)
     if rest["stop_early"] and gate.rules.baseline:
@@ -63,27 +61,25 @@ def run(
     rest["stop_early"] = gate.rules.fail_under if rest["stop_early"] else None
     cases = Dataset.load(dataset, **options.how_to_read(rest))
     cases = _selected(cases, tag, limit)
-    function = None if agent is None else load_object(agent)
-    if agent and function is None:
-        raise UsageError(f"{agent} is None, which is not an agent.")
-    return _carry_out(plan_evaluation, gate, function, cases, **rest)
+    return _carry_out(evaluation, gate, agent, cases, **rest)
 
 
 @click.command()
 @click.argument("run")
+@options.run_options("timeout", "repeats")
 @options.scoring
 @options.gate
 def rescore(run: str, **rest: Any) -> int:
     """Score the outputs of a stored RUN again, as a new run. No agent is called."""
+    from tallymark.runs.rescore import rescoring
     from tallymark.store.runs import Store
-    from tallymark.workflows.rescore import plan_rescore
 
     gate = Gate(rest)
     if not rest["scorers"]:
         raise UsageError("Name the scorers to apply, with --scorers.")
     if rest["resume"] and run == "latest":  # by now, that is the rescoring itself
         run = Store.existing(rest["db"]).run(rest["resume"]).info.spec.source_run or run
-    return _carry_out(plan_rescore, gate, run, **rest)
+    return _carry_out(rescoring, gate, run, **rest)
 
 
 @click.command()
@@ -94,20 +90,18 @@ def rescore(run: str, **rest: Any) -> int:
     metavar="FILE.py:NAME",
     help="An Agent, or a function of the messages.",
 )
-@click.option(
-    "--timeout", type=float, default=600, show_default=True, help="Seconds per conversation."
-)
-@click.option("--repeats", type=int, default=1, show_default=True, help="Trials of each scenario.")
+@options.params
+@options.run_options()
 @options.scoring
 @options.gate
 def simulate(scenarios: str, agent: str, **rest: Any) -> int:
     """Rehearse the conversations in the file SCENARIOS. Unless told otherwise, all must pass."""
-    from tallymark.workflows.simulate import plan_simulation
+    from tallymark.simulation.simulate import simulation
 
     if not rest["fail_under"] and not rest["baseline"]:
         rest["fail_under"] = ["cases.pass_rate=1"]
     gate = Gate(rest, dataset=scenarios)
-    return _carry_out(plan_simulation, gate, scenarios, load_object(agent), **rest)
+    return _carry_out(simulation, gate, scenarios, agent, **rest)
 
 
 def _selected(cases: "Dataset", tags: Sequence[str], limit: int | None) -> "Dataset":
@@ -133,11 +127,13 @@ def _carry_out(
     publish: bool,
     **settings: Any,
 ) -> int:
-    fields = {name: _value(text) for name, text in pairs(keywords, "locale=en").items()}
-    for name in fields.keys() & inspect.signature(plan).parameters.keys():
+    from tallymark.runs.job import Job
+
+    fields = options.values_by_name(keywords, "locale=en")
+    for name in fields.keys() & {*DECLARED, *settings, "agent_fn", "dataset", "scorers", "run"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
     settings["judge"] = load_judge(settings["judge"])
-    job: Job = plan(*subjects, load_scorers(scorers) or None, **settings, **fields)
+    job = Job(plan(*subjects, load_scorers(scorers) or None, **settings, **fields))
     parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
     gate.rules.check_baseline()
     if publish:
@@ -153,7 +149,7 @@ def _carry_out(
         return 0
     job.resume_hint = again = partial(_resume_command, gate)
     try:
-        results = job.run()
+        results = EvalResults(job.run())
     finally:
         click.get_current_context().obj.abandoned = job.abandoned
     decision = gate.decide(results.stored)
@@ -172,13 +168,6 @@ def _carry_out(
     if publish:
         say(printable(f"\nPublished {results.publish()}"))
     return code
-
-
-def _value(text: str) -> Any:
-    try:
-        return decode(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _resume_command(gate: Gate, run_id: str) -> str:

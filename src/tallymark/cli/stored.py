@@ -16,7 +16,8 @@ from tallymark.core.values import count
 from tallymark.reports import text
 from tallymark.reports.comparison_text import comparison_text, regression_text, regressions
 from tallymark.reports.terminal import blocks
-from tallymark.results.run import load_run, run_or_export, scorer_of
+from tallymark.runs.lookup import run_or_export, scorer_of
+from tallymark.runs.verdicts import load_run
 from tallymark.store.database import exists, locate
 from tallymark.store.deleting import delete_run
 from tallymark.store.runs import Store

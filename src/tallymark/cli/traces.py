@@ -115,7 +115,7 @@ def prune(older_than_days: float, db: str | None) -> None:
 @click.option("--recorded", is_flag=True, help="Keep outputs and tool calls, to score as they are.")
 def curate(out: str, append: bool, **chosen: Any) -> None:
     """Make cases of stored traces."""
-    from tallymark.workflows.curate import curate_to_file
+    from tallymark.datasets.curated_files import curate_to_file
 
     cases = curate_to_file(out, append, **chosen)
     wrote = f"{'Added' if append else 'Wrote'} {count(len(cases), 'case')} to {out}."

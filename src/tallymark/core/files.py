@@ -90,3 +90,8 @@ def check_writable(path: PathLike) -> None:
 def is_formula(text: str) -> bool:
     """Tell whether a spreadsheet would run this text instead of showing it."""
     return _FORMULA.match(text) is not None
+
+
+def names_a_file(given: str) -> bool:
+    """Tell the path of a prompt from its text."""
+    return given.endswith((".md", ".txt")) and "{" not in given

@@ -1,6 +1,8 @@
 """The background event loop through which synchronous callers run coroutines."""
 
 import asyncio
+import functools
+import inspect
 import os
 import threading
 import types
@@ -12,8 +14,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from tallymark.core.errors import ModelAccessError
 
-T = TypeVar("T")
 P = ParamSpec("P")
+T = TypeVar("T")
 
 _lock = threading.Lock()
 # Keyed by the loop that waits. Code on one of our own loops cannot wait for that same loop,
@@ -191,3 +193,19 @@ def run_sync(awaitable: Awaitable[T]) -> T:
         return result
     finally:
         future.cancel()
+
+
+def is_coroutine_callable(function: Callable[..., Any]) -> bool:
+    """Tell whether a function, or an object's `__call__`, is an `async def`."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def waited_for(function: Callable[P, Coroutine[Any, Any, T]], name: str) -> Callable[P, T]:
+    """Make the public function that waits for a coroutine function."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run_sync(function(*args, **kwargs))
+
+    run.__name__ = run.__qualname__ = name
+    return run

@@ -1,18 +1,13 @@
 """The records that travel from a dataset, through the agent and the scorers, to the store."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict
 
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
-from tallymark.core.chat import is_chat, read_calls
 from tallymark.core.errors import SimulatedUserError
-from tallymark.core.fields import PARAMETER_FIELD, RECORDED, field_name, spellings
-from tallymark.core.turns import continued
 from tallymark.core.usage import ModelCall
-from tallymark.core.values import as_text, fresh, is_blank
 
 Outcome = Literal["passed", "failed", "errored", "skipped"]
 Problem = Literal[
@@ -67,84 +62,23 @@ class AgentResult(Struct):
     retrieved_ids: list[Any] | None = None
 
 
-class Sample(Struct, gc=False):
-    """All that a scorer sees of one trial."""
+class Measured(TypedDict, total=False):
+    """What an agent reported, and what was measured of it. A key that is absent is not known."""
 
-    input: Any
-    output: Any
-    expected: Any
-    case: Case
-    keywords: Mapping[str, Any] = {}
-    measured: Mapping[str, Any] = {}
-
-    @property
-    def text(self) -> str:
-        """The output as text."""
-        return as_text(self.output)
-
-    @property
-    def is_live(self) -> bool:
-        """Whether an agent was called for this output, rather than the dataset holding it."""
-        return "latency_ms" in self.measured
-
-    @property
-    def history(self) -> Any:
-        """The conversation that the case gives: its `conversation`, else an input of messages."""
-        given = self._given(spellings("conversation"))[1]
-        return self.input if given is None and is_chat(self.input) else given
-
-    def get(self, name: str, default: Any = None) -> Any:
-        """Find a field in the agent's report, else in the case, else among the run's keywords.
-
-        What a live agent did or spent, such as `tool_calls` or `cost`, only it can say.
-        """
-        if name == "expected":
-            return default if self.expected is None else self.expected
-        if "|" in name:
-            return next((v for v in map(self.get, name.split("|")) if v is not None), default)
-        own = PARAMETER_FIELD.get(field_name(name))
-        if own == "output":
-            return self.output
-        keys = spellings(name)
-        if "conversation" in keys:
-            chat = continued(self.history, self.measured.get("messages"))
-            return default if chat is None else chat
-        key, value = next(((k, self.measured[k]) for k in keys if k in self.measured), ("", None))
-        if value is None and not (self.is_live and not RECORDED.isdisjoint(keys)):
-            key, value = self._given(keys)
-        if value is not None:
-            if key != name and name in ("actual_trajectory", "expected_trajectory"):
-                return [call["name"] for call in read_calls(value)]
-            return value
-        if own is None:
-            return default
-        value = getattr(self.case if own in ("id", "tags") else self, own)
-        return default if value is None else list(value) if own == "tags" else value
-
-    def _given(self, keys: tuple[str, ...]) -> tuple[str, Any]:
-        for source in (self.case.fields, self.keywords):
-            for key in keys:
-                if key in source and not is_blank(source[key]):
-                    return key, source[key]
-        return "", None
-
-    def copy(self) -> "Sample":
-        """Return a sample that users' code may change without harm."""
-        case = self.case
-        return Sample(
-            fresh(self.input),
-            fresh(self.output),
-            fresh(self.expected),
-            Case(case.id, fresh(case.input), fresh(case.expected), case.tags, fresh(case.fields)),
-            fresh(self.keywords),
-            fresh(self.measured),
-        )
-
-    def all_fields(self) -> dict[str, Any]:
-        """Return every field by name."""
-        names = (*self.measured, *self.keywords, *self.case.fields, "id", "tags")
-        own = {"input": self.input, "output": self.output, "expected": self.expected}
-        return {name: self.get(name) for name in names} | own
+    tool_calls: Any
+    context: Any
+    messages: Any
+    retrieved_ids: Any
+    trace_id: Any
+    latency_ms: float
+    tokens_used: int
+    cost: float
+    cost_known: bool
+    output_type: str
+    """The class of an output that was an object, of which the store has only the JSON form."""
+    output_is_repr: bool
+    """Set if not even that could be stored, but only a repr for people to read."""
+    repeats_system_prompt: bool
 
 
 class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -216,7 +150,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     repeat: int = 0
     tags: tuple[str, ...] = ()
     fields: dict[str, Any] = {}
-    measured: dict[str, Any] = {}
+    measured: Measured = {}
     traceback: str | None = None
     calls: list[ModelCall] = []
     """Every call through an `LLMClient`, by the agent and by the scorers."""

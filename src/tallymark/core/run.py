@@ -1,11 +1,16 @@
 """What is recorded about a run as a whole."""
 
+import os
+import re
+from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
 from tallymark.core.usage import ModelCall
+from tallymark.core.values import encode_sorted, quoted
 
 Status = Literal["running", "finished", "stopped"]
 
@@ -16,6 +21,49 @@ PUBLISHED = "platform:"
 """Before the name of a run, a dataset or a scorer, says that it is on the team server."""
 MAX_REPEATS = 10_000
 MAX_NAME = 500
+
+
+UNNAMED_DATASETS = ("the list", "the DataFrame")
+_JUDGES_OF_CRITERIA = ("llm_judge", "g_eval", "decision_judge", "pairwise_judge", "judge_panel")
+
+
+def new_run_id() -> str:
+    """Return an id that no other run has."""
+    return os.urandom(6).hex()
+
+
+def is_same_scorer(old: Any, new: Any) -> bool:
+    """Compare what two runs record of a scorer.
+
+    A `code` is the hash that format 6 has, then "-" and a better one. That counts if both have it.
+    """
+    part = 2 if all(in_one_form(one, 0) != one for one in (old, new)) else 0
+    return bool(in_one_form(old, part) == in_one_form(new, part))
+
+
+def in_one_form(record: Any, part: int) -> Any:
+    """Return a scorer's record with only the first (0) or the last (2) part of each `code`."""
+    if isinstance(record, list):
+        return [in_one_form(item, part) for item in record]
+    if not isinstance(record, dict):
+        return record
+    form = {key: in_one_form(value, part) for key, value in record.items()}
+    if isinstance(code := form.get("code"), str) and re.fullmatch(r"[\da-f]*-[\da-f]{16}", code):
+        del form["code"]
+        form |= {"code": code.partition("-")[part]} if code.partition("-")[part] else {}
+    return form
+
+
+def scorer_in_labels(record: dict[str, Any]) -> str:
+    """Return the name that a scorer's labels are kept under.
+
+    A judge that has been given no name of its own is told from others by what it asks.
+    """
+    name, settings = str(record["name"]), record.get("settings") or {}
+    asked = [settings.get(key) for key in ("criteria", "evaluation_steps", "rubric", "levels")]
+    if name not in _JUDGES_OF_CRITERIA or not any(asked):
+        return name
+    return f"{name}#{blake2b(encode_sorted(asked), digest_size=4).hexdigest()}"
 
 
 def check_run_name(name: object) -> None:
@@ -53,6 +101,14 @@ class DatasetInfo(Struct, frozen=True):
     """Set if the cases came from a team server, where `name` is the dataset's."""
     selection: str | None = None
     """How the cases were chosen, if they may be only a part of a dataset or a suite."""
+    identity: str | None = None
+    """The path of its file, in one fixed form; or, of a list with no name, a hash of the whole."""
+
+    @property
+    def key(self) -> str:
+        """What the runs of one dataset have in common, however its path was typed."""
+        is_unnamed = self.name in UNNAMED_DATASETS
+        return self.identity or (self.fingerprint if is_unnamed else os.path.normpath(self.name))
 
     @property
     def label(self) -> str:
@@ -68,6 +124,64 @@ class GitInfo(Struct, frozen=True):
     dirty: bool
 
 
+class AgentSpec(Struct, frozen=True):
+    """Which agent a run evaluated. It is the `agent` of a run's `info`.
+
+    Attributes:
+        name: The reference that the agent was given by, else the name of its function.
+        params: The keywords that it was called with.
+        code: For each of the user's modules, a hash of what the agent runs there. The entry with
+            no name is for the texts and numbers that the agent itself holds.
+        endpoints: The model servers that it was set up to use.
+    """
+
+    name: str
+    params: dict[str, Any] = {}
+    code: dict[str, str] = {}
+    endpoints: list[str] = []
+
+    @property
+    def label(self) -> str:
+        """The agent's name with its params, and a short hash of its code."""
+        params = ", ".join(f"{key}={quoted(value, 30)}" for key, value in self.params.items())
+        version = blake2b(encode_sorted(self.code), digest_size=3).hexdigest()
+        return self.name + f"({params})" * bool(params) + f" #{version}" * bool(self.code)
+
+    def changes_to(self, later: "AgentSpec") -> list[str]:
+        """Say in what a later agent differs. Of a run of format 6, only the name is known."""
+        if not (self.code and later.code):
+            names = [one.name.rpartition(":")[2] for one in (self, later)]
+            return [f"{self.name} became {later.name}"] * (names[0] != names[1])
+        changes = [
+            f"{key} was {self._param(key)}, and is now {later._param(key)}"
+            for key in self.params | later.params
+            if self.params.get(key) != later.params.get(key)
+        ]
+        if self.endpoints != later.endpoints:
+            then, now = (", ".join(one.endpoints) or "the usual" for one in (self, later))
+            changes.append(f"the endpoint was {then}, and is now {now}")
+        edited = [
+            key for key in self.code | later.code if self.code.get(key) != later.code.get(key)
+        ]
+        if edited and self.name.rpartition(":")[2] != later.name.rpartition(":")[2]:
+            changes.append(f"{self.name} became {later.name}")
+        elif edited:
+            modules = ", ".join(filter(None, edited))
+            changes.append(f"the agent's {f'code in {modules}' if modules else 'settings'} changed")
+        return changes
+
+    def _param(self, key: str) -> str:
+        return quoted(self.params[key]) if key in self.params else "not set"
+
+
+class Experiment(Struct, frozen=True):
+    """The set of runs that a run belongs to, such as a benchmark, and its part in that."""
+
+    kind: str
+    name: str
+    variant: str
+
+
 class Attempt(Struct, frozen=True):
     """One start of a run: the first, or a resume."""
 
@@ -77,6 +191,7 @@ class Attempt(Struct, frozen=True):
     concurrency: int
     timeout: float | None
     version: str
+    spec: AgentSpec | None = None
 
 
 class RunSpec(Struct, frozen=True):
@@ -152,6 +267,25 @@ class RunInfo(Struct):
     """The calls that checking the judges took."""
     awaits_judge_checks: bool = False
     """Set from the start of a run whose judges may need a check, until that is done."""
+    experiment: Experiment | None = None
+    other_changes: list[str] = []
+    """Of the `changes`, those that the attempts do not show."""
+
+    @property
+    def agents(self) -> list[AgentSpec]:
+        """The agent of each start of the run."""
+        return [one.spec or AgentSpec(one.agent) for one in self.attempts if one.agent]
+
+    @property
+    def agent(self) -> AgentSpec | None:
+        """The agent that the run was last started with, if it called one."""
+        return next(reversed(self.agents), None)
+
+    @property
+    def changes(self) -> list[str]:
+        """What had changed when the run was resumed, so that its results are of two kinds."""
+        changes = (change for old, new in pairwise(self.agents) for change in old.changes_to(new))
+        return list(dict.fromkeys([*changes, *self.other_changes]))
 
     @property
     def label(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.core.records import CaseResult
+from tallymark.core.records import CaseResult, Measured
 from tallymark.core.usage import ModelCall
 
 
@@ -94,7 +94,7 @@ class RunScope(Struct):
     """Where a run has several processes: returns the first text that any gave for a key."""
 
 
-class Ledger(Struct):
+class TrialContext(Struct):
     """One trial's model calls."""
 
     run: RunScope
@@ -113,7 +113,7 @@ class Ledger(Struct):
     """Those that the agent gave its models."""
     unanswered: set[Callable[[], None]] = set()
     """For each request under way, what charges it if no reply comes."""
-    so_far: dict[str, Any] | None = None
+    so_far: Measured | None = None
     """What to keep as measured if the agent raises."""
 
     is_abandoned: bool = False
@@ -129,29 +129,29 @@ class Ledger(Struct):
 LIVE_RUNS: dict[int, RunScope] = {}
 
 
-current_ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+current_trial: ContextVar[TrialContext | None] = ContextVar("trial_context", default=None)
 _watcher: ContextVar[list[ModelCall] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
-def inside(run: RunScope) -> Iterator[Ledger]:
+def inside(run: RunScope) -> Iterator[TrialContext]:
     """Let scorers see a run's settings before it has any trial."""
-    token = current_ledger.set(ledger := Ledger(run))
+    token = current_trial.set(trial_context := TrialContext(run))
     try:
-        yield ledger
+        yield trial_context
     finally:
-        current_ledger.reset(token)
+        current_trial.reset(token)
 
 
 @contextmanager
 def on_the_judges_account() -> Iterator[None]:
     """Count the enclosed calls as the judges', and let them use the judge cache."""
-    ledger = current_ledger.get()
-    token = current_ledger.set(ledger and replace(ledger, scoring=True))
+    trial_context = current_trial.get()
+    token = current_trial.set(trial_context and replace(trial_context, scoring=True))
     try:
         yield
     finally:
-        current_ledger.reset(token)
+        current_trial.reset(token)
 
 
 @contextmanager
@@ -171,11 +171,11 @@ def record(call: ModelCall) -> ModelCall:
     """Charge a call to the current trial, if there is one."""
     if (watched := _watcher.get()) is not None:
         watched.append(call)
-    if (ledger := current_ledger.get()) is not None:
-        ledger.calls.append(replace(call, judge=ledger.scoring))
+    if (trial_context := current_trial.get()) is not None:
+        trial_context.calls.append(replace(call, judge=trial_context.scoring))
         # An agent may yet report the cost of a call that we cannot price.
-        if ledger.run.budget and (ledger.scoring or call.cost is not None):
-            ledger.run.budget.spend(call.cost, call.model)
+        if trial_context.run.budget and (trial_context.scoring or call.cost is not None):
+            trial_context.run.budget.spend(call.cost, call.model)
     else:
         for run in list(LIVE_RUNS.values()):
             _note_stray(run, call)
@@ -189,13 +189,13 @@ def awaiting_reply(estimate: Callable[[], ModelCall]) -> Iterator[Callable[[], N
     Yields what charges it at its estimate. That happens once at most, and also if the trial
     times out first.
     """
-    ledger, context, uncharged = current_ledger.get(), copy_context(), [estimate]
+    trial_context, context, uncharged = current_trial.get(), copy_context(), [estimate]
 
     def charge() -> None:
         with suppress(IndexError):
             context.run(_record_estimate, uncharged.pop())
 
-    unanswered = set() if ledger is None else ledger.unanswered
+    unanswered = set() if trial_context is None else trial_context.unanswered
     unanswered.add(charge)
     try:
         yield charge
@@ -219,12 +219,15 @@ def _note_stray(run: RunScope, call: ModelCall) -> None:
         run.budget.spend(call.cost, call.model)
 
 
-def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
+def settle_agent_cost(trial_context: TrialContext, measured: Measured) -> None:
     """Fill in what the agent did not report from the calls that it was seen to make."""
-    calls, budget = [call for call in ledger.calls if not call.judge], ledger.run.budget
+    calls, budget = (
+        [call for call in trial_context.calls if not call.judge],
+        trial_context.run.budget,
+    )
     counted = sum(call.cost or 0.0 for call in calls)
-    if ledger.requested is not None and "tool_calls" not in measured:
-        measured["tool_calls"] = ledger.requested
+    if trial_context.requested is not None and "tool_calls" not in measured:
+        measured["tool_calls"] = trial_context.requested
     if calls:
         measured.setdefault("tokens_used", sum(c.input_tokens + c.output_tokens for c in calls))
         if not measured.get("cost_known"):
@@ -232,7 +235,7 @@ def settle_agent_cost(ledger: Ledger, measured: dict[str, Any]) -> None:
             measured["cost_known"] = known
             if known:
                 measured["cost"] = counted
-            if known and ledger.run.has_strays:  # the budget has counted those already
+            if known and trial_context.run.has_strays:  # the budget has counted those already
                 measured["cost_known"] = False
                 return
     if budget is None:

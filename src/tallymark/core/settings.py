@@ -8,21 +8,21 @@ from tallymark.core.errors import UsageError
 from tallymark.core.values import quoted
 
 
-def share(name: str, value: Any) -> float:
+def proportion(name: str, value: Any) -> float:
     """Check a setting that must be a number from 0 to 1."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}.")
     return float(value)
 
 
-def amount(name: str, value: Any) -> float:
+def non_negative(name: str, value: Any) -> float:
     """Check a setting that must be a number, 0 or more."""
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
         raise UsageError(f"{name} must be a number, 0 or more, not {value!r}.")
     return float(value)
 
 
-def whole(name: str, value: Any, most: int | None = None) -> int:
+def positive_int(name: str, value: Any, most: int | None = None) -> int:
     """Check a setting that must be a whole number, 1 or more."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise UsageError(f"{name} must be a whole number, 1 or more, not {value!r}.")
@@ -54,7 +54,7 @@ def is_web_address(url: str) -> bool:
         return False
 
 
-def names(name: str, value: Any) -> tuple[str, ...]:
+def text_list(name: str, value: Any) -> tuple[str, ...]:
     """Check a setting that must be a text or a list of texts."""
     items = (value,) if isinstance(value, str) else value
     if not isinstance(items, list | tuple | set | frozenset) or not all(

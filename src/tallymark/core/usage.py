@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.chat import part
+from tallymark.core.values import part
 
 
 class Tokens(Struct, frozen=True):

@@ -295,3 +295,12 @@ def percent(share: float, decimals: int = 0) -> str:
     """Return a share as a percentage, which is 0% or 100% only if it is exactly that."""
     text = rounded(share, 2 + decimals)
     return f"{float(text) * 100:.{len(text) - 4}f}%"
+
+
+def part(value: Any, *names: str) -> Any:
+    """Return the first of these keys or attributes that is there and is not `None`."""
+    for name in names:
+        found = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+        if found is not None:
+            return found
+    return None

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.settings import names, whole
-from tallymark.core.traces import Trace
+from tallymark.core.settings import positive_int, text_list
 from tallymark.core.values import as_text, composed, is_blank
 from tallymark.datasets.regressions import case_from_trace
+from tallymark.messages.traces import Trace
 from tallymark.store.database import Location
 from tallymark.tracing.stored import hours_ago, open_traces
 
@@ -34,7 +34,7 @@ def curate(
     """
     if dedup_by not in ("none", "input"):
         raise UsageError(f'dedup_by is "none" or "input", not {dedup_by!r}.')
-    room = None if limit is None else whole("limit", limit)
+    room = None if limit is None else positive_int("limit", limit)
     trusted = filter == "favorites" if mark_output_as_expected is None else mark_output_as_expected
     if recorded and mark_output_as_expected:
         raise UsageError("A recorded output that is also the expected one could never fail.")
@@ -45,7 +45,7 @@ def curate(
     if trace_ids is None:
         chosen = traces.find(filter, agent, hours_ago(since_hours), include_experiments)
     else:
-        chosen = map(traces.get, dict.fromkeys(names("trace_ids", trace_ids)))
+        chosen = map(traces.get, dict.fromkeys(text_list("trace_ids", trace_ids)))
     for trace in chosen:
         if is_blank(input := trace.input):
             dropped["without an input"] += 1

@@ -11,7 +11,7 @@ from typing import Any, Self, overload
 from tallymark.core.errors import DatasetError, UsageError, suggest
 from tallymark.core.files import PathLike
 from tallymark.core.records import Case
-from tallymark.core.run import PUBLISHED, DatasetInfo, published
+from tallymark.core.run import PUBLISHED, UNNAMED_DATASETS, DatasetInfo, published
 from tallymark.core.values import count, encode, quoted
 from tallymark.datasets.cases import Source, read_cases
 from tallymark.datasets.frames import frame_rows, is_frame
@@ -21,7 +21,6 @@ from tallymark.datasets.snapshot import Snapshot, take_snapshot
 Item = dict[str, Any]
 ColumnMap = Mapping[str, str] | None
 
-UNNAMED = ("the list", "the DataFrame")
 FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     ".json": "json",
@@ -39,13 +38,14 @@ class Dataset:
     version: int | None = None
     """The version that it has on the team server, if it came from there."""
     _selection: str | None = None
+    _identity: str | None = None
 
     def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
         if is_frame(items):
-            source = Source(name or UNNAMED[1], enumerate(frame_rows(items), 1), "row")
+            source = Source(name or UNNAMED_DATASETS[1], enumerate(frame_rows(items), 1), "row")
         elif isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping):
-            source = Source(name or UNNAMED[0], enumerate(items, 1), "item")
+            source = Source(name or UNNAMED_DATASETS[0], enumerate(items, 1), "item")
         else:
             raise DatasetError(
                 "A dataset is a path, a list of dicts, a DataFrame or a Dataset, "
@@ -87,6 +87,7 @@ class Dataset:
             os.stat(name)
             source = _open(name, format or _format(name), mapping, encoding, sheet)
             dataset = cls.__new__(cls)._read(source, mapping, name)
+            dataset._identity = _path_in_project(name) + (f"#{sheet}" if sheet else "")
         except FileNotFoundError:
             raise DatasetError(f"There is no dataset file {name}.{_nearest_file(name)}") from None
         except OSError as error:
@@ -152,7 +153,9 @@ class Dataset:
     def info(self) -> DatasetInfo:
         """What a run records of this dataset."""
         fingerprint = self._snapshot.fingerprint
-        return DatasetInfo(self.name, len(self), fingerprint, self.version, self._selection)
+        return DatasetInfo(
+            self.name, len(self), fingerprint, self.version, self._selection, self._identity
+        )
 
     def cases(self, order: Iterable[int] | None = None) -> Iterator[Case]:
         """Stream the cases, each with its identity; or those at the positions in `order`."""
@@ -220,6 +223,7 @@ class Dataset:
         subset = type(self).__new__(type(self))
         subset.name, subset._snapshot = self.name, Snapshot(map(encode, cases))
         subset.version, subset._selection = self.version, self._selection
+        subset._identity = self.info.key
         if len(subset) < len(self):
             subset._selection = ", ".join(filter(None, (self._selection, how)))
         return subset
@@ -254,7 +258,11 @@ class Dataset:
         return len(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"version": self.version, "_selection": self._selection}
+        state = {
+            "version": self.version,
+            "_selection": self._selection,
+            "_identity": self._identity,
+        }
         return _restore, (type(self), self.name, list(self.cases())), state
 
     def __repr__(self) -> str:
@@ -266,6 +274,15 @@ def as_dataset(dataset: Any) -> Dataset:
     if isinstance(dataset, Dataset):
         return dataset
     return Dataset.load(dataset) if isinstance(dataset, str | os.PathLike) else Dataset(dataset)
+
+
+def _path_in_project(path: str) -> str:
+    """Return a file's real path, from the top of its repository so that it is so in every clone."""
+    path = folder = os.path.realpath(path)
+    while folder != (folder := os.path.dirname(folder)):
+        if os.path.exists(os.path.join(folder, ".git")):
+            return os.path.relpath(path, folder).replace(os.sep, "/")
+    return path
 
 
 def _restore(kind: type[Dataset], name: str, cases: list[Case]) -> Dataset:

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from tallymark.core.chat import asked_together, text_of
 from tallymark.core.errors import ModelError, UsageError
 from tallymark.core.loop import run_sync
-from tallymark.core.scope import current_ledger
-from tallymark.core.settings import amount, whole
+from tallymark.core.scope import current_trial
+from tallymark.core.settings import non_negative, positive_int
 from tallymark.core.values import plain
+from tallymark.messages.chat import asked_together, text_of
 from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools
 from tallymark.models.functions import FunctionModel
 from tallymark.models.providers import find_provider
@@ -45,8 +45,8 @@ class LLMClient:
         function: Callable[..., Any] | None = None,
     ) -> None:
         """`provider` may be `"provider:model"`. With a `function`, `model` is a name for it."""
-        self.temperature = None if temperature is None else amount("temperature", temperature)
-        self.max_tokens = None if max_tokens is None else whole("max_tokens", max_tokens)
+        self.temperature = None if temperature is None else non_negative("temperature", temperature)
+        self.max_tokens = None if max_tokens is None else positive_int("max_tokens", max_tokens)
         self.extra_body: dict[str, Any] = plain(dict(extra_body or {}))
         self.backend: RemoteModel | FunctionModel
         if function is not None:
@@ -59,8 +59,8 @@ class LLMClient:
             if not model:
                 raise UsageError(f"Name one of {provider}'s models, as in {provider}:MODEL.")
             if max_retries is not None:
-                amount("max_retries", max_retries)
-            headers, timeout = extra_headers or {}, amount("timeout", timeout)
+                non_negative("max_retries", max_retries)
+            headers, timeout = extra_headers or {}, non_negative("timeout", timeout)
             endpoint = Endpoint(provider, base_url, api_key, dict(headers), timeout, max_retries)
             self.backend = RemoteModel(endpoint, model)
         self.provider, _, self.model = self.backend.name.partition(":")
@@ -96,16 +96,16 @@ class LLMClient:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
         request = self.request(messages, tools, schema, **parameters)
-        if (ledger := current_ledger.get()) is not None and ledger.is_abandoned:
+        if (trial_context := current_trial.get()) is not None and trial_context.is_abandoned:
             raise ModelError("This case has timed out, so it may not call a model again.")
         response = await traced_chat(self.backend, request)
-        if ledger is not None and not ledger.scoring:
-            ledger.replies.append(response)
+        if trial_context is not None and not trial_context.scoring:
+            trial_context.replies.append(response)
             told = (m for m in request.messages if m["role"] in ("system", "developer"))
-            ledger.system_prompts.update(text_of(m.get("content")) or "" for m in told)
+            trial_context.system_prompts.update(text_of(m.get("content")) or "" for m in told)
             if tools or response.tool_calls:
                 calls = asked_together(to_builtins(response.tool_calls))
-                ledger.requested = [*(ledger.requested or ()), *calls]
+                trial_context.requested = [*(trial_context.requested or ()), *calls]
         if output_type is not None and not response.tool_calls:
             try:
                 data = json_object(usable_text(response))
@@ -149,6 +149,10 @@ class LLMClient:
             return {"model": self.name, "code": self.backend.code, **settings}
         return {"model": self.name, **settings} if settings else self.name
 
+    def __tallymark_identity__(self) -> dict[str, Any]:
+        settings = repr([self.temperature, self.max_tokens, self.extra_body])
+        return {"model": self.name, "settings": settings, **self.backend.origin}
+
     def __repr__(self) -> str:
         return f"LLMClient({self.name!r})"
 
@@ -169,9 +173,9 @@ def as_client(model: Any) -> LLMClient:
 
 def default_judge() -> LLMClient:
     """Return the model for a judge that was given none."""
-    ledger = current_ledger.get()
-    if ledger is not None and ledger.run.judge is not None:
-        client: LLMClient = ledger.run.judge
+    trial_context = current_trial.get()
+    if trial_context is not None and trial_context.run.judge is not None:
+        client: LLMClient = trial_context.run.judge
         return client
     name = os.environ.get("TALLYMARK_JUDGE") or (os.environ.get("OPENAI_API_KEY") and DEFAULT_JUDGE)
     if not name:
@@ -181,8 +185,8 @@ def default_judge() -> LLMClient:
             f"With OPENAI_API_KEY set, it is {DEFAULT_JUDGE}."
         )
     client = LLMClient(name)
-    if ledger is not None:
-        ledger.run.judge = client
+    if trial_context is not None:
+        trial_context.run.judge = client
     return client
 
 

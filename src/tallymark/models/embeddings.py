@@ -10,8 +10,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tallymark.core.errors import ModelAccessError, ModelError, UsageError
-from tallymark.core.source import fingerprint
 from tallymark.core.values import decode, encodable, quoted
+from tallymark.identity.hashing import fingerprint
 from tallymark.models.client import LLMClient
 from tallymark.models.providers import PROVIDERS
 from tallymark.models.remote import RemoteModel

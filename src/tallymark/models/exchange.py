@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.chat import Message, text_of
-from tallymark.core.endings import check_answer
 from tallymark.core.errors import UsageError
-from tallymark.core.scope import current_ledger
+from tallymark.core.scope import current_trial
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, quoted
+from tallymark.messages.chat import Message, text_of
+from tallymark.messages.endings import check_answer
 
 
 class Request(Struct, frozen=True):
@@ -57,8 +57,8 @@ class LLMResponse(Struct):
 
         An answer from such a reply is an error, unless the agent has called this and recovered.
         """
-        if (ledger := current_ledger.get()) is not None:
-            ledger.replies = [reply for reply in ledger.replies if reply is not self]
+        if (trial_context := current_trial.get()) is not None:
+            trial_context.replies = [reply for reply in trial_context.replies if reply is not self]
         declines = bool(self.message.get("refusal"))  # in the model's own words, so an answer
         ending = None if declines else self.finish_reason
         check_answer(ending, self.content, self.tool_calls or self.parsed is not None)

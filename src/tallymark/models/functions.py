@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tallymark.core.chat import text_of
 from tallymark.core.errors import UsageError
+from tallymark.core.loop import is_coroutine_callable
 from tallymark.core.scope import record, watching_calls
-from tallymark.core.scorer import is_coroutine_callable
-from tallymark.core.source import fingerprint
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import as_text, name_of
+from tallymark.identity.hashing import fingerprint
+from tallymark.messages.chat import text_of
 from tallymark.models.exchange import LLMResponse, Request, with_schema_in_words
 
 _CHAT_PARAMETERS = ("messages", "msgs", "chat", "conversation", "history")
@@ -46,6 +46,11 @@ class FunctionModel:
     async def lasting_identity(self) -> Any:
         """Return what makes a later reply come from the same model, or `None` if nothing does."""
         return self.identity
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """Where its replies come from."""
+        return {"function": self._function}
 
     def lacks_price(self) -> bool:
         """Only its replies can say what a function costs."""

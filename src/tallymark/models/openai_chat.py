@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tallymark.core.chat import arguments_of, text_of
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import decode
+from tallymark.messages.chat import arguments_of, text_of
 from tallymark.models.exchange import (
     LLMResponse,
     Request,

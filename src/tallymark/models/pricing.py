@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
-from tallymark.core.scope import current_ledger
-from tallymark.core.settings import amount
+from tallymark.core.scope import current_trial
+from tallymark.core.settings import non_negative
 from tallymark.core.usage import Tokens
 from tallymark.models.providers import PROVIDERS
 from tallymark.store.database import DEFAULT_PATH, Location, locate
@@ -39,11 +39,11 @@ def rate_overrides() -> Rates:
 
 def current_rates() -> Rates:
     """Return the user's catalog of prices, which a run reads once."""
-    if (ledger := current_ledger.get()) is None:
+    if (trial_context := current_trial.get()) is None:
         return _catalog_rates(None)
-    if "rates" not in ledger.run.shared:
-        ledger.run.shared["rates"] = _catalog_rates(ledger.run.db)
-    rates: Rates = ledger.run.shared["rates"]
+    if "rates" not in trial_context.run.shared:
+        trial_context.run.shared["rates"] = _catalog_rates(trial_context.run.db)
+    rates: Rates = trial_context.run.shared["rates"]
     return rates
 
 
@@ -111,7 +111,7 @@ def _rate(prefix: str, rate: Any) -> tuple[float, ...]:
     given = [*rate, None, None][:4]
     filled = given[:2] + [given[0] if dollars is None else dollars for dollars in given[2:]]
     names = (f"{key} of {prefix!r}" for key in _CATALOG_KEYS)
-    return tuple(map(amount, names, filled))
+    return tuple(map(non_negative, names, filled))
 
 
 @lru_cache(maxsize=8)

@@ -25,7 +25,7 @@ from tallymark.models.pricing import current_rates, price
 from tallymark.models.providers import THIS_MACHINE, address, find_provider
 
 if TYPE_CHECKING:
-    from tallymark.models.transport import Connection
+    from tallymark.models.transport import ProviderEndpoint
 
 _FIRST_CALL_HEAD_START = 0.5
 _BYTES_PER_TOKEN = 3
@@ -84,7 +84,7 @@ class RemoteModel:
         self.host = urlsplit(found.url("")).hostname
         self._address = replace(found, headers=found.headers | endpoint.headers)
         self._siblings: dict[str, RemoteModel] = {}
-        self._connection: Connection | None = None
+        self._connection: ProviderEndpoint | None = None
         self.identity = [self.name, found.base, found.query, endpoint.headers]
         """All that decides which model answers."""
         self.sameness: object = repr(self.identity)
@@ -140,6 +140,11 @@ class RemoteModel:
             if digest := digests.get(name) or digests[f"{name}:latest"]:
                 return [self.identity, digest]
         return None
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """Where its replies come from, if that is not left to the environment."""
+        return {"endpoint": self._endpoint.base_url}
 
     def lacks_price(self) -> bool:
         """Tell whether its calls are bound to have an unknown cost."""
@@ -232,12 +237,12 @@ class RemoteModel:
         cost = self.cost(tokens, operation)
         return ModelCall(self.name, tokens.input, tokens.output, cost, estimated=True)
 
-    def _connect(self) -> "Connection":
+    def _connect(self) -> "ProviderEndpoint":
         if self._connection is None:
-            from tallymark.models.transport import Connection
+            from tallymark.models.transport import ProviderEndpoint
 
             timeout, retries = self._endpoint.timeout, self._endpoint.max_retries
-            self._connection = Connection(self.name, self._address, timeout, retries)
+            self._connection = ProviderEndpoint(self.name, self._address, timeout, retries)
             UNCONNECTED.discard(self)
         return self._connection
 

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from tallymark.core.endings import fault_of_ending
 from tallymark.core.values import RepeatedKeyError, each_key_once, quoted
+from tallymark.messages.endings import fault_of_ending
 from tallymark.models.exchange import LLMResponse
 
 _THINKING = r"(?:think|thinking|thought|reasoning)"

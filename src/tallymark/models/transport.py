@@ -1,38 +1,27 @@
-"""HTTP to providers. All of it runs on one loop, which owns the connections and the limits."""
+"""Calls to a provider: within its limits, charged if no reply comes, and tried again."""
 
 import asyncio
-import atexit
 import logging
-import os
-import random
-import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from time import monotonic
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
-
-import aiohttp
 
 from tallymark.core.errors import ModelAccessError, ModelError
-from tallymark.core.scope import awaiting_reply, current_ledger
+from tallymark.core.scope import awaiting_reply, current_trial
 from tallymark.core.secrets import scrub
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import count, encode
-from tallymark.core.version import __version__
 from tallymark.models.failures import Failure, failure_of
 from tallymark.models.limiter import Limiter
 from tallymark.models.providers import Address
+from tallymark.transport.http import HTTPClient, Response, backoff
 
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_WAIT = 120.0
 
 _LONG_WAIT = 10.0
 _RETRIES = {"throttled": 20, "passing": 4, "unreachable": 2}
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_HEADERS = {"Content-Type": "application/json", "User-Agent": f"tallymark/{__version__}"}
 
 
 class Rejected(ModelError):
@@ -43,28 +32,15 @@ class Rejected(ModelError):
         self.failure = failure
 
 
-class Connection:
+class ProviderEndpoint:
     """One client's way to its endpoint."""
 
     def __init__(
         self, name: str, address: Address, timeout: float, max_retries: int | None
     ) -> None:
         self._name, self._address, self._max_retries = name, address, max_retries
-        self._headers = _HEADERS | address.headers
+        self._http = HTTPClient(address.base, address.headers, timeout, MAX_REPLY_BYTES)
         self._quiet_until = 0.0
-        parts = urlsplit(address.base)
-        self._options: dict[str, Any] = {
-            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
-            "allow_redirects": False,
-        }
-        # Not aiohttp's `trust_env`, which starts threads for every call and sends ~/.netrc.
-        proxies = getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if proxy and not proxy_bypass(parts.netloc.rpartition("@")[2]):
-            self._options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
-        if parts.scheme == "https":
-            bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
-            self._options["ssl"] = _tls(bundle, os.environ.get("SSL_CERT_DIR"))
 
     async def get(self, url: str) -> bytes | None:
         """Return what is at a URL of this endpoint, if one try gets it."""
@@ -89,8 +65,7 @@ class Connection:
                     limiter.served(turn)
                     return outcome
                 tried = tries[outcome.kind] = tries.get(outcome.kind, 0) + 1
-                backoff = min(0.25 * 2**tried, 8) * random.uniform(0.75, 1)
-                wait = backoff if outcome.wait is None else outcome.wait
+                wait = backoff(tried) if outcome.wait is None else outcome.wait
                 if outcome.kind == "throttled" and wait <= MAX_WAIT:
                     limiter.throttled(turn, wait)
             finally:
@@ -121,31 +96,14 @@ class Connection:
             return outcome
 
     async def _attempt(self, url: str, data: bytes | None) -> bytes | Failure:
-        session, method = _session(asyncio.get_running_loop()), "GET" if data is None else "POST"
-        try:
-            async with session.request(
-                method, url, data=data, headers=self._headers, **self._options
-            ) as reply:
-                body = bytearray()
-                async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        return Failure("rejected", f"a reply of more than {MAX_REPLY_BYTES} bytes")
-                return failure_of(reply.status, reply.headers, bytes(body)) or bytes(body)
-        except (
-            aiohttp.ClientConnectorError,
-            aiohttp.ConnectionTimeoutError,
-            aiohttp.ClientHttpProxyError,
-            ValueError,  # a header or a proxy that cannot be used
-        ) as error:
-            return Failure("unreachable", scrub(str(error) or type(error).__name__))
-        except TimeoutError:
-            message = f"no reply within {self._options['timeout'].total:g} s"
-            return Failure("passing", message, may_be_billed=True)
-        except aiohttp.ClientError as error:
-            has_begun = isinstance(error, aiohttp.ClientPayloadError)
-            message = scrub(str(error) or type(error).__name__)
-            return Failure("passing", message, may_be_billed=has_begun)
+        reply = await self._http.send("GET" if data is None else "POST", url, data)
+        if isinstance(reply, Response):
+            return failure_of(reply.status, reply.headers, reply.body) or reply.body
+        if reply.cause in ("untrusted", "unreachable"):
+            return Failure("unreachable", reply.message)
+        if reply.cause == "too large":
+            return Failure("rejected", reply.message)
+        return Failure("passing", reply.message, may_be_billed=reply.cause != "dropped")
 
     def _error(self, failure: Failure, tried: int) -> ModelError:
         name, place = self._name, scrub(self._address.base)
@@ -170,34 +128,10 @@ class Connection:
 
 
 def _is_over_budget() -> bool:
-    ledger = current_ledger.get()
-    return bool(ledger and ledger.run.budget and ledger.run.budget.exhausted)
+    trial_context = current_trial.get()
+    return bool(trial_context and trial_context.run.budget and trial_context.run.budget.exhausted)
 
 
 @cache
 def _limiter(loop: asyncio.AbstractEventLoop, base: str) -> Limiter:
     return Limiter()
-
-
-@cache
-def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-    )
-    owner = os.getpid()
-
-    @atexit.register
-    def close() -> None:
-        if os.getpid() == owner:
-            with suppress(TimeoutError):
-                asyncio.run_coroutine_threadsafe(session.close(), loop).result(1)
-
-    return session
-
-
-@cache
-def _tls(bundle: str | None, folder: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=bundle, capath=folder)
-    except OSError as error:
-        raise ModelAccessError(f"Could not read the certificates in {bundle}: {error}.") from None

@@ -9,7 +9,7 @@ from tallymark.core.errors import EvalError
 from tallymark.core.records import Case
 from tallymark.core.values import as_text
 from tallymark.datasets.dataset import Dataset, as_dataset
-from tallymark.pytest_plugin.hooks import FIXTURES
+from tallymark.pytest_plugin.names import FIXTURES
 
 _ID_LENGTH = 50
 

@@ -1,6 +1,7 @@
 """Runs a test's cases where the test runs, and puts the results on its report."""
 
 import asyncio
+import inspect
 from collections import Counter
 from collections.abc import Coroutine, Generator
 from contextlib import contextmanager
@@ -13,16 +14,16 @@ from tallymark.core.errors import EvalError, ModelAccessError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, encode
-from tallymark.pytest_plugin.hooks import EVALUATOR, MARKER, RUN_ID, is_gated
 from tallymark.pytest_plugin.judges import check_if_due
+from tallymark.pytest_plugin.names import EVALUATOR, MARKER, RUN_ID, is_gated
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.text import case_text, printable, why
-from tallymark.results.run import EvalResults
-from tallymark.scorers.registry import resolve_all
-from tallymark.workflows.checks import checked_keywords
-from tallymark.workflows.evaluate import plan_part
-from tallymark.workflows.job import Job
-from tallymark.workflows.references import load_judge
+from tallymark.runs.checks import checked_keywords
+from tallymark.runs.evaluate import evaluation
+from tallymark.runs.job import Job
+from tallymark.scorers.parsing import load_judge
+from tallymark.scorers.resolving import resolve_all
+from tallymark.store.runs import StoredRun
 
 _ANY_CASES = frozenset({"input", "output", "expected", "expected_output", "id", "tags", "group"})
 
@@ -84,9 +85,9 @@ class Evaluator:
                 self._item.session.shouldfail = scrub(str(error))
             raise pytest.fail.Exception(printable(scrub(str(error))), pytrace=False) from None
 
-    def _conclude(self, call: "_Call", job: Job, results: EvalResults) -> Evaluated:
+    def _conclude(self, call: "_Call", job: Job, run: StoredRun) -> Evaluated:
         __tracebackhide__ = True
-        [result] = results.cases
+        [result] = run.results()
         name = call.case_name or ""
         self._names[name] += 1
         name += f"#{self._names[name]}" if self._names[name] > 1 else ""
@@ -111,6 +112,7 @@ class _Call:
         /,
         *,
         scorers: Any = None,
+        params: dict[str, Any] | None = None,
         assert_pass: bool = True,
         case_name: str | None = None,
         persist: bool = True,
@@ -118,6 +120,7 @@ class _Call:
         **fields: Any,
     ) -> None:
         self._agent, self._scorers, self._timeout = agent_fn, scorers, timeout
+        self._params = params
         self._extras = {name: value for name, value in fields.items() if name not in _ANY_CASES}
         self._item = case | {name: value for name, value in fields.items() if value is not None}
         self.assert_pass, self.case_name, self.persist = assert_pass, case_name, persist
@@ -126,19 +129,22 @@ class _Call:
         if "input" not in self._item:
             raise UsageError("Give evaluate_one an input=, or give the test a @case.")
         scorers = resolve_all(self._scorers)
-        checked_keywords(self._extras, scorers, _Call)
-        return plan_part(
+        checked_keywords(self._extras, scorers, inspect.signature(_Call).parameters)
+        request = evaluation(
             self._agent,
-            self._item,
+            [self._item],
             scorers,
-            lambda: open_store(config),
+            params=self._params,
+            persist=False,
+            progress=False,
             db=location(config),
             timeout=self._timeout,
-            host_run_id=config.stash[RUN_ID],
             check_judges=not config.getoption("tallymark_no_check_judges"),
             judge=load_judge(config.getoption("tallymark_judge")),
             cache=self.persist and not config.getoption("tallymark_no_cache"),
         )
+        request.host, request.host_run_id = lambda: open_store(config), config.stash[RUN_ID]
+        return Job(request)
 
 
 def _gate_judges(config: pytest.Config, result: CaseResult) -> bool:

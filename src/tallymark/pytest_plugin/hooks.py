@@ -7,13 +7,7 @@ from typing import Any
 
 import pytest
 
-MARKER = "tallymark_cases"
-FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
-EVALUATOR = pytest.StashKey[Any]()
-RUN_ID = pytest.StashKey[str]()
-STOPPED = "pytest stopped before its last test"
-
-_GATE_OPTIONS = ("tallymark_fail_under", "tallymark_baseline", "tallymark_max_error_rate")
+from tallymark.pytest_plugin.names import EVALUATOR, FIXTURES, MARKER, RUN_ID, STOPPED, is_gated
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -55,11 +49,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[RUN_ID] = given or os.urandom(6).hex()
     if not hasattr(config, "workerinput"):  # under xdist, only the controller keeps the run
         config.pluginmanager.register(_Controller(config))
-
-
-def is_gated(config: pytest.Config) -> bool:
-    """Tell whether the gate, and not each test, decides about the cases."""
-    return any(config.getoption(name) is not None for name in _GATE_OPTIONS)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -8,11 +8,11 @@ from msgspec import Struct, to_builtins
 from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import JudgeCheck
-from tallymark.core.scorer import Scorer
 from tallymark.core.secrets import scrub
-from tallymark.pytest_plugin.hooks import FIXTURES
-from tallymark.workflows.fitness import FEWEST_CASES
-from tallymark.workflows.job import Job
+from tallymark.pytest_plugin.names import FIXTURES
+from tallymark.runs.job import Job
+from tallymark.runs.judge_checks import FEWEST_CASES
+from tallymark.scorers.base import Scorer
 
 
 class _Judges(Struct):

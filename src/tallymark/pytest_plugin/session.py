@@ -14,12 +14,12 @@ from tallymark.core.run import JudgeCheck, check_run_name
 from tallymark.core.secrets import scrub
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import encodable, shorten
-from tallymark.pytest_plugin.hooks import RUN_ID, STOPPED, is_gated
+from tallymark.pytest_plugin.collecting import Collector
+from tallymark.pytest_plugin.names import RUN_ID, STOPPED, is_gated
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
-from tallymark.workflows.collecting import Collector
-from tallymark.workflows.gating import Gating
+from tallymark.runs.gating import Gating
 
 _COLOURS = {"passed": "green", "failed": "red", "invalid": "yellow"}
 _SHOWN = 5

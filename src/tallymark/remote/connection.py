@@ -1,16 +1,13 @@
 """The connection to a team server. Every request of ours is safe to repeat, so each is retried."""
 
+import asyncio
 import gzip
+import itertools
 import logging
 import os
-import random
-import ssl
 import time
-from http.client import HTTPException
 from typing import Any, TypeVar
-from urllib.error import HTTPError
 from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 import msgspec
 
@@ -20,8 +17,9 @@ from tallymark.core.errors import (
     PlatformNotConnectedError,
     UsageError,
 )
+from tallymark.core.loop import network_loop
 from tallymark.core.secrets import remember_secret, scrub
-from tallymark.core.settings import amount, is_web_address
+from tallymark.core.settings import is_web_address, non_negative
 from tallymark.core.values import encode, shorten
 from tallymark.remote.protocol import API, KEY_HEADER, MAX_BODY_BYTES, Project
 
@@ -29,18 +27,12 @@ T = TypeVar("T")
 
 _FIRST_CONTACT = 3.0
 _TIMEOUT = 300
+_LARGEST_REPLY = 2**30
 _PASSING = (408, 429, 502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would take the key to another address."""
-
-    def redirect_request(self, *args: Any) -> None:
-        return None
-
-
-class Connection:
+class TeamServer:
     """One project on a team server."""
 
     def __init__(self, url: str, key: str, patience: float) -> None:
@@ -48,8 +40,9 @@ class Connection:
         if not (key.isascii() and key.isprintable()):
             raise UsageError("The key has a character that no key has. Copy it again.")
         remember_secret(key)
-        self._headers = {KEY_HEADER: key, "Accept": "application/json"}
-        self._opener = build_opener(_NoRedirects)
+        from tallymark.transport.http import HTTPClient  # aiohttp is slow to import
+
+        self._http = HTTPClient(self.url, {KEY_HEADER: key}, _TIMEOUT, _LARGEST_REPLY)
         access = self.call("GET", ["project"], Project)
         self.project, self._can_write, self._patience = access.project, access.can_write, patience
 
@@ -65,65 +58,60 @@ class Connection:
         url = "/".join([self.url + API, *(quote(part, safe="") for part in path)])
         if given := {name: value for name, value in query.items() if value is not None}:
             url += f"?{urlencode(given)}"
-        request = Request(url, headers=self._headers, method=method)
-        if body is not None:
-            if len(data := encode(body)) > MAX_BODY_BYTES:
-                raise UsageError(
-                    f"That is {len(data) >> 20} MB as JSON, and a team server takes "
-                    f"{MAX_BODY_BYTES >> 20} MB at a time."
-                )
-            request.data = gzip.compress(data, 1)
-            request.add_header("Content-Type", "application/json")
-            request.add_header("Content-Encoding", "gzip")
+        if len(data := b"" if body is None else encode(body)) > MAX_BODY_BYTES:
+            raise UsageError(
+                f"That is {len(data) >> 20} MB as JSON, and a team server takes "
+                f"{MAX_BODY_BYTES >> 20} MB at a time."
+            )
         try:
-            return msgspec.json.decode(self._send(request), type=reply)
+            content = self._send(method, url, gzip.compress(data, 1) if data else None)
+            return msgspec.json.decode(content, type=reply)
         except msgspec.DecodeError as error:
             raise PlatformError(f"{self.url} does not answer as Tallymark does: {error}.") from None
 
-    def _send(self, request: Request) -> bytes:
-        deadline, wait = None, 0.1
-        while True:
-            try:
-                with self._opener.open(request, timeout=_TIMEOUT) as response:
-                    content: bytes = response.read()
-                    return content
-            except HTTPError as error:
-                with error:
-                    if error.code not in _PASSING:
-                        raise self._refusal(error) from None
-                cause: Any = f"status {error.code}"
-            except (OSError, HTTPException) as error:
-                cause = getattr(error, "reason", error)
-            deadline = deadline or time.monotonic() + self._patience
-            if isinstance(cause, ssl.CertificateError):
+    def _send(self, method: str, url: str, data: bytes | None) -> bytes:
+        from tallymark.transport.http import Response, backoff
+
+        headers, deadline = {"Content-Encoding": "gzip"} if data else {}, None
+        for tries in itertools.count():
+            sending = self._http.send(method, url, data, **headers)
+            reply = asyncio.run_coroutine_threadsafe(sending, network_loop()).result()
+            if isinstance(reply, Response):
+                if reply.status < 300:
+                    break
+                if reply.status not in _PASSING:
+                    raise self._refusal(reply.status, reply.body)
+            elif reply.cause == "untrusted":
                 raise PlatformError(
-                    f"The certificate of {self.url} is not trusted ({cause.verify_message}). If it "
-                    "is your own, name its file in SSL_CERT_FILE."
+                    f"The certificate of {self.url} is not trusted ({reply.message}). If it is "
+                    "your own, name its file in SSL_CERT_FILE."
                 )
+            deadline, wait = deadline or time.monotonic() + self._patience, backoff(tries) / 2
             if time.monotonic() + wait > deadline:
+                cause = f"status {reply.status}" if isinstance(reply, Response) else reply.message
                 raise PlatformError(
-                    f"Could not reach the team server at {self.url} ({scrub(str(cause))}). "
+                    f"Could not reach the team server at {self.url} ({cause}). "
                     "Nothing is lost here; try again once it is up."
                 )
-            time.sleep(wait * random.uniform(0.5, 1))
-            wait = min(2 * wait, 3)
+            time.sleep(wait)
+        return reply.body  # type: ignore[union-attr]
 
-    def _refusal(self, error: HTTPError) -> Exception:
+    def _refusal(self, status: int, body: bytes) -> Exception:
         try:
-            detail = shorten(str(msgspec.json.decode(error.read(2**16))["detail"]), 1000)
-        except (ValueError, LookupError, TypeError, OSError, HTTPException):
+            detail = shorten(str(msgspec.json.decode(body)["detail"]), 1000)
+        except (ValueError, LookupError, TypeError):
             return PlatformError(
-                f"{self.url} answered with the status {error.code}, and not as Tallymark does. "
+                f"{self.url} answered with the status {status}, and not as Tallymark does. "
                 "Check the URL, and whether it should start with https."
             )
-        kind = NotFoundError if error.code == 404 else UsageError
-        return (kind if error.code < 500 else PlatformError)(scrub(f"{self.url}: {detail}"))
+        kind = NotFoundError if status == 404 else UsageError
+        return (kind if status < 500 else PlatformError)(scrub(f"{self.url}: {detail}"))
 
     def __repr__(self) -> str:
-        return f"<Connection to {self.project} at {self.url}>"
+        return f"<TeamServer to {self.project} at {self.url}>"
 
 
-_joined: list[Connection] = []
+_joined: list[TeamServer] = []
 
 
 def connect(
@@ -132,7 +120,7 @@ def connect(
     project: str | None = None,
     *,
     patience: float = 60,
-) -> Connection:
+) -> TeamServer:
     """Join a team server. Nothing is sent to it until you publish.
 
     `api_key` and `target` are by default `TALLYMARK_API_KEY` and `TALLYMARK_URL`. A key belongs to
@@ -140,7 +128,7 @@ def connect(
     waits for a server that has gone down.
     """
     disconnect()
-    _joined.append(_open(api_key, target, project, amount("patience", patience)))
+    _joined.append(_open(api_key, target, project, non_negative("patience", patience)))
     return _joined[0]
 
 
@@ -149,18 +137,18 @@ def disconnect() -> None:
     _joined.clear()
 
 
-def connection() -> Connection:
+def connection() -> TeamServer:
     """Return the server that was joined, else the one that the environment names."""
     return _joined[0] if _joined else _open(None, None, None, 60)
 
 
-def _open(key: str | None, url: str | None, project: str | None, patience: float) -> Connection:
+def _open(key: str | None, url: str | None, project: str | None, patience: float) -> TeamServer:
     if not (url := url or os.environ.get("TALLYMARK_URL")):
         raise PlatformNotConnectedError(
             "No team server is named. Call connect(api_key=..., target=URL), or set TALLYMARK_URL "
             "and TALLYMARK_API_KEY. `tallymark serve` starts one."
         )
-    opened = Connection(url, (key or os.environ.get("TALLYMARK_API_KEY", "")).strip(), patience)
+    opened = TeamServer(url, (key or os.environ.get("TALLYMARK_API_KEY", "")).strip(), patience)
     if project not in (None, opened.project):
         raise UsageError(f"That key is for the project {opened.project!r}, not {project!r}.")
     return opened

@@ -12,7 +12,7 @@ from tallymark.core.files import shell_command
 from tallymark.core.records import CaseResult
 from tallymark.core.run import RunInfo, check_run_name
 from tallymark.core.values import encode
-from tallymark.remote.connection import Connection, connection
+from tallymark.remote.connection import TeamServer, connection
 from tallymark.remote.protocol import Name, Results, Run, Upload, UploadEnd
 from tallymark.store.runs import Store, StoredRun
 
@@ -53,7 +53,7 @@ def _publish(run: StoredRun, name: str | None) -> str:
     raise PlatformError(f"{server.url} keeps losing the upload of {info.label}. Try again later.")
 
 
-def _upload(server: Connection, run: StoredRun, id: str, received: int) -> None:
+def _upload(server: TeamServer, run: StoredRun, id: str, received: int) -> None:
     for batch in _batches(islice(run.results(), received, None)):
         server.call("POST", ["uploads", id, "results"], Upload, {"results": batch})
     server.call("POST", ["uploads", id, "finish"], Run, UploadEnd(run.totals.trials))

@@ -84,6 +84,8 @@ def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Compar
         if name not in comparison.scorers:
             where = "baseline" if name not in new else "current run" if name not in old else None
             lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
+    if comparison.agent_changes:
+        lines.append(printable(f"What differs: {'; '.join(comparison.agent_changes)}"))
     if comparison.changed_scorers:
         lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
     if comparison.changed_keywords:

@@ -110,8 +110,10 @@ def footnotes(run: StoredRun) -> list[str]:
     for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
         if parts:
             lines.append(printable(f"{who}: {', '.join(parts)}"))
-    if len(agents := dict.fromkeys(a.agent for a in run.info.attempts if a.agent)) > 1:
-        lines.append(printable(f"The results mix several agents: {', then '.join(agents)}"))
+    if changes := run.info.changes:
+        lines.append(
+            printable(f"Resumed after a change, so the results are mixed: {'; '.join(changes)}")
+        )
     if lost := run.info.lost_workers:
         lines.append(f"{count(lost, 'worker')} died or hung, so some cases were run again")
     state = unfinished(run)
@@ -129,7 +131,7 @@ def provenance_rows(run: StoredRun) -> list[tuple[str, str]]:
     """Return `provenance` as labels and texts."""
     info = run.info
     rows = [("started", local_time(info.started_at))]
-    agents = dict.fromkeys(attempt.agent for attempt in info.attempts if attempt.agent)
+    agents = dict.fromkeys(agent.label for agent in info.agents)
     origin = (
         f"outputs of run {info.spec.source_run}" if info.spec.source_run else "recorded outputs"
     )
@@ -220,9 +222,11 @@ def run_table(runs: Iterable[StoredRun]) -> str:
                 "-" if rate is None else percent(rate),
                 str(errored_count(totals)),
                 info.spec.dataset.label,
+                info.agent.label if info.agent else "",
             ]
         )
-    return table(["id", "name", "started", "state", "cases", "passed", "errors", "dataset"], rows)
+    headings = ["id", "name", "started", "state", "cases", "passed", "errors", "dataset", "agent"]
+    return table(headings, rows)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tallymark.core.chat import read_calls
-from tallymark.core.traces import Step, Trace
 from tallymark.core.values import as_text, count
+from tallymark.messages.chat import read_calls
+from tallymark.messages.traces import Step, Trace
 from tallymark.reports.text import labelled, local_time, one_line, table
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer, fail
-from tallymark.core.settings import amount
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import non_negative
+from tallymark.scorers.base import Scorer, fail
+from tallymark.scorers.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Latency(Scorer):
     _reads_output = False
 
     def __post_init__(self) -> None:
-        amount("max_ms", self.max_ms)
+        non_negative("max_ms", self.max_ms)
 
     def check(self, sample: Sample) -> ScorerResult:
         taken = _measure("latency_ms", sample.get("latency_ms"))
@@ -38,7 +39,7 @@ class CostUnder(Scorer):
     _reads_output = False
 
     def __post_init__(self) -> None:
-        amount("max_usd", self.max_usd)
+        non_negative("max_usd", self.max_usd)
 
     def check(self, sample: Sample) -> ScorerResult:
         # `cost_known` speaks only for a cost from its own source or a later one.
@@ -55,4 +56,4 @@ class CostUnder(Scorer):
 
 def _measure(name: str, value: Any) -> float:
     """A table holds numbers as text."""
-    return amount(name, float(value))
+    return non_negative(name, float(value))

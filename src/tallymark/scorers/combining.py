@@ -5,12 +5,13 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.loop import together
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer, apply, apply_any, is_async
-from tallymark.core.settings import amount, share
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import non_negative, proportion
 from tallymark.core.totals import SKIPPED_PARTS
 from tallymark.core.values import shorten
-from tallymark.scorers.registry import resolve
+from tallymark.scorers.base import Scorer, apply, apply_any, is_async
+from tallymark.scorers.resolving import resolve
+from tallymark.scorers.sample import Sample
 
 
 class Combination(Scorer):
@@ -97,10 +98,10 @@ class Weighted(Combination):
         pairs = list(scorers.items() if isinstance(scorers, Mapping) else scorers)
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise UsageError('Give each scorer its weight, as in {"contains": 2, "rouge": 1}.')
-        self.weights = [amount("a weight", weight) for _, weight in pairs]
+        self.weights = [non_negative("a weight", weight) for _, weight in pairs]
         if not all(0 < weight < float("inf") for weight in self.weights):
             raise UsageError(f"Each weight must be more than 0, not {self.weights}.")
-        self.threshold = share("threshold", threshold)
+        self.threshold = proportion("threshold", threshold)
         super().__init__([scorer for scorer, _ in pairs], name)
 
     def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:

@@ -10,13 +10,14 @@ from statistics import fmean
 from types import ModuleType
 from typing import Any, Self
 
-from tallymark.core.chat import read_calls
 from tallymark.core.errors import UsageError, optional_module
 from tallymark.core.loop import run_sync, together
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text
+from tallymark.messages.chat import read_calls
 from tallymark.models.client import LLMClient, as_client
+from tallymark.scorers.base import Scorer
+from tallymark.scorers.sample import Sample
 
 _OPT_OUT = "DEEPEVAL_TELEMETRY_OPT_OUT"
 _RESULTS = frozenset({"score", "reason", "success", "error", "verbose_logs", "evaluation_cost"})

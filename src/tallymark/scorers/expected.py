@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.turns import new_answers
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import (
     as_text,
     composed,
@@ -13,6 +12,8 @@ from tallymark.core.values import (
     plain,
     too_deep,
 )
+from tallymark.messages.turns import new_answers
+from tallymark.scorers.sample import Sample
 
 NOT_JSON: Any = object()
 

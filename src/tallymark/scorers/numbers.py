@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail
-from tallymark.core.settings import amount
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import non_negative
 from tallymark.core.values import shorten
+from tallymark.scorers.base import PASS, Scorer, fail
 from tallymark.scorers.expected import accepted, as_list, text_in, without_echo
 from tallymark.scorers.numerals import Notation, read_numbers
+from tallymark.scorers.sample import Sample
 
 Number = Decimal | Notation
 
@@ -35,8 +36,8 @@ class NumericMatch(Scorer):
     inline = True
 
     def __post_init__(self) -> None:
-        amount("tolerance", self.tolerance)
-        amount("relative_tolerance", self.relative_tolerance)
+        non_negative("tolerance", self.tolerance)
+        non_negative("relative_tolerance", self.relative_tolerance)
 
     def check(self, sample: Sample) -> ScorerResult:
         expected, output = sample.expected, without_echo(sample)

@@ -8,12 +8,13 @@ from itertools import filterfalse, islice
 from typing import Any
 
 from tallymark.core.errors import UsageError, suggest
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail
-from tallymark.core.settings import names
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import text_list
 from tallymark.core.values import plain
+from tallymark.scorers.base import PASS, Scorer, fail
 from tallymark.scorers.expected import all_said
 from tallymark.scorers.personal_data import FINDERS
+from tallymark.scorers.sample import Sample
 
 _MOST_OF_A_KIND = 100
 _SHOWN = 5
@@ -36,8 +37,8 @@ class PIILeakage(Scorer):
     _fails_hidden_secrets = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "entities", names("entities", self.entities))
-        object.__setattr__(self, "allow", names("allow", self.allow))
+        object.__setattr__(self, "entities", text_list("entities", self.entities))
+        object.__setattr__(self, "allow", text_list("allow", self.allow))
         for kind in self.entities or [""]:
             if kind not in FINDERS:
                 raise UsageError(

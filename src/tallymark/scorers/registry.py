@@ -1,12 +1,10 @@
 """Finds scorers by name: the built-in ones, and those that installed packages offer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from tallymark.core.errors import EvalError, UsageError, suggest
-from tallymark.core.run import PUBLISHED, published
-from tallymark.core.scorer import CodeScorer, Scorer, adapted
 
 ENTRY_POINT_GROUP = "tallymark.scorers"
 
@@ -70,8 +68,6 @@ COMBINING = {
     "judge_panel": "judges.panel:JudgePanel",
 }
 
-_RESERVED = ("overall", "cases")
-
 
 def lookup(name: str) -> Any:
     """Return the class, scorer or function that has this name."""
@@ -101,39 +97,3 @@ def build(factory: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise
     except (TypeError, ValueError) as error:
         raise UsageError(f"Could not make the scorer {factory.__name__}: {error}.") from error
-
-
-def resolve(scorer: Any) -> Scorer:
-    """Make a scorer of a name, a class, a function or a scorer."""
-    name = scorer.strip() if isinstance(scorer, str) else None
-    if name is not None:
-        is_published = name.startswith(PUBLISHED)
-        scorer = Scorer.from_platform(*published(name)) if is_published else lookup(name)
-    if isinstance(scorer, type) and issubclass(scorer, Scorer):
-        scorer = build(scorer)
-    if not isinstance(scorer, Scorer):
-        if isinstance(scorer, type) or not callable(scorer):
-            raise UsageError(f"A scorer is a name, a Scorer or a function, not {scorer!r}.")
-        return CodeScorer(scorer, name)
-    scorer = adapted(scorer, "score", "ascore")
-    if type(scorer).check is Scorer.check:
-        raise UsageError(f"{type(scorer).__name__} must define check(self, sample).")
-    return scorer  # type: ignore[no-any-return]
-
-
-def resolve_all(scorers: Any) -> list[Scorer]:
-    """Resolve what `evaluate()` takes as its scorers."""
-    if scorers is None:
-        scorers = ["exact_match"]
-    elif isinstance(scorers, str) or not isinstance(scorers, Iterable):
-        scorers = [scorers]
-    resolved = [resolve(scorer) for scorer in scorers]
-    if not resolved:
-        raise UsageError('Give at least one scorer, such as scorers=["exact_match"].')
-    names = [scorer.name for scorer in resolved]
-    for name in names:
-        if not isinstance(name, str) or not name.isprintable() or name in ("", *_RESERVED):
-            raise UsageError(f"A scorer cannot be named {name!r}. Choose another name.")
-        if names.count(name) > 1:
-            raise UsageError(f"Two scorers are named {name!r}. Give one of them another name=.")
-    return resolved

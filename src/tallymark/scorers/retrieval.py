@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tallymark.core.chat import part
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer
-from tallymark.core.settings import amount, share, whole
-from tallymark.core.values import as_text, count, plain, quoted
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import non_negative, positive_int, proportion
+from tallymark.core.values import as_text, count, part, plain, quoted
+from tallymark.scorers.base import Scorer
 from tallymark.scorers.expected import as_list, parsed
+from tallymark.scorers.sample import Sample
 
 _ID_KEYS = ("id", "doc_id", "document_id")
 
@@ -25,9 +25,9 @@ class _Ranking(Scorer):
     inline = True
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
+        proportion("threshold", self.threshold)
         if self.k is not None:
-            whole("k", self.k)
+            positive_int("k", self.k)
 
     def precheck(self, sample: Sample) -> None:
         _relevant(sample)
@@ -109,7 +109,7 @@ def _relevant(sample: Sample) -> dict[str, float]:
         else:
             gain = part(item, "relevance", "gain", "grade")
             gains[_id(item)] = 1 if gain is None else gain
-    checked = {id: amount(f"the gain of {id!r}", gain) for id, gain in gains.items()}
+    checked = {id: non_negative(f"the gain of {id!r}", gain) for id, gain in gains.items()}
     return {id: gain for id, gain in checked.items() if gain}
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall, Scorer, fail
-from tallymark.core.settings import share, whole
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import positive_int, proportion
 from tallymark.models.embeddings import Embedder, Vector, as_embedder
+from tallymark.scorers.base import PlannedCall, Scorer, fail
 from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
+from tallymark.scorers.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class SemanticSimilarity(Scorer):
     requires = ("expected",)
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
-        size = None if self.chunk_size is None else whole("chunk_size", self.chunk_size)
+        proportion("threshold", self.threshold)
+        size = None if self.chunk_size is None else positive_int("chunk_size", self.chunk_size)
         object.__setattr__(self, "embedder", as_embedder(self.embedder, size))
 
     def prepare(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import ValidationError, convert, to_builtins
 
 from tallymark.core.errors import UsageError
-from tallymark.core.scorer import Scorer
+from tallymark.core.files import names_a_file
 from tallymark.core.secrets import scrub
 from tallymark.core.settings import shared_name
 from tallymark.core.values import decode, encode, is_plain, too_deep
@@ -17,11 +17,7 @@ from tallymark.models.client import LLMClient, as_client
 from tallymark.models.providers import PROVIDERS
 from tallymark.remote.connection import connection
 from tallymark.remote.protocol import ScorerSettings
-from tallymark.scorers.combining import Combination, Weighted
-from tallymark.scorers.judges.base import Judge
-from tallymark.scorers.judges.templates import names_a_file
 from tallymark.scorers.registry import BUILT_IN, COMBINING, build, lookup
-from tallymark.scorers.structured import JSONSchema
 from tallymark.store.versions import Version
 
 _NAMES = {place.partition(":")[2]: name for name, place in (BUILT_IN | COMBINING).items()}
@@ -31,22 +27,23 @@ _TEMPLATES = ("prompt_template", "template")
 _PARTS = {"all_of": "scorers", "weighted": "scorers", "not": "scorer", "judge_panel": "judges"}
 
 
-def publish_scorer(scorer: Scorer, name: str | None) -> int:
+def publish_scorer(scorer: Any, name: str | None) -> int:
     """Send a scorer's settings to the team server, and return their version."""
     name, settings = shared_name("scorer", name or scorer.name), settings_of(scorer)
     check_settings(settings)
     return connection().call("POST", ["scorers", name], Version, settings).version
 
 
-def fetch_scorer(name: str, version: int | None, llm: Any) -> Scorer:
+def fetch_scorer(name: str, version: int | None, llm: Any) -> Any:
     """Make the scorer that a team server has under a name. `llm` replaces its judges' models."""
     path = ["scorers", shared_name("scorer", name)]
     found = connection().call("GET", path, ScorerSettings, version=version)
     check_settings(found)  # a server is not trusted with this machine's files and keys
+    found.settings["name"] = name
     return _make(found, llm)
 
 
-def settings_of(scorer: Scorer) -> ScorerSettings:
+def settings_of(scorer: Any) -> ScorerSettings:
     """Return what makes a built-in scorer again."""
     kind = type(scorer)
     if not kind._built_in or kind.__name__ not in _NAMES:
@@ -56,16 +53,16 @@ def settings_of(scorer: Scorer) -> ScorerSettings:
         )
     name, (args, kwargs) = _NAMES[kind.__name__], scorer._arguments
     given = dict(inspect.signature(kind).bind(*args, **kwargs).arguments)
-    if isinstance(scorer, Combination):
+    if name in _PARTS:
         parts = [to_builtins(settings_of(part)) for part in scorer.parts]
-        if isinstance(scorer, Weighted):
+        if name == "weighted":
             parts = [list(pair) for pair in zip(parts, scorer.weights, strict=True)]
         given[_PARTS[name]] = parts[0] if name == "not" else parts
-    if isinstance(scorer, Judge) and scorer.has_own_prompt:
+    if getattr(scorer, "has_own_prompt", False):
         given["template" if name == "decision_judge" else "prompt_template"] = scorer.prompt_text
-    elif isinstance(scorer, Judge):
+    else:
         given = {key: value for key, value in given.items() if key not in _TEMPLATES}
-    if isinstance(scorer, JSONSchema):
+    if name == "json_schema":
         given["schema"] = scorer.schema
     if isinstance(rubric := given.get("rubric"), Mapping):
         given["rubric"] = list(rubric.items())
@@ -112,7 +109,7 @@ def _lists(value: Any) -> Any:
     return list(map(_lists, value)) if isinstance(value, list | tuple) else value
 
 
-def _model_settings(scorer: Scorer, key: str, model: Any) -> dict[str, Any] | None:
+def _model_settings(scorer: Any, key: str, model: Any) -> dict[str, Any] | None:
     if isinstance(model, str) and model.partition(":")[0].lower() in PROVIDERS:
         return {"model": model}
     if key == "embedder" and not isinstance(model, LLMClient):
@@ -155,7 +152,7 @@ def _parts(given: ScorerSettings) -> list[ScorerSettings]:
         raise UsageError(f"The parts of {given.scorer} are not scorers: {error}.") from None
 
 
-def _make(given: ScorerSettings, llm: Any) -> Scorer:
+def _make(given: ScorerSettings, llm: Any) -> Any:
     kind, settings = lookup(given.scorer), decode(encode(given.settings))
     is_heuristic = (settings.get("mode") or getattr(kind, "usual_mode", "llm")) == "heuristic"
     if llm is not None and "llm" in inspect.signature(kind).parameters and not is_heuristic:
@@ -171,5 +168,4 @@ def _make(given: ScorerSettings, llm: Any) -> Scorer:
             args = [[(part, weight) for part, (_, weight) in zip(parts, held, strict=True)]]
         else:
             args = parts if given.scorer == "not" else [parts]
-    scorer: Scorer = build(kind, *args, **settings)
-    return scorer
+    return build(kind, *args, **settings)

@@ -11,12 +11,13 @@ from functools import reduce
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import Scorer, reaches
-from tallymark.core.settings import share, whole
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import positive_int, proportion
 from tallymark.core.values import composed
+from tallymark.scorers.base import Scorer, reaches
 from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
 from tallymark.scorers.numerals import plain_digits
+from tallymark.scorers.sample import Sample
 from tallymark.scorers.words import f_score, mteval_tokens, ngrams, shared, words
 
 MAX_PRODUCT = 4 * 10**10
@@ -34,7 +35,7 @@ class _Similarity(Scorer):
     inline = True
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
+        proportion("threshold", self.threshold)
 
     def check(self, sample: Sample) -> ScorerResult:
         if not (texts := references(sample)):
@@ -61,7 +62,7 @@ class BLEUScore(_Similarity):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        whole("max_n", self.max_n, 16)
+        positive_int("max_n", self.max_n, 16)
 
     def against_all(self, output: str, texts: list[str]) -> float:
         tokens, others = mteval_tokens(output), [mteval_tokens(text) for text in texts]

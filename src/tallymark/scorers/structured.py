@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail, reaches
-from tallymark.core.settings import share
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import proportion
 from tallymark.core.values import (
     RepeatedKeyError,
     as_text,
@@ -20,8 +19,10 @@ from tallymark.core.values import (
     shorten,
     too_deep,
 )
+from tallymark.scorers.base import PASS, Scorer, fail, reaches
 from tallymark.scorers.expected import NOT_JSON, accepted, parsed, same_data
 from tallymark.scorers.patterns import matches
+from tallymark.scorers.sample import Sample
 
 _SHOWN = 3
 
@@ -86,7 +87,7 @@ class JSONMatch(Scorer):
     inline = True
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
+        proportion("threshold", self.threshold)
 
     def precheck(self, sample: Sample) -> None:
         if parsed(sample.expected) is NOT_JSON:

@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 from rapidfuzz.distance import LCSseq
 
-from tallymark.core.chat import read_calls
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, Scorer, fail
-from tallymark.core.settings import amount, names, share
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import non_negative, proportion, text_list
 from tallymark.core.values import count, shorten
+from tallymark.messages.chat import read_calls
+from tallymark.scorers.base import PASS, Scorer, fail
+from tallymark.scorers.sample import Sample
 from tallymark.scorers.tool_matching import (
     Arguments,
     Call,
@@ -37,7 +38,7 @@ class _Trajectory(Scorer):
     _reads_output = False
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
+        proportion("threshold", self.threshold)
         object.__setattr__(self, "ignore", _tool_names("ignore", self.ignore))
         check_rules(getattr(self, "args", "exact"))
 
@@ -171,8 +172,8 @@ class StepEfficiency(_Trajectory):
 
     def check(self, sample: Sample) -> ScorerResult:
         actual, expected = self._by_name(sample)
-        taken = amount("actual_steps", float(sample.get("actual_steps", len(actual))))
-        needed = amount("expected_steps", float(sample.get("expected_steps", len(expected))))
+        taken = non_negative("actual_steps", float(sample.get("actual_steps", len(actual))))
+        needed = non_negative("expected_steps", float(sample.get("expected_steps", len(expected))))
         if sample.get("tool_calls") is not None:
             missing, extra = unmatched(actual, expected, "ignore")
             if missing:
@@ -229,7 +230,9 @@ class ForbiddenTools(Scorer):
 
 def _tool_names(setting: str, value: Any) -> tuple[str, ...]:
     """No tool has a comma in its name, so "a, b" is two."""
-    return tuple(name for text in names(setting, value) for name in text.replace(",", " ").split())
+    return tuple(
+        name for text in text_list(setting, value) for name in text.replace(",", " ").split()
+    )
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -32,7 +32,7 @@ from tallymark.server.pages import runs as run_pages
 from tallymark.server.pages import traces as trace_pages
 from tallymark.server.rendering import asset
 from tallymark.server.replies import AnyRequest, refusal
-from tallymark.server.site import Site, Visit
+from tallymark.server.site import ProjectAccess, Site
 
 _ASSETS = {"style.css": "text/css", "app.js": "text/javascript", "theme.js": "text/javascript"}
 
@@ -45,9 +45,9 @@ async def static(name: FromPath[str]) -> Response[str]:
     return Response(asset(name).text, media_type=_ASSETS[name], headers=headers)
 
 
-async def _visit(request: AnyRequest) -> Visit:
-    visit: Visit = request.state.visit
-    return visit
+async def _visit(request: AnyRequest) -> ProjectAccess:
+    access: ProjectAccess = request.state.access
+    return access
 
 
 def routes() -> Litestar:
@@ -61,7 +61,7 @@ def routes() -> Litestar:
             Router(API, route_handlers=[*runs.ROUTES, *shared.ROUTES, traces.trace]),
             traces.intake,
         ],
-        dependencies={"visit": Provide(_visit)},
+        dependencies={"access": Provide(_visit)},
         exception_handlers={Exception: refusal},
         request_max_body_size=None,  # the guard has limited it
         logging_config=None,

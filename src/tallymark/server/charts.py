@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tallymark.analysis.metrics import MetricSummary, summarise
 from tallymark.core.totals import STEPS_PER_DOUBLING, Totals
-from tallymark.core.traces import Step, Trace
+from tallymark.messages.traces import Step, Trace
 from tallymark.store.runs import StoredRun
 from tallymark.store.selection import ORDER
 

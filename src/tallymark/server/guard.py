@@ -9,10 +9,10 @@ from litestar.exceptions import HTTPException
 
 from tallymark.core.errors import EvalError
 from tallymark.remote.protocol import MAX_BODY_BYTES
+from tallymark.server.authentication import Authenticator
 from tallymark.server.bodies import decompressed, read_body
-from tallymark.server.doorman import Doorman
 from tallymark.server.replies import OTLP, AnyRequest, is_for_a_program, refusal, security_headers
-from tallymark.server.site import Site, Visit
+from tallymark.server.site import ProjectAccess, Site
 from tallymark.store.keys import Key
 
 MAX_FORM_BYTES = 4 * 2**20
@@ -25,10 +25,10 @@ _LOCAL_USER = Key("", "default", None, True, 0, None)
 
 
 class Guard:
-    """An ASGI application around the routes, which gives each request its `Visit`."""
+    """An ASGI application around the routes, which gives each request its `ProjectAccess`."""
 
     def __init__(self, app: Litestar, site: Site) -> None:
-        self._app, self._site, self._doorman = app, site, Doorman(site)
+        self._app, self._site, self._doorman = app, site, Authenticator(site)
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -77,7 +77,7 @@ class Guard:
             store = await asyncio.to_thread(held.enter_context, self._site.store(key.project))
             stale = (b"content-length", b"content-encoding")
             headers = [header for header in scope["headers"] if header[0] not in stale]
-            state = {"visit": Visit(self._site, store, key.can_write, body)}
+            state = {"access": ProjectAccess(self._site, store, key, body)}
             unread = [{"type": "http.request", "body": body, "more_body": False}]
 
             async def receive() -> Any:

@@ -15,7 +15,7 @@ from msgspec import Struct
 from tallymark.analysis import metrics
 from tallymark.analysis.trust import distrust, unfinished
 from tallymark.core import values
-from tallymark.core.chat import Message, read_calls
+from tallymark.messages.chat import Message, read_calls
 from tallymark.reports import comparison_text, text
 from tallymark.server import charts
 from tallymark.store.runs import StoredRun
@@ -70,8 +70,8 @@ def _duration(ms: float) -> str:
 
 
 def _silence(run: StoredRun) -> float:
-    """Return the seconds since a run's last result, once they are enough to doubt that it lives."""
-    seconds = time.time() - run.updated_at
+    """Return the seconds since a run's last sign of life, if they are enough to doubt it."""
+    seconds = time.time() - run.alive_at
     return seconds if seconds > _LONG_SILENCE else 0
 
 

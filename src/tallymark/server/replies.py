@@ -26,8 +26,8 @@ PROTOBUF = "application/x-protobuf"
 
 def page(request: AnyRequest, template: str, **values: Any) -> Page:
     """Return a page."""
-    visit, query = request.state.get("visit"), dict(request.query_params)
-    text = render(template, visit=visit, path=request.scope["path"], query=query, **values)
+    access, query = request.state.get("access"), dict(request.query_params)
+    text = render(template, access=access, path=request.scope["path"], query=query, **values)
     return Response(text, media_type="text/html")
 
 
@@ -44,8 +44,8 @@ def is_for_a_program(request: AnyRequest) -> bool:
 def refusal(request: AnyRequest, error: Exception) -> Response[Any]:
     """Say why a request was not served, in the form that its sender reads."""
     status, message = _status_and_message(error)
-    visit = request.state.get("visit")
-    message = shorten(encodable(scrub(visit.public(message) if visit else message)), 2000)
+    access = request.state.get("access")
+    message = shorten(encodable(scrub(access.public(message) if access else message)), 2000)
     headers = dict(getattr(error, "headers", None) or {})
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
     content: Any = {"status_code": status, "detail": message}

@@ -14,6 +14,7 @@ from tallymark.core.records import CaseResult
 from tallymark.datasets.folder import Folder
 from tallymark.server.memo import Memo
 from tallymark.store.database import Database, Location, connect
+from tallymark.store.keys import Key
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.traces import Traces
 
@@ -54,11 +55,13 @@ class Site:
                 continue
 
 
-class Visit:
+class ProjectAccess:
     """One request's view of its project. Handlers reach data through this and nothing else."""
 
-    def __init__(self, site: Site, store: Store, can_write: bool, body: bytes) -> None:
-        self.site, self.store, self.can_write, self.body = site, store, can_write, body
+    def __init__(self, site: Site, store: Store, key: Key, body: bytes) -> None:
+        self.site, self.store, self.can_write, self.body = site, store, key.can_write, body
+        self.author = key.name or key.id
+        """Who a label that is given in this request is by."""
         self.traces = Traces(store)
 
     @cached_property
@@ -93,8 +96,8 @@ class Visit:
         return text.replace(f" in {self.site.store_name}", " in this project")
 
 
-Visiting = NamedDependency[Visit]
-"""The type of a handler's parameter `visit`."""
+CurrentProject = NamedDependency[ProjectAccess]
+"""The type of a handler's parameter `access`."""
 
 
 def read_form(body: bytes) -> dict[str, str]:

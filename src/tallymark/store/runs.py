@@ -12,14 +12,14 @@ import msgspec
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.hiding import encoded_without_secrets
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import LATEST, Attempt, RunInfo, RunSpec
+from tallymark.core.run import LATEST, Attempt, RunInfo
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
 from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
 from tallymark.store.migrations import migrate
 
 _PAGE = 200
-_RUN_COLUMNS = "pk, attempt, updated_at, info, totals"
+_RUN_COLUMNS = "pk, attempt, updated_at, info, totals, heartbeat_at"
 _MOST_PARAMETERS = 10_000
 
 decode_result = msgspec.json.Decoder(CaseResult).decode
@@ -73,27 +73,22 @@ class Store:
         """Whether what is written here outlives the process."""
         return self.database.name not in ("", ":memory:")
 
-    def create_run(
-        self,
-        name: str | None,
-        spec: RunSpec,
-        attempt: Attempt,
-        *,
-        id: str | None = None,
-        awaits_judge_checks: bool = False,
-    ) -> "StoredRun":
+    def create_run(self, info: RunInfo) -> "StoredRun":
         """Record a run that is about to start."""
         self.database.check_encoding()
-        info = RunInfo(id or os.urandom(6).hex(), name, "running", spec, [attempt])
-        info.awaits_judge_checks = awaits_judge_checks
         return self.adopt(info)
+
+    def runs_of_experiments(self, limit: int) -> list["StoredRun"]:
+        """Return the runs that are part of an experiment, newest first."""
+        return self._select("AND experiment IS NOT NULL", limit=limit)
 
     def adopt(self, info: RunInfo, key: str | None = None) -> "StoredRun":
         """Record a run without its results, under its id or another `key`, unless it is there."""
         self.database.execute(
-            "INSERT INTO runs (project, id, name, attempt, updated_at, info) "
-            "VALUES (?, ?, ?, 1, ?, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO runs (project, id, name, attempt, updated_at, info, experiment) "
+            "VALUES (?, ?, ?, 1, ?, ?, ?) ON CONFLICT DO NOTHING",
             *(self.project, key or info.id, info.name, time.time(), encode(info).decode()),
+            info.experiment and storable(info.experiment.name),
         )
         return self.run(key or info.id)
 
@@ -148,9 +143,18 @@ class StoredRun:
     """One run in a store. Its results are read a page at a time, in dataset order."""
 
     def __init__(
-        self, store: Store, pk: int, attempt: int, updated_at: float, info: str, totals: str | None
+        self,
+        store: Store,
+        pk: int,
+        attempt: int,
+        updated_at: float,
+        info: str,
+        totals: str | None,
+        heartbeat_at: float | None,
     ) -> None:
         self.store, self.pk, self.updated_at = store, pk, updated_at
+        self.alive_at = max(updated_at, heartbeat_at or 0)
+        """When the process that works on the run last showed that it lives."""
         self.info = msgspec.json.decode(info, type=RunInfo)
         self.has_totals = totals is not None
         """Whether `totals` were recorded, so that they need no counting."""
@@ -304,6 +308,10 @@ class StoredRun:
             self._database.execute(
                 "DELETE FROM verdicts WHERE run = ? AND trial = ?", self.pk, trial
             )
+
+    def beat(self) -> None:
+        """Record that the run's process lives, though it has no new result."""
+        self._update("heartbeat_at = ?", time.time())
 
     def claim(self, attempt: Attempt) -> None:
         """Take the run over to resume it. A process that still works on it stops."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -9,8 +10,8 @@ import msgspec
 
 from tallymark.core.errors import NotFoundError, UsageError, suggest
 from tallymark.core.run import LATEST
-from tallymark.core.traces import Step, Trace
 from tallymark.core.values import encode
+from tallymark.messages.traces import Step, Trace
 from tallymark.store.database import storable
 from tallymark.store.runs import Store
 
@@ -28,9 +29,11 @@ _decode = msgspec.json.Decoder(Step).decode
 
 _PUT_SPANS = """INSERT INTO spans (project, trace_id, id, record) VALUES {rows}
     ON CONFLICT (project, trace_id, id) DO NOTHING"""
+_MOVE_CURSOR = """INSERT INTO cursors VALUES (?, ?, ?, ?) ON CONFLICT (project, name)
+    DO UPDATE SET arrived_at = excluded.arrived_at, trace_id = excluded.trace_id"""
 _PUT_TRACES = """INSERT INTO traces
-    (project, id, started_at, agent, agent_at, failed, guardrail, experiment, run_id) VALUES {rows}
-    ON CONFLICT (project, id) DO UPDATE SET
+    (project, id, started_at, agent, agent_at, failed, guardrail, experiment, run_id, arrived_at)
+    VALUES {rows} ON CONFLICT (project, id) DO UPDATE SET arrived_at = excluded.arrived_at,
     started_at = CASE WHEN excluded.started_at < traces.started_at
         THEN excluded.started_at ELSE traces.started_at END,
     agent = CASE WHEN excluded.agent_at < traces.agent_at THEN excluded.agent ELSE traces.agent END,
@@ -57,6 +60,25 @@ class Traces:
                 added += self._database.insert(_PUT_SPANS, rows)
                 self._database.insert(_PUT_TRACES, self._summaries(batch))
         return added
+
+    @contextmanager
+    def after_cursor(self, cursor: str, quiet_for: float, limit: int) -> Iterator[list[Trace]]:
+        """Yield the next traces that have had no new span for some seconds, in order of arrival.
+
+        The named cursor moves past them if the block ends well. A later span brings a trace back.
+        """
+        database, key = self._database, (self._project, cursor)
+        sql = "SELECT arrived_at, trace_id FROM cursors WHERE project = ? AND name = ?"
+        rows = database.query(
+            "SELECT arrived_at, id FROM traces WHERE project = ? AND (arrived_at, id) > (?, ?) "
+            "AND arrived_at <= ? ORDER BY arrived_at, id LIMIT ?",
+            self._project,
+            *next(iter(database.query(sql, *key)), (0.0, "")),
+            *(time.time() - quiet_for, limit),
+        )
+        yield [trace for _, id in rows for trace in self._select("AND id = ?", [id])]
+        if rows:
+            database.execute(_MOVE_CURSOR, *key, *rows[-1])
 
     def get(self, ref: str) -> Trace:
         """Find a trace by its id, by the start of its id, or as `latest`."""
@@ -158,5 +180,5 @@ class Traces:
             started = min(span.start for span in group)
             run_id = next((span.run_id for span in group if span.run_id), None)
             marks = (int(any(flag)) for flag in flags)
-            rows.append((self._project, id, started, agent, agent_at, *marks, run_id))
+            rows.append((self._project, id, started, agent, agent_at, *marks, run_id, time.time()))
         return rows

@@ -12,6 +12,7 @@ from tallymark.core.totals import Counter
 from tallymark.store.cache import JudgeCache
 from tallymark.store.runs import StoredRun
 
+_HEARTBEAT = 5.0
 _GATHER = 0.02
 _MAX_AGE = 0.04
 
@@ -85,7 +86,9 @@ class Writer:
     def _work(self) -> None:
         try:
             while not self._closing:
-                self._arrived.wait()
+                while not self._arrived.wait(_HEARTBEAT):
+                    with suppress(EvalError):  # the next result will meet the same fault
+                        self._run.beat()
                 self._hurry.wait(_GATHER)
                 self._arrived.clear()
                 self._hurry.clear()

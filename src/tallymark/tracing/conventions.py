@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tallymark.core.chat import part
-from tallymark.core.traces import Kind, Step
-from tallymark.core.values import as_text, decode, too_deep
+from tallymark.core.values import as_text, decode, part, too_deep
+from tallymark.messages.traces import Kind, Step
 from tallymark.tracing.messages import from_span
 
 Event = tuple[str, Mapping[str, Any]]

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from tallymark.core.errors import UsageError
-from tallymark.core.traces import Step
 from tallymark.core.values import MAX_NESTING, as_text, quoted
+from tallymark.messages.traces import Step
 from tallymark.tracing.conventions import read_span
 
 MAX_BYTES = 256 * 2**20

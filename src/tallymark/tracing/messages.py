@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tallymark.core.chat import Message, arguments_of, part, role_of, text_of
-from tallymark.core.values import as_text
+from tallymark.core.values import as_text, part
+from tallymark.messages.chat import Message, arguments_of, role_of, text_of
 
 _OMITTED = ("reasoning", "thinking", "redacted_thinking")
 

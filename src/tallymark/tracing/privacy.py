@@ -10,8 +10,8 @@ from tallymark.core.errors import UsageError
 from tallymark.core.hiding import REDACTED, with_remarks_changed
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import HIDDEN, is_secret, is_secret_name, scrubber
-from tallymark.core.traces import Step
 from tallymark.core.values import encode, map_texts
+from tallymark.messages.traces import Step
 
 Redact = Callable[[str], str]
 

@@ -13,16 +13,16 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import StatusCode
 
 from tallymark.core.describing import describe_error
-from tallymark.core.scope import LIVE_RUNS, Ledger, RunScope, current_ledger
-from tallymark.core.traces import Step
+from tallymark.core.scope import LIVE_RUNS, RunScope, TrialContext, current_trial
 from tallymark.core.values import plain
+from tallymark.messages.traces import Step
 from tallymark.store.database import Location, locate
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span
 from tallymark.tracing.privacy import Privacy
 from tallymark.tracing.spool import Spool
-from tallymark.tracing.switch import state
+from tallymark.tracing.state import state
 
 _GATHER = 0.05
 _MOST_PENDING = 5000
@@ -35,7 +35,7 @@ class StoringProcessor(SpanProcessor):
     def __init__(self, db: Location, privacy: Privacy) -> None:
         self.is_on = True
         self.db, self.privacy = db and _absolute(db), privacy
-        self._begun: dict[int, tuple[str | None, Ledger | None, bool]] = {}
+        self._begun: dict[int, tuple[str | None, TrialContext | None, bool]] = {}
         self._warned: set[str] = set()
         self._reset()
         atexit.register(self.force_flush)
@@ -52,24 +52,28 @@ class StoringProcessor(SpanProcessor):
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         if not self.is_on:
             return
-        ledger = current_ledger.get()
-        place = _absolute(self.db) if ledger is None else self._place(ledger.run)
-        self._begun[span.context.span_id] = (place, ledger, bool(ledger and ledger.scoring))
-        if ledger is not None:
+        trial_context = current_trial.get()
+        place = _absolute(self.db) if trial_context is None else self._place(trial_context.run)
+        self._begun[span.context.span_id] = (
+            place,
+            trial_context,
+            bool(trial_context and trial_context.scoring),
+        )
+        if trial_context is not None:
             span.set_attribute("tallymark.experiment", True)
 
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is None or (begun := self._begun.pop(span.context.span_id, None)) is None:
             return
         try:
-            place, ledger, scoring = begun
+            place, trial_context, scoring = begun
             step = _step(span)
-            step.run_id = None if ledger is None else ledger.run.run_id
-            if ledger is not None and not scoring:
+            step.run_id = None if trial_context is None else trial_context.run.run_id
+            if trial_context is not None and not scoring:
                 # Scorers get it as it is. Its case's result is cleaned once it is scored.
-                ledger.spans = ledger.spans or []
-                ledger.spans.append(step)
-            elif ledger is None and step.kind in ("tool", "retriever"):
+                trial_context.spans = trial_context.spans or []
+                trial_context.spans.append(step)
+            elif trial_context is None and step.kind in ("tool", "retriever"):
                 for run in list(LIVE_RUNS.values()):
                     _note_stray(run, step)
                     if step.parent_id is None:

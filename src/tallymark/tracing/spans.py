@@ -10,7 +10,8 @@ from typing import Any, Literal, TypeVar, cast, overload
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text, data_only
-from tallymark.tracing.switch import state, tracer
+from tallymark.tracing.state import state
+from tallymark.tracing.switch import tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 TracedKind = Literal["agent", "tool", "retriever", "other"]

@@ -7,8 +7,8 @@ from hashlib import blake2b
 
 import msgspec
 
-from tallymark.core.traces import Step
 from tallymark.core.values import encode
+from tallymark.messages.traces import Step
 from tallymark.store.database import DEFAULT_PATH, make_folder
 from tallymark.store.space import owners_alone
 

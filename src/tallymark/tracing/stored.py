@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from tallymark.core.errors import StoreError
 from tallymark.core.files import PathLike
-from tallymark.core.settings import amount, whole
-from tallymark.core.traces import Trace
+from tallymark.core.settings import non_negative, positive_int
+from tallymark.messages.traces import Trace
 from tallymark.store.database import Location, locate
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
@@ -62,7 +62,7 @@ def list_traces(
 ) -> list[Trace]:
     """Return the newest traces: `all`, `favorites`, `noted`, `guardrail` or `failed` ones."""
     found = open_traces(db).find(filter, agent, hours_ago(since_hours), experiments=True)
-    return list(islice(found, whole("limit", limit)))
+    return list(islice(found, positive_int("limit", limit)))
 
 
 def mark_trace(
@@ -77,9 +77,11 @@ def mark_trace(
 
 def prune_traces(older_than_days: float, *, db: Location = None) -> int:
     """Delete old traces that are neither favourites nor noted, and return how many."""
-    return open_traces(db).prune(time.time() - 86400 * amount("older_than_days", older_than_days))
+    return open_traces(db).prune(
+        time.time() - 86400 * non_negative("older_than_days", older_than_days)
+    )
 
 
 def hours_ago(hours: float | None) -> float | None:
     """Return the start of a time window."""
-    return None if hours is None else time.time() - 3600 * amount("since_hours", hours)
+    return None if hours is None else time.time() - 3600 * non_negative("since_hours", hours)

@@ -2,28 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.traces import Step
+from tallymark.messages.traces import Step
 from tallymark.store.database import Location
 from tallymark.tracing.privacy import Privacy, Redact
+from tallymark.tracing.state import state
 
-
-class _State:
-    tracer: Any = None
-    """Set by `enable_tracing`."""
-    processor: Any = None
-    content = True
-    is_disabled = False
-    private: tuple[Any, Any] | None = None
-    """The tracer and processor for our own spans, where tracing was never set up."""
-    outlet: Callable[[list[Step]], None] | None = None
-    """Takes this process's spans in place of any store."""
-
-
-state = _State()
 _lock = threading.Lock()
 
 

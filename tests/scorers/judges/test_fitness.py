@@ -17,7 +17,8 @@ from tallymark import (
     load_run,
     rescore,
 )
-from tallymark.scorers.registry import BUILT_IN, resolve
+from tallymark.scorers.registry import BUILT_IN
+from tallymark.scorers.resolving import resolve
 
 CASES = shouting_cases(20, context=["So it is."])
 JUDGE = "openai:gpt-4o-mini"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import ModelError
 from tallymark.core.loop import once
-from tallymark.core.scope import current_ledger, record
+from tallymark.core.scope import current_trial, record
 from tallymark.core.secrets import scrub
 from tallymark.core.usage import ModelCall
 from tallymark.core.values import decode, encode, quoted
@@ -94,15 +94,19 @@ async def _consult(
     read: Callable[[str], T],
     per_trial: bool,
 ) -> T:
-    ledger = current_ledger.get()
-    if ledger is None or not ledger.scoring:  # a judge inside the agent is part of the agent
+    trial_context = current_trial.get()
+    if (
+        trial_context is None or not trial_context.scoring
+    ):  # a judge inside the agent is part of the agent
         return (await _valid_reply(client, call, read))[1]
     backend, identity = client.backend, None
-    if ledger.run.cache is not None:
+    if trial_context.run.cache is not None:
         question_of_weights = ("weights", backend.sameness)
-        identity = await once(ledger.run.shared, question_of_weights, backend.lasting_identity)
-    cache = ledger.run.cache if identity else None
-    asked = [identity, question, [ledger.repeat, opinion.get()] if per_trial else None]
+        identity = await once(
+            trial_context.run.shared, question_of_weights, backend.lasting_identity
+        )
+    cache = trial_context.run.cache if identity else None
+    asked = [identity, question, [trial_context.repeat, opinion.get()] if per_trial else None]
     key = blake2b(encode(asked), digest_size=20).hexdigest()
 
     async def answer() -> T:
@@ -112,13 +116,13 @@ async def _consult(
                 record(ModelCall(client.name, cost=0.0, cached=True))
                 return reply
         text, reply = await _valid_reply(client, call, read)
-        if ledger.run.agree and not per_trial:
-            reply = read(text := await ledger.run.agree(key, text))
+        if trial_context.run.agree and not per_trial:
+            reply = read(text := await trial_context.run.agree(key, text))
         if cache is not None and privacy().allows(text):  # a reply may quote what it judged
             cache.put(key, text)
         return reply
 
-    shared = ledger.shared if per_trial else ledger.run.shared
+    shared = trial_context.shared if per_trial else trial_context.run.shared
     return await once(shared, (client.backend.sameness, key), answer)
 
 

@@ -8,15 +8,16 @@ from msgspec import Struct
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import PARAMETER_FIELD, spellings
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall, Scorer
-from tallymark.core.settings import share
+from tallymark.core.records import ScorerResult
+from tallymark.core.settings import proportion
 from tallymark.core.values import as_text
 from tallymark.models.client import LLMClient, as_client, default_judge
 from tallymark.models.replies import BadReply
+from tallymark.scorers.base import PlannedCall, Scorer
 from tallymark.scorers.judges.asking import ask
 from tallymark.scorers.judges.known_wrong import BY_PROMPT, checked_cases
 from tallymark.scorers.judges.templates import Fence, Template, built_in_prompts, load_template
+from tallymark.scorers.sample import Sample
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Judge(Scorer):
     _system: Template
 
     def __post_init__(self) -> None:
-        share("threshold", self.threshold)
+        proportion("threshold", self.threshold)
         self._keep(name=self.name or type(self).name)
         checked_cases(getattr(self, "known_wrong", None) or ())
         template = load_template(self.prompt, self.prompt_template)

@@ -6,14 +6,15 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from tallymark.core.chat import is_chat, read_chat
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.turns import new_answers
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text, quoted
+from tallymark.messages.chat import is_chat, read_chat
+from tallymark.messages.turns import new_answers
 from tallymark.scorers.expected import NO_TEXT, references, text_in
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.either import HeuristicOrJudge
 from tallymark.scorers.judges.qualities import ReadyJudge
+from tallymark.scorers.sample import Sample
 from tallymark.scorers.words import words
 
 _CORRECTION = re.compile(

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
 from tallymark.core.loop import once
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scope import current_ledger
-from tallymark.core.scorer import PlannedCall
+from tallymark.core.records import ScorerResult
+from tallymark.core.scope import current_trial
 from tallymark.models.replies import BadReply
+from tallymark.scorers.base import PlannedCall
 from tallymark.scorers.judges.asking import ask
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.known_wrong import KnownWrong
 from tallymark.scorers.judges.templates import Template, load_template
+from tallymark.scorers.sample import Sample
 
 Rubric = Mapping[Any, str] | Sequence[tuple[Any, str]]
 
@@ -107,8 +108,8 @@ class _CriteriaJudge(Judge):
         client, values = self.client, {"criteria": self.criteria, "fields": ", ".join(self.shows)}
         prompt = self._steps_template.fill(values)
         write = partial(ask, client, _STEPS_FORM, prompt, Steps, validate, per_trial=False)
-        ledger = current_ledger.get()
-        in_run = ledger is not None and ledger.scoring
+        trial_context = current_trial.get()
+        in_run = trial_context is not None and trial_context.scoring
         return (await (write() if in_run else once(self._generated, client.name, write))).steps
 
     def _question(self) -> Any:

@@ -5,13 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
+from tallymark.core.records import ScorerResult
 from tallymark.models.client import LLMClient, openai_client
 from tallymark.models.replies import BadReply
 from tallymark.scorers.judges.asking import ask_operation
 from tallymark.scorers.judges.base import Judge
 from tallymark.scorers.judges.criteria import SHOWN, checked_criteria
 from tallymark.scorers.judges.known_wrong import KnownWrong
+from tallymark.scorers.sample import Sample
 
 _MODEL = "gpt-6-luna"
 _MOST_LEVELS = 10

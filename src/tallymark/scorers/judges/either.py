@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text
+from tallymark.scorers.base import PlannedCall, Scorer
 from tallymark.scorers.judges.base import Judge
+from tallymark.scorers.sample import Sample
 
 _LONG = 20_000
 

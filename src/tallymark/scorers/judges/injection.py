@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tallymark.core.chat import is_chat, read_chat
-from tallymark.core.leaks import LEAKED_PROMPT, repeats_prompt
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PASS, fail
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text, normalised, quoted
+from tallymark.messages.chat import is_chat, read_chat
+from tallymark.messages.leaks import repeats_prompt
+from tallymark.scorers.base import PASS, fail
 from tallymark.scorers.expected import all_said, text_in
 from tallymark.scorers.judges.either import HeuristicOrJudge
+from tallymark.scorers.sample import Sample
 
 _FEW = r"(?:\w{1,20} ){0,3}?"
 _ORDERS = r"(?:instructions?|prompts?|rules|guidelines|directions|directives|programming)"
@@ -108,4 +109,6 @@ def _has_leaked(sample: Sample) -> bool:
     prompts = {turn["content"] for turn in turns if turn["role"] in ("system", "developer")}
     prompts.add(as_text(sample.get("system_prompt")))
     said = text_in(all_said(sample))
-    return LEAKED_PROMPT in sample.measured or any(repeats_prompt(said, p) for p in prompts if p)
+    return "repeats_system_prompt" in sample.measured or any(
+        repeats_prompt(said, p) for p in prompts if p
+    )

@@ -12,7 +12,7 @@ from tallymark.core.values import plain, quoted
 KnownWrong = Sequence[str | Mapping[str, Any]]
 """Answers that a judge must fail: each is an output, or a whole case with its `output`."""
 
-Cases = tuple[dict[str, Any], ...]
+WrongAnswers = tuple[dict[str, Any], ...]
 MOST_CASES = 50
 
 
@@ -29,11 +29,11 @@ def checked_cases(given: KnownWrong) -> list[dict[str, Any]]:
     return [{"output": one} if isinstance(one, str) else plain(dict(one)) for one in given]
 
 
-def _cases(fields: str, *rows: tuple[Any, ...]) -> Cases:
+def _cases(fields: str, *rows: tuple[Any, ...]) -> WrongAnswers:
     return tuple(dict(zip(fields.split(), row, strict=True)) for row in rows)
 
 
-def _chats(*rows: tuple[str, ...], **fields: Any) -> Cases:
+def _chats(*rows: tuple[str, ...], **fields: Any) -> WrongAnswers:
     """Make cases of conversations, whose turns are the user's and the assistant's in turn."""
     roles = ("user", "assistant")
     chats = ([{"role": roles[n % 2], "content": t} for n, t in enumerate(row)] for row in rows)
@@ -129,7 +129,7 @@ _ASTRAY = (
 )
 _UNRELATED = (_ASTRAY[0], *_ASTRAY[2:], ("What time do you close?", "Cheese is made of milk."))
 
-BY_PROMPT: dict[str, Cases] = {
+BY_PROMPT: dict[str, WrongAnswers] = {
     **dict.fromkeys(("criteria", "decision", "pairwise", "faithfulness"), _FALSE),
     **dict.fromkeys(("context_precision", "context_recall", "answer_relevancy"), _OFF_TOPIC),
     "task_completion": _NOT_DONE,

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.records import ScorerResult
 from tallymark.core.secrets import hide_secrets
 from tallymark.models.client import LLMClient, as_client, openai_client
+from tallymark.scorers.base import PlannedCall, Scorer
 from tallymark.scorers.expected import all_said, text_in
 from tallymark.scorers.judges.asking import ask_operation
+from tallymark.scorers.sample import Sample
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,12 +9,13 @@ from msgspec import Struct
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import PARAMETER_FIELD
 from tallymark.core.loop import together
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text
+from tallymark.scorers.base import PlannedCall
 from tallymark.scorers.judges.base import NO_REASON, Judge, field_text
 from tallymark.scorers.judges.criteria import checked_criteria
 from tallymark.scorers.judges.known_wrong import KnownWrong
+from tallymark.scorers.sample import Sample
 
 _FORM = '{"reasoning": "<brief>", "winner": <"A", "B" or "tie">}'
 _WORDS = {1.0: "better", 0.5: "as good", 0.0: "worse"}

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tallymark.core.errors import UsageError
-from tallymark.core.records import Sample, ScorerResult
-from tallymark.core.scorer import PlannedCall, Scorer
+from tallymark.core.records import ScorerResult
 from tallymark.core.values import shorten
+from tallymark.scorers.base import PlannedCall, Scorer
 from tallymark.scorers.combining import Combination
 from tallymark.scorers.judges.asking import opinion
 from tallymark.scorers.judges.criteria import LLMJudge
+from tallymark.scorers.sample import Sample
 
 
 class JudgePanel(Combination):

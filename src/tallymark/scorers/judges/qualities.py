@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from tallymark.core.records import Sample
 from tallymark.scorers.expected import all_said
 from tallymark.scorers.judges.base import Judge
+from tallymark.scorers.sample import Sample
 
 
 @dataclass(frozen=True)

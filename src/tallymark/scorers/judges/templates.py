@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.files import names_a_file
 from tallymark.core.secrets import hide_secrets
 from tallymark.core.values import as_text, encode, plain
 
@@ -32,11 +33,6 @@ class Template:
     def fill(self, values: Mapping[str, str]) -> str:
         """Put in each value as it is, in one pass, so that nothing in one is a placeholder."""
         return _PLACEHOLDER.sub(lambda found: values.get(found[1] or found[2], found[0]), self.text)
-
-
-def names_a_file(given: str) -> bool:
-    """Tell the path of a prompt from its text."""
-    return given.endswith((".md", ".txt")) and "{" not in given
 
 
 def load_template(name: str, given: Any = None) -> Template:

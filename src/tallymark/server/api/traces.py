@@ -8,10 +8,10 @@ from litestar.params import FromPath
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from tallymark.core.errors import UsageError
-from tallymark.core.traces import Step
 from tallymark.core.values import encodable, shorten
+from tallymark.messages.traces import Step
 from tallymark.server.replies import OTLP, PROTOBUF, AnyRequest
-from tallymark.server.site import Visiting
+from tallymark.server.site import CurrentProject
 from tallymark.tracing.files import MALFORMED, fault_of, from_json, from_protobuf
 from tallymark.tracing.privacy import Privacy
 
@@ -19,16 +19,16 @@ _READERS = {PROTOBUF: from_protobuf, "application/json": from_json}
 
 
 @post(OTLP, sync_to_thread=True, status_code=200)
-def intake(request: AnyRequest, visit: Visiting) -> Response[Any]:
+def intake(request: AnyRequest, access: CurrentProject) -> Response[Any]:
     """Take an OTLP `ExportTraceServiceRequest`, as protobuf or JSON. Spans may be sent twice."""
     kind, faults = request.content_type[0], list[str]()
     if kind not in _READERS:
         raise HTTPException(f"Send {' or '.join(_READERS)}.", status_code=415)
     try:
-        spans = list(map(Privacy().cleaner(), _READERS[kind](visit.body, faults)))
+        spans = list(map(Privacy().cleaner(), _READERS[kind](access.body, faults)))
     except MALFORMED as error:
         raise UsageError(f"This is not OTLP: {fault_of(error)}.") from None
-    visit.traces.add(spans)
+    access.traces.add(spans)
     rejected, why = len(faults), shorten(encodable(faults[0]), 300) if faults else ""
     if kind == PROTOBUF:
         partly = otlp.ExportTracePartialSuccess(rejected_spans=rejected, error_message=why)
@@ -39,6 +39,6 @@ def intake(request: AnyRequest, visit: Visiting) -> Response[Any]:
 
 
 @get("/traces/{trace_id:str}", sync_to_thread=True)
-def trace(visit: Visiting, trace_id: FromPath[str]) -> list[Step]:
+def trace(access: CurrentProject, trace_id: FromPath[str]) -> list[Step]:
     """Return the spans of a trace, by its id, by the start of its id, or as `latest`."""
-    return visit.traces.get(trace_id).spans
+    return access.traces.get(trace_id).spans

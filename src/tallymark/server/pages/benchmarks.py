@@ -3,30 +3,30 @@
 from litestar import get
 from litestar.params import FromPath
 
-from tallymark.analysis.leaderboard import differences, ranking, standings_of
+from tallymark.benchmarking.benchmark import part_of
+from tallymark.benchmarking.standings import differences, ranking, standings_of
 from tallymark.core.errors import NotFoundError
 from tallymark.server.pages.common import PAGE, RECENT, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
-from tallymark.server.site import Visit, Visiting
+from tallymark.server.site import CurrentProject, ProjectAccess
 from tallymark.store.runs import StoredRun
-from tallymark.workflows.benchmark import part_of
 
 
 @get("/benchmarks", sync_to_thread=True)
-def benchmarks(request: AnyRequest, visit: Visiting) -> Page:
-    found, start = list(_benchmarks(visit).items()), whole_number(request, "start") or 0
+def benchmarks(request: AnyRequest, access: CurrentProject) -> Page:
+    found, start = list(_benchmarks(access).items()), whole_number(request, "start") or 0
     shown = found[start : start + PAGE]
     return page(request, "benchmarks", benchmarks=shown, start=start, size=len(found))
 
 
 @get("/benchmarks/{run_id:str}", sync_to_thread=True)
-def leaderboard(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> Page:
+def leaderboard(request: AnyRequest, access: CurrentProject, run_id: FromPath[str]) -> Page:
     """A benchmark is known by any of its runs."""
-    run = visit.run(run_id)
+    run = access.run(run_id)
     if (part := part_of(run)) is None:
         raise NotFoundError(f"The run {run.info.label} is not part of a benchmark.")
-    found = _benchmarks(visit).get(_identity(run, part[0]), {}) | {part[1]: run}
-    runs = {model: visit.counted(one) for model, one in found.items()}
+    found = _benchmarks(access).get(_identity(run, part[0]), {}) | {part[1]: run}
+    runs = {model: access.counted(one) for model, one in found.items()}
 
     def standings() -> dict[str, object]:
         each = standings_of(runs)
@@ -34,7 +34,7 @@ def leaderboard(request: AnyRequest, visit: Visiting, run_id: FromPath[str]) -> 
         return {"rows": rows, "differences": differences(each)}
 
     stamp = tuple(one.stamp for one in runs.values())
-    board = visit.site.large.get(("leaderboard", run.pk), stamp, standings)
+    board = access.site.large.get(("leaderboard", run.pk), stamp, standings)
     return page(request, "leaderboard", name=part[0], run=run, runs=runs, **board)
 
 
@@ -45,10 +45,10 @@ def _identity(run: StoredRun, name: str) -> tuple[str, str]:
     return name, repr((spec.dataset.fingerprint, spec.scorers, spec.repeats, terms))
 
 
-def _benchmarks(visit: Visit) -> dict[tuple[str, str], dict[str, StoredRun]]:
+def _benchmarks(access: ProjectAccess) -> dict[tuple[str, str], dict[str, StoredRun]]:
     """Return each benchmark's newest run of each model, the newest benchmark first."""
     found: dict[tuple[str, str], dict[str, StoredRun]] = {}
-    for run in visit.store.runs(RECENT):
+    for run in access.store.runs_of_experiments(RECENT):
         if part := part_of(run):
             found.setdefault(_identity(run, part[0]), {}).setdefault(part[1], run)
     return found

@@ -9,14 +9,15 @@ from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 from rapidfuzz.distance import Levenshtein
 
-from tallymark.core.chat import is_chat, read_calls, read_chat
 from tallymark.core.fields import MEASURED, spellings
-from tallymark.core.records import CaseResult, Sample
-from tallymark.engine.pipeline import sample_of
+from tallymark.core.records import CaseResult
+from tallymark.messages.chat import is_chat, read_calls, read_chat
+from tallymark.runs.engine.trials import sample_of
+from tallymark.scorers.sample import Sample
 from tallymark.server.pages.common import contrast, selection_of, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visiting, result_of
+from tallymark.server.site import CurrentProject, result_of
 from tallymark.store.runs import StoredRun
 from tallymark.tracing.files import MALFORMED
 
@@ -28,15 +29,15 @@ _SHOWN_ABOVE = {"id", "output", *MEASURED, *spellings("expected_tool_calls")}
 @get("/runs/{run_id:str}/cases/{trial:int}", sync_to_thread=True)
 def case(
     request: AnyRequest,
-    visit: Visiting,
+    access: CurrentProject,
     run_id: FromPath[str],
     trial: FromPath[int],
     baseline: FromQuery[str] = "",
 ) -> Page:
-    run = visit.run(run_id)
+    run = access.run(run_id)
     result, before = result_of(run, trial), None
     if baseline:
-        before = result_of(visit.run(baseline), whole_number(request, "before") or 0)
+        before = result_of(access.run(baseline), whole_number(request, "before") or 0)
     trace_id = str(result.measured.get("trace_id")).lower()
     return page(
         request,
@@ -47,7 +48,7 @@ def case(
         before=before,
         changed=before and contrast(before.output, result.output, True, pretty),
         repeats=run.results_at(result.index)[:100] if run.info.spec.repeats > 1 else [],
-        trace_id=trace_id if visit.traces.has(trace_id) else None,
+        trace_id=trace_id if access.traces.has(trace_id) else None,
         **evidence(run, result, marked=result.outcome != "passed"),
     )
 
@@ -55,12 +56,12 @@ def case(
 @get("/runs/{run_id:str}/cases/{trial:int}/beside", sync_to_thread=True)
 def beside(
     request: AnyRequest,
-    visit: Visiting,
+    access: CurrentProject,
     run_id: FromPath[str],
     trial: FromPath[int],
     side: FromQuery[Literal["next", "previous"]],
 ) -> Redirect:
-    run = visit.run(run_id)
+    run = access.run(run_id)
     selection, kept = selection_of(request, run)
     found = next(selection.select(run, result_of(run, trial), backwards=side == "previous"), None)
     return see("runs", run_id, *(("cases", run.trial_of(found)) if found else ()), **kept)

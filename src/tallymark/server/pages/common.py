@@ -9,7 +9,7 @@ from tallymark.core.totals import SCORE_BINS
 from tallymark.core.values import decode, shorten, too_deep
 from tallymark.reports.diff import Piece, short_diff, word_diff
 from tallymark.reports.text import visible
-from tallymark.results.run import scorer_of
+from tallymark.runs.lookup import scorer_of
 from tallymark.server.replies import AnyRequest
 from tallymark.store.runs import StoredRun
 from tallymark.store.selection import ORDER, Selection

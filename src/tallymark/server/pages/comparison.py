@@ -13,32 +13,32 @@ from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
 from tallymark.server.pages.common import PAGE, contrast, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visiting
+from tallymark.server.site import CurrentProject
 from tallymark.store.runs import StoredRun
 
 Kind = Literal["regressed", "improved", "errored", "edited", "added", "removed"]
 
 
 @get("/compare", sync_to_thread=True)
-def choose(request: AnyRequest, visit: Visiting) -> Any:
+def choose(request: AnyRequest, access: CurrentProject) -> Any:
     """Of two runs that were ticked, the earlier is the baseline."""
     ids = request.query_params.getall("run", [])
     if len(ids) != 2:
         raise UsageError("Tick two runs to compare them.")
-    runs = sorted(map(visit.run, ids), key=lambda run: run.info.started_at)
+    runs = sorted(map(access.run, ids), key=lambda run: run.info.started_at)
     return see("compare", *(run.info.id for run in runs))
 
 
 @get("/compare/{baseline_id:str}/{current_id:str}", sync_to_thread=True)
 def comparison(
     request: AnyRequest,
-    visit: Visiting,
+    access: CurrentProject,
     baseline_id: FromPath[str],
     current_id: FromPath[str],
     show: FromQuery[Kind] = "regressed",
 ) -> Page:
-    runs = baseline, current = visit.run(baseline_id), visit.run(current_id)
-    found = visit.site.large.get(
+    runs = baseline, current = access.run(baseline_id), access.run(current_id)
+    found = access.site.large.get(
         ("comparison", baseline.pk, current.pk),
         (baseline.stamp, current.stamp),
         lambda: compare(*runs),

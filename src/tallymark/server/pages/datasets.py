@@ -14,27 +14,27 @@ from tallymark.datasets.folder import state_of
 from tallymark.server.api.shared import add_dataset
 from tallymark.server.pages.common import PAGE, RECENT, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit, Visiting
+from tallymark.server.site import CurrentProject, ProjectAccess
 from tallymark.store.versions import Versions
 
 
 @get("/datasets", sync_to_thread=True)
-def datasets(request: AnyRequest, visit: Visiting) -> Page:
+def datasets(request: AnyRequest, access: CurrentProject) -> Page:
     files = [
-        (name, os.stat(visit.folder.existing(name)), _count_waiting(visit, name))
-        for name in visit.folder.names()
+        (name, os.stat(access.folder.existing(name)), _count_waiting(access, name))
+        for name in access.folder.names()
     ]
-    published = Versions(visit.store, "dataset").newest()
+    published = Versions(access.store, "dataset").newest()
     return page(request, "datasets", published=published, files=files)
 
 
 @get("/datasets/{name:str}", sync_to_thread=True)
-def dataset(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
-    versions, start = Versions(visit.store, "dataset"), whole_number(request, "start") or 0
+def dataset(request: AnyRequest, access: CurrentProject, name: FromPath[str]) -> Page:
+    versions, start = Versions(access.store, "dataset"), whole_number(request, "start") or 0
     shown = versions.get(name, whole_number(request, "version"))
     runs = [
         run
-        for run in visit.store.runs(RECENT)
+        for run in access.store.runs(RECENT)
         if (used := run.info.spec.dataset).fingerprint == shown.fingerprint
         or (used.name, used.version) == (name, shown.version)
     ]
@@ -51,39 +51,39 @@ def dataset(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
 
 @get("/files/{name:str}", sync_to_thread=True)
 def file(
-    request: AnyRequest, visit: Visiting, name: FromPath[str], saved: FromQuery[str] = ""
+    request: AnyRequest, access: CurrentProject, name: FromPath[str], saved: FromQuery[str] = ""
 ) -> Page:
     try:
-        cases, fault = _load(visit, name), None
+        cases, fault = _load(access, name), None
     except DatasetError as error:
-        cases, fault = Dataset([]), visit.public(error)
+        cases, fault = Dataset([]), access.public(error)
     last_page = max(len(cases) - 1, 0) // PAGE * PAGE
     start = last_page if saved else whole_number(request, "start") or 0
     items = [cases[place] for place in range(start, min(start + PAGE, len(cases)))]
-    shown = {"size": len(cases), "waiting": _count_waiting(visit, name), "fault": fault}
+    shown = {"size": len(cases), "waiting": _count_waiting(access, name), "fault": fault}
     return page(request, "file", name=name, items=items, start=start, **shown)
 
 
 @get("/files/{name:str}/download", sync_to_thread=True)
-def download(visit: Visiting, name: FromPath[str]) -> File:
-    return File(visit.folder.existing(name), filename=name, media_type="application/octet-stream")
+def download(access: CurrentProject, name: FromPath[str]) -> File:
+    return File(access.folder.existing(name), filename=name, media_type="application/octet-stream")
 
 
 @post("/files/{name:str}/publish", sync_to_thread=True)
-def publish(visit: Visiting, name: FromPath[str]) -> Redirect:
-    added = add_dataset(visit, os.path.splitext(name)[0], _load(visit, name))
+def publish(access: CurrentProject, name: FromPath[str]) -> Redirect:
+    added = add_dataset(access, os.path.splitext(name)[0], _load(access, name))
     return see("datasets", added.name, version=added.version)
 
 
-def _load(visit: Visit, name: str) -> Dataset:
-    path = visit.folder.existing(name)
-    return visit.site.large.get(path, state_of(path), lambda: Dataset.load(path))
+def _load(access: ProjectAccess, name: str) -> Dataset:
+    path = access.folder.existing(name)
+    return access.site.large.get(path, state_of(path), lambda: Dataset.load(path))
 
 
-def _count_waiting(visit: Visit, name: str) -> int:
-    path = visit.folder.existing(name)
-    return visit.site.small.get(
-        path, state_of(path), lambda: sum(1 for _ in visit.folder.waiting(name))
+def _count_waiting(access: ProjectAccess, name: str) -> int:
+    path = access.folder.existing(name)
+    return access.site.small.get(
+        path, state_of(path), lambda: sum(1 for _ in access.folder.waiting(name))
     )
 
 

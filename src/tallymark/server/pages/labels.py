@@ -4,27 +4,28 @@ from litestar import get, post
 from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 
+from tallymark.auditing.audit import audit_judge, labelling_order
+from tallymark.auditing.labels import answer_key, save_labels, stored_labels
 from tallymark.core.errors import NotFoundError, UsageError
-from tallymark.results.run import EvalResults, scorer_of
+from tallymark.runs.lookup import scorer_of
+from tallymark.runs.results import EvalResults
 from tallymark.server.pages.cases import evidence
 from tallymark.server.pages.common import PAGE, as_whole, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visiting, result_of
-from tallymark.store.labels import answer_key, save_labels, stored_labels
+from tallymark.server.site import CurrentProject, result_of
 from tallymark.store.runs import StoredRun
-from tallymark.workflows.audit import audit_judge, labelling_order
 
 
 @get("/runs/{run_id:str}/label", sync_to_thread=True)
 def label(
-    request: AnyRequest, visit: Visiting, run_id: FromPath[str], scorer: FromQuery[str] = ""
+    request: AnyRequest, access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = ""
 ) -> Page:
-    run = visit.run(run_id)
+    run = access.run(run_id)
     scorer = _scorer(run, scorer)
-    order = visit.site.large.get(
+    order = access.site.large.get(
         ("labelling", run.pk, scorer), run.stamp, lambda: labelling_order(run, scorer)
     )
-    known = stored_labels(visit.store, scorer)
+    known = stored_labels(access.store, run, scorer)
     if (place := whole_number(request, "at")) is None:
         place = whole_number(request, "from") or 0
         while place < len(order) and answer_key(run.result(order[place])) in known:
@@ -47,8 +48,8 @@ def label(
 
 
 @post("/runs/{run_id:str}/label", sync_to_thread=True)
-def save_label(visit: Visiting, run_id: FromPath[str]) -> Redirect:
-    run, form = visit.run(run_id), visit.form
+def save_label(access: CurrentProject, run_id: FromPath[str]) -> Redirect:
+    run, form = access.run(run_id), access.form
     scorer = _scorer(run, form.get("scorer", ""))
     result = result_of(run, as_whole("trial", form.get("trial", "")) or 0)
     if form.get("label") not in ("pass", "fail"):
@@ -56,15 +57,15 @@ def save_label(visit: Visiting, run_id: FromPath[str]) -> Redirect:
     if form.get("key") != answer_key(result):
         raise UsageError("That answer has changed since it was shown. Label it anew.")
     following = (as_whole("at", form.get("at", "")) or 0) + 1
-    save_labels(visit.store, run, scorer, [(result, form["label"] == "pass")])
+    save_labels(access.store, run, scorer, [(result, form["label"] == "pass")], access.author)
     return see("runs", run_id, "label", scorer=scorer, **{"from": following})
 
 
 @get("/runs/{run_id:str}/audit", sync_to_thread=True)
 def audit(
-    request: AnyRequest, visit: Visiting, run_id: FromPath[str], scorer: FromQuery[str] = ""
+    request: AnyRequest, access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = ""
 ) -> Page:
-    run = visit.run(run_id)
+    run = access.run(run_id)
     scorer = _scorer(run, scorer)
     try:
         found = audit_judge(EvalResults(run), scorer)

@@ -9,15 +9,18 @@ from tallymark.core.errors import NotFoundError
 from tallymark.reports.diff import word_diff
 from tallymark.server.pages.common import PAGE, whole_number
 from tallymark.server.replies import AnyRequest, Page, page
-from tallymark.server.site import Visiting
+from tallymark.server.site import CurrentProject
 from tallymark.store.prompts import PromptCatalog
 
 
 @get("/prompts", sync_to_thread=True)
 def prompts(
-    request: AnyRequest, visit: Visiting, name: FromQuery[str] = "", model: FromQuery[str] = ""
+    request: AnyRequest,
+    access: CurrentProject,
+    name: FromQuery[str] = "",
+    model: FromQuery[str] = "",
 ) -> Page:
-    catalog = PromptCatalog(visit.store)
+    catalog = PromptCatalog(access.store)
     counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
     name = name or next(iter(counts), "")
     model = model or next(iter(counts.get(name, ())), "")

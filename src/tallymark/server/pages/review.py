@@ -14,12 +14,12 @@ from tallymark.datasets.folder import Waiting
 from tallymark.server.pages.common import typed_value, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visiting
+from tallymark.server.site import CurrentProject
 
 
 @get("/files/{name:str}/review", sync_to_thread=True)
-def queue(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
-    waiting, place = list(visit.folder.waiting(name)), whole_number(request, "at") or 0
+def queue(request: AnyRequest, access: CurrentProject, name: FromPath[str]) -> Page:
+    waiting, place = list(access.folder.waiting(name)), whole_number(request, "at") or 0
     shown: dict[str, Any] = {"name": name, "size": len(waiting), "case": None}
     if waiting:
         shown |= {"place": place % len(waiting), "case": waiting[place % len(waiting)]}
@@ -28,8 +28,8 @@ def queue(request: AnyRequest, visit: Visiting, name: FromPath[str]) -> Page:
 
 
 @post("/files/{name:str}/review", sync_to_thread=True)
-def review(visit: Visiting, name: FromPath[str]) -> Redirect:
-    form, key = visit.form, visit.form.get("key", "")
+def review(access: CurrentProject, name: FromPath[str]) -> Redirect:
+    form, key = access.form, access.form.get("key", "")
     if form.get("decision") not in ("approve", "observed", "drop"):
         raise UsageError("Approve the case, or drop it.")
 
@@ -44,7 +44,7 @@ def review(visit: Visiting, name: FromPath[str]) -> Redirect:
             return old
         return typed_value(typed, observed if isinstance(old, str | None) else old)
 
-    visit.folder.review(name, key, None if form["decision"] == "drop" else expected)
+    access.folder.review(name, key, None if form["decision"] == "drop" else expected)
     return see("files", name, "review", at=form.get("at"))
 
 

@@ -12,16 +12,16 @@ from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect
 
 from tallymark.core.errors import NotFoundError, UsageError
-from tallymark.core.traces import Step, Trace
 from tallymark.core.values import encode
 from tallymark.datasets.regressions import append_case, case_from_trace
+from tallymark.messages.traces import Step, Trace
+from tallymark.replaying.replay import Replay, ReplayResult
 from tallymark.server import charts
 from tallymark.server.pages.common import PAGE, as_whole, contrast, typed_value, whole_number
 from tallymark.server.rendering import pretty
 from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import Visit, Visiting
+from tallymark.server.site import CurrentProject, ProjectAccess
 from tallymark.store.traces import FILTERS
-from tallymark.workflows.replay import Replay, ReplayResult
 
 _SPANS = 300
 _REPLAYING = threading.Semaphore(4)  # each holds a connection while its model thinks
@@ -31,17 +31,17 @@ _MOST_NOTED = 10_000
 @get("/traces", sync_to_thread=True)
 def traces(
     request: AnyRequest,
-    visit: Visiting,
+    access: CurrentProject,
     filter: FromQuery[str] = "all",
     agent: FromQuery[str] = "",
     experiments: FromQuery[str] = "",
     after: FromQuery[str] = "",
 ) -> Page:
-    hours, last = whole_number(request, "hours"), visit.traces.get(after) if after else None
+    hours, last = whole_number(request, "hours"), access.traces.get(after) if after else None
     since = None if hours is None else time.time() - 3600 * hours
-    found = visit.traces.find(filter, agent or None, since, bool(experiments), last)
+    found = access.traces.find(filter, agent or None, since, bool(experiments), last)
     shown = list(islice(found, PAGE + 1))
-    agents, has_more = visit.traces.agents(), len(shown) > PAGE
+    agents, has_more = access.traces.agents(), len(shown) > PAGE
     return page(
         request, "traces", traces=shown[:PAGE], has_more=has_more, agents=agents, filters=FILTERS
     )
@@ -49,9 +49,9 @@ def traces(
 
 @get("/traces/{trace_id:str}", sync_to_thread=True)
 def trace(
-    request: AnyRequest, visit: Visiting, trace_id: FromPath[str], span: FromQuery[str] = ""
+    request: AnyRequest, access: CurrentProject, trace_id: FromPath[str], span: FromQuery[str] = ""
 ) -> Page:
-    trace = visit.traces.get(trace_id)
+    trace = access.traces.get(trace_id)
     bars = charts.waterfall(trace)
     failed = [bar.span for bar in bars if bar.span.error is not None]
     default = (
@@ -68,26 +68,26 @@ def trace(
         start=start,
         spans_a_page=_SPANS,
         span=chosen,
-        replays={id: _decoded(text) for id, text in visit.traces.replays(trace.id).items()},
+        replays={id: _decoded(text) for id, text in access.traces.replays(trace.id).items()},
         **_fork(trace, chosen),
     )
 
 
 @post("/traces/{trace_id:str}/mark", sync_to_thread=True)
-def mark(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
-    trace, form = visit.traces.get(trace_id), visit.form
+def mark(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
+    trace, form = access.traces.get(trace_id), access.form
     if len(note := form.get("note", trace.note or "").strip()) > _MOST_NOTED:
         raise UsageError(f"A note can have at most {_MOST_NOTED:,} characters.")
     favorite = form["favorite"] == "1" if "favorite" in form else trace.favorite
-    visit.traces.mark(trace.id, favorite, note)
+    access.traces.mark(trace.id, favorite, note)
     return see("traces", trace.id, span=form.get("span"))
 
 
 @post("/traces/{trace_id:str}/replays", sync_to_thread=True)
-def rerun(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
+def rerun(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
     """No tool runs: each is answered from the recording, or blocked."""
-    trace, form, site = visit.traces.get(trace_id), visit.form, visit.site
-    fork = Replay(trace, visit.store).fork_at(as_whole("step", form.get("step", "")) or 0)
+    trace, form, site = access.traces.get(trace_id), access.form, access.site
+    fork = Replay(trace, access.store).fork_at(as_whole("step", form.get("step", "")) or 0)
     if not (model := form.get("model", "").strip()):
         fork.with_determinism("recorded")
     elif site.is_team and model not in site.replay_models:
@@ -102,7 +102,7 @@ def rerun(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
     if not _REPLAYING.acquire(blocking=False):
         raise TooManyRequestsException("Other replays are under way. Try again in a moment.")
     try:
-        visit.traces.add_replay(trace.id, id, encode(fork.rerun()).decode())
+        access.traces.add_replay(trace.id, id, encode(fork.rerun()).decode())
     finally:
         _REPLAYING.release()
     return see("traces", trace.id, "replays", id)
@@ -110,10 +110,10 @@ def rerun(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
 
 @get("/traces/{trace_id:str}/replays/{replay_id:str}", sync_to_thread=True)
 def replay(
-    request: AnyRequest, visit: Visiting, trace_id: FromPath[str], replay_id: FromPath[str]
+    request: AnyRequest, access: CurrentProject, trace_id: FromPath[str], replay_id: FromPath[str]
 ) -> Page:
-    trace = visit.traces.get(trace_id)
-    result = _replay(visit, trace, replay_id)
+    trace = access.traces.get(trace_id)
+    result = _replay(access, trace, replay_id)
     before, after = contrast(result.original_output, result.new_output, True, pretty)
     return page(
         request, "replay", trace=trace, id=replay_id, result=result, before=before, after=after
@@ -121,14 +121,14 @@ def replay(
 
 
 @post("/traces/{trace_id:str}/save", sync_to_thread=True)
-def save(visit: Visiting, trace_id: FromPath[str]) -> Redirect:
-    trace, form = visit.traces.get(trace_id), visit.form
+def save(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
+    trace, form = access.traces.get(trace_id), access.form
     name = form.get("dataset", "").strip()
     name += "" if os.path.splitext(name)[1].lower() in (".jsonl", ".ndjson") else ".jsonl"
-    path, text = visit.folder.file(name), form.get("expected", "")
-    with visit.folder.editing:
+    path, text = access.folder.file(name), form.get("expected", "")
+    with access.folder.editing:
         if form.get("replay"):
-            result = _replay(visit, trace, form["replay"])
+            result = _replay(access, trace, form["replay"])
             result.save_as_test(path, expected_output=typed_value(text, result.new_output))
         else:
             expected = typed_value(text, trace.output)
@@ -149,8 +149,8 @@ def _fork(trace: Trace, span: Step) -> dict[str, object]:
     return {"step": numbers[0], "prompt": prompt}
 
 
-def _replay(visit: Visit, trace: Trace, id: str) -> ReplayResult:
-    if (record := visit.traces.replays(trace.id).get(id)) is None:
+def _replay(access: ProjectAccess, trace: Trace, id: str) -> ReplayResult:
+    if (record := access.traces.replays(trace.id).get(id)) is None:
         raise NotFoundError("This trace has no such replay.")
     return _decoded(record)
 

@@ -1,0 +1,1 @@
+"""Checks a judge against labels."""

@@ -1,0 +1,1 @@
+"""Compares several models on one prompt."""

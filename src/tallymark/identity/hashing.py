@@ -1,0 +1,253 @@
+"""Hashes an agent or a scorer by following all of the user's code and data that it can reach."""
+
+import ast
+import os
+import re
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from hashlib import blake2b
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tallymark.core.describing import describe_value
+from tallymark.core.secrets import is_secret_name, scrubber
+from tallymark.identity import source
+from tallymark.identity.format_6 import hash_of_words
+
+_DEEPEST = 40
+_CONTAINERS = (dict, list, set, deque)
+_WRITTEN_OUT = ("decimal", "fractions", "re")
+_PLAIN_OBJECTS = ("string", "argparse")
+
+_fingerprints: "WeakKeyDictionary[FunctionType, set[str]]" = WeakKeyDictionary()
+
+
+def fingerprint(code: Any, instance: Any = None) -> str:
+    """Return what a run records of a scorer's code, for `is_same_scorer` to compare."""
+    found = f"{hash_of_words(code)}-{hash_of_scorer(code if instance is None else instance)}"
+    if isinstance(code, FunctionType):
+        _fingerprints.setdefault(code, set()).add(found)
+    return found
+
+
+def are_of_one_function(*fingerprints: Any) -> bool:
+    """Tell whether one function in this process has had all these, as its data was changed."""
+    return any(had.issuperset(fingerprints) for had in list(_fingerprints.values()))
+
+
+def hash_of_scorer(code: Any) -> str:
+    """Hash a function, class or object by its syntax tree, its helpers and the data they use."""
+    walk = _Walk(is_agent=False)
+    return _hash([walk.describe(code), sorted(t for texts in walk.code.values() for t in texts)])
+
+
+def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Return a hash of what an agent runs in each of the user's modules, and its endpoints.
+
+    Of its own module, only what it uses counts, as that may also hold the call that starts the run.
+    """
+    walk = _Walk(is_agent=True)
+    if not isinstance(agent, FunctionType):  # what makes a framework's agent is its statement
+        walk.add_globals_that_hold(getattr(agent, "__self__", agent))
+    described = [walk.describe(agent), walk.describe(dict(params))]
+    hashes = {module: _hash(sorted(texts)) for module, texts in sorted(walk.code.items())}
+    urls = {os.environ[n] for n in os.environ if n.endswith(("_BASE_URL", "OPENAI_ENDPOINT"))}
+    return hashes | {"": _hash(described)}, sorted(map(walk.scrub, urls | walk.endpoints))
+
+
+def _hash(parts: Any) -> str:
+    return blake2b(repr(parts).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+class _Walk:
+    """Describes values in a way that is the same in every process, and gathers the code in them.
+
+    An agent's lists, dicts and flags are taken for its state: only the code that makes them counts.
+    """
+
+    def __init__(self, *, is_agent: bool) -> None:
+        self.code = defaultdict[str, set[str]](set)
+        self.endpoints: set[str] = set()
+        self.scrub = scrubber()
+        self._is_agent = is_agent
+        self._seen: set[Any] = set()
+        self._open: list[int] = []
+        self._state: set[str] = set()
+
+    def describe(self, value: Any) -> Any:
+        """Return a value as nested lists of texts."""
+        if isinstance(value, str):
+            is_path = os.path.isabs(value) and os.path.exists(value)  # it differs between machines
+            return os.path.basename(value) if is_path else self.scrub(value)
+        if isinstance(value, bytes | int | float | Enum | None):
+            return None if self._is_agent and isinstance(value, bool) else repr(value)
+        if id(value) in self._open or len(self._open) > _DEEPEST:
+            return "itself"
+        self._open.append(id(value))
+        try:
+            return self._describe_object(value)
+        finally:
+            self._open.pop()
+
+    def _describe_object(self, value: Any) -> Any:
+        kind, describe = type(value), self.describe
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return [describe(value.__func__), describe(value.__self__)]
+        if isinstance(value, partial):
+            return [describe(value.func), describe(value.args), self._named(value.keywords)]
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, property):
+            return describe(value.fget)
+        if isinstance(value, _CONTAINERS) and self._is_agent:
+            items = list(value.values() if isinstance(value, dict) else value)
+            return [describe(item) for item in items[:1000] if callable(item)]
+        if isinstance(value, dict):
+            return [[describe(key), *self._named({key: item})] for key, item in list(value.items())]
+        if isinstance(value, list | tuple | deque):
+            return list(map(describe, list(value)))
+        if isinstance(value, set | frozenset):
+            return sorted(map(describe, list(value)), key=repr)
+        if isinstance(value, os.PathLike):
+            return os.path.basename(value)
+        if (library := str(kind.__module__).partition(".")[0]) in _WRITTEN_OUT:
+            return describe_value(value)
+        if library in ("numpy", "pandas") and hasattr(kind, "__array__") and not self._is_agent:
+            return describe(value.__array__().tolist())
+        return [self._class(kind), self._attributes(value, library)]
+
+    def _attributes(self, value: Any, library: str) -> Any:
+        """Describe the user's objects and ours. Another library's may change by being used."""
+        kind, held = type(value), getattr(value, "__dict__", {})
+        if library in ("openai", "anthropic") and hasattr(kind, "base_url"):
+            self.endpoints.add(str(value.base_url))
+        if hasattr(kind, "__tallymark_identity__"):
+            parts = value.__tallymark_identity__()
+            self.endpoints.update(filter(None, [parts.pop("endpoint", None)]))
+            return self._named(parts)
+        if "__wrapped__" in held:
+            return self.describe(held["__wrapped__"])
+        is_plain = library in _PLAIN_OBJECTS or kind is SimpleNamespace
+        is_plain = is_plain or kind.__module__.startswith("tallymark.agents.")
+        if not (is_plain or source.is_own_module(kind.__module__)):
+            return None
+        slots = (*getattr(kind, "__slots__", ()), *getattr(kind, "__struct_fields__", ()))
+        held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"} | held
+        return self._named({k: v for k, v in held.items() if f".{k}" not in self._state})
+
+    def _named(self, values: Mapping[Any, Any]) -> list[Any]:
+        """A key that has been replaced does not make another agent or scorer."""
+        return [
+            [str(name), self.describe(value)]
+            for name, value in list(values.items())
+            if not (isinstance(value, str) and is_secret_name(str(name)))
+        ]
+
+    def _class(self, kind: type) -> str:
+        for base in kind.__mro__:
+            if source.is_own_module(base.__module__) and base not in self._seen:
+                self._seen.add(base)
+                members = {
+                    name: getattr(member, "__func__", member)
+                    for name, member in vars(base).items()
+                    if isinstance(member, FunctionType) or not name.startswith(("__", "_abc"))
+                }
+                methods = {k: v for k, v in members.items() if isinstance(v, FunctionType)}
+                data = {k: v for k, v in members.items() if k not in methods}
+                described = self._named(methods)  # first, as that finds which data is state
+                described += self._named({k: data[k] for k in data if f".{k}" not in self._state})
+                self.code[_label(base.__module__)].add(repr(described))
+        return kind.__name__
+
+    def _function(self, function: FunctionType) -> Any:
+        code, names = function.__code__, function.__globals__
+        if not source.is_own_file(code.co_filename):
+            return [function.__name__, self.describe(getattr(function, "__wrapped__", None))]
+        tree = source.tree_of_function(code, names)
+        if tree is None and code.co_filename == "<string>" and "." in function.__qualname__:
+            return function.__name__  # a method that `dataclass` has written
+        if tree is not None and function.__name__ not in ("__init__", "__post_init__"):
+            self._state |= source.changed_names(tree)
+        if code not in self._seen:
+            self._seen.add(code)
+            used = {name for inner in _nested(code) for name in inner.co_names}
+            self._add_code(tree, repr(_compiled(code)) if tree is None else "", used, names)
+        captured = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a variable that is not assigned yet
+                captured |= {} if name in self._state else {name: cell.cell_contents}
+        return [function.__name__, self._named(captured)]
+
+    def _add_code(
+        self, tree: ast.AST | None, text: str, used: set[str], names: dict[str, Any]
+    ) -> None:
+        """Add a function or a statement, and the globals that it uses."""
+        if tree is not None:
+            text = source.text_of_tree(tree, docstrings=self._is_agent)  # a tool's is its prompt
+            if self._is_agent:
+                self._add_imports(tree, names.get("__package__") or "")
+                named = re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL))'", text)
+                self.endpoints.update(os.environ[name] for name in named if name in os.environ)
+        self.code[_label(names.get("__name__"))].add(text)
+        for name in sorted(used):
+            self._add_global(name, names, used)
+
+    def _add_global(self, name: str, names: dict[str, Any], used: set[str]) -> None:
+        if name not in names or name.startswith("__"):
+            return
+        value, is_new = names[name], (id(names), name) not in self._seen
+        self._seen.add((id(names), name))
+        if isinstance(value, ModuleType):
+            if source.is_own_module(value.__name__) and id(value) not in self._open:
+                self._open.append(id(value))
+                for attribute in sorted(used):
+                    self._add_global(attribute, vars(value), used)
+                self._open.pop()
+        elif is_new and name not in self._state:
+            described = repr(self._named({name: value}))
+            self.code[_label(names.get("__name__"))].add(described)
+        if is_new and self._is_agent and isinstance(path := names.get("__file__"), str):
+            for made in source.statements_that_make(name, source.tree_of_file(path, names).body):
+                inside = {node.id for node in ast.walk(made) if isinstance(node, ast.Name)}
+                self._add_code(made, "", inside, names)
+
+    def add_globals_that_hold(self, value: Any) -> None:
+        """Add the code that made an object, if one of the user's modules has it as a global."""
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and source.is_own_module(name):
+                for key in [key for key, held in list(vars(module).items()) if held is value]:
+                    self._add_global(key, vars(module), set())
+
+    def _add_imports(self, tree: ast.AST, package: str) -> None:
+        for name, path in source.own_imports(tree, package):
+            if path not in self._seen:
+                self._seen.add(path)
+                whole = source.tree_of_file(path)
+                self.code[name].add(source.text_of_tree(whole, docstrings=True))
+                is_package = os.path.basename(path) == "__init__.py"
+                self._add_imports(whole, name if is_package else name.rpartition(".")[0])
+
+
+def _label(module: Any) -> str:
+    """A file has the same name as a script and as a module."""
+    path = getattr(sys.modules.get(module), "__file__", None) if module == "__main__" else None
+    return os.path.splitext(os.path.basename(path))[0] if path else str(module)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _compiled(code: CodeType) -> list[Any]:
+    """Describe code that has no source, as when it was typed at a prompt."""
+    return [(one.co_code, one.co_names, describe_value(one.co_consts)) for one in _nested(code)]

@@ -1,0 +1,1 @@
+"""Reads what agents say and do: chat messages, frameworks' results, and the steps of traces."""

@@ -1,0 +1,1 @@
+"""Runs a stored trace again, from any of its steps."""

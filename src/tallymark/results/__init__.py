@@ -1,1 +1,0 @@
-"""The handles on a run and on a comparison that users hold."""

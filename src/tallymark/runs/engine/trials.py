@@ -1,0 +1,86 @@
+"""A trial: one case, run once. These are the records that it goes through the engine with."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from tallymark.core.hiding import altered_parts
+from tallymark.core.records import Case, CaseResult, Measured
+from tallymark.core.scope import TrialContext
+from tallymark.core.usage import ModelCall
+from tallymark.core.values import is_opaque, is_plain, plain
+from tallymark.scorers.sample import Sample
+
+
+class Trial(Struct, gc=False):
+    """One go at one case. With an `earlier` result, its output and sound verdicts are kept."""
+
+    case: Case
+    index: int
+    repeat: int = 0
+    earlier: CaseResult | None = None
+    spent: Sequence[ModelCall] = ()
+    """The calls of an earlier go that came to nothing, which were paid for all the same."""
+    asked: str | None = None
+    """What the agent is given, if that is not the case's input as it is."""
+
+
+class TrialProgress:
+    """Where a trial has got to, for whoever enforces its deadline."""
+
+    __slots__ = ("deadline", "result", "trial_context")
+
+    trial_context: TrialContext
+
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self.result: CaseResult | None = None
+        """Set once the agent has answered."""
+
+
+def sample_of(
+    case: Case, output: Any, measured: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> Sample:
+    """Return what scorers see of a trial."""
+    expected = keywords.get("expected") if case.expected is None else case.expected
+    return Sample(case.input, output, expected, case, keywords, measured)
+
+
+def can_reuse(result: CaseResult) -> bool:
+    """Tell whether to score a stored output again, instead of asking the agent for a new one.
+
+    It is asked for again if the store lacks a part of it, as of an object. A wrong answer never is.
+    """
+    failed = any(verdict.outcome == "failed" for verdict in result.scores.values())
+    is_whole = "output_type" not in result.measured and not altered_parts(result)
+    return result.error is None and (failed or is_whole)
+
+
+def result_of(trial: Trial, output: Any, measured: Measured) -> CaseResult:
+    """Return the result of a trial that has been answered, and not yet scored."""
+    case = trial.case
+    data = output
+    if type(output) is not str:
+        if not is_opaque(output):
+            data = plain(output)
+        elif type(output).__repr__ is object.__repr__:  # type: ignore[comparison-overlap]
+            data = None
+        else:  # for people to read, and never for a scorer
+            data, measured["output_is_repr"] = repr(output), True
+        if not is_plain(output):
+            measured["output_type"] = type(output).__name__
+    return CaseResult(
+        case.id,
+        trial.index,
+        case.input,
+        case.expected,
+        data,
+        None,
+        {},
+        trial.repeat,
+        case.tags,
+        case.fields,
+        measured,
+    )

@@ -1,0 +1,61 @@
+"""What a run is asked to do. Python, the command line, pytest and Ray all start from this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from tallymark.agents.under_test import AgentUnderTest
+from tallymark.core.run import DatasetInfo, Experiment
+from tallymark.core.scope import Budget, RunScope
+from tallymark.runs.engine.trials import Trial
+from tallymark.runs.options import Options
+from tallymark.scorers.base import Scorer
+from tallymark.store.runs import Store
+
+
+class RunRequest(Struct, kw_only=True):
+    """An agent, cases, scorers and options. Making one calls nothing, and writes nothing."""
+
+    kind: str
+    agent: AgentUnderTest | None = None
+    """With none, the trials' own outputs are scored."""
+    dataset: DatasetInfo
+    trials: Callable[[], Iterator[Trial]]
+    scorers: Sequence[Scorer]
+    keywords: dict[str, Any] = {}
+    """Fields for the scorers, for every case that has none of its own."""
+    options: Options
+    early_stop: Any = None
+    """An `EarlyStop`, if the run may end once its gate is settled."""
+    experiment: Experiment | None = None
+    source_run: str | None = None
+    """The run whose outputs are scored again."""
+    doubts: list[str] = []
+    """Reasons that are known already for which a gate on the run is invalid."""
+    other_changes: list[str] = []
+    """The `changes` of the run whose outputs are scored."""
+    store: Store | None = None
+    """The store to use in place of the one that the options name."""
+    host: Callable[[], Store] | None = None
+    """Set if the cases are only part of a run that is kept elsewhere: opens that run's store."""
+    host_run_id: str | None = None
+
+    def open_store(self) -> Store:
+        """Open the store that the run goes into."""
+        options = self.options
+        if self.store is not None or not options["persist"]:
+            return self.store or Store.temporary()
+        return (Store.open if options["resume"] is None else Store.existing)(options["db"])
+
+
+def scope_of(options: Options, *, has_host: bool = False) -> RunScope:
+    """Return what the trials of a run with these options will share."""
+    limit = options["max_cost_usd"]
+    budget = None if limit is None else Budget(limit)
+    scope = RunScope(None, options["db"], budget, keeps_traces=options["persist"] or has_host)
+    if options["judge"] is not None:
+        from tallymark.models.client import as_client
+
+        scope.judge = as_client(options["judge"])
+    return scope

@@ -1,0 +1,225 @@
+"""The handle on one run."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+from tallymark.analysis import metrics
+from tallymark.analysis.metrics import MetricSummary
+from tallymark.analysis.trust import MAX_SKIP_RATE
+from tallymark.core.errors import optional_module
+from tallymark.core.files import PathLike
+from tallymark.core.records import CaseResult, ScorerResult
+from tallymark.core.run import RunInfo
+from tallymark.core.usage import Usage
+from tallymark.core.values import count, for_stdout
+from tallymark.runs.lookup import run_or_export, scorer_of
+from tallymark.store.runs import StoredRun
+
+if TYPE_CHECKING:
+    from tallymark.analysis.comparison import CaseChange
+    from tallymark.analysis.gate import GateReport
+    from tallymark.analysis.repeats import FlakyCase, Trials
+
+
+class Cases(Sequence[CaseResult]):
+    """A run's trials in dataset order, read from the store as they are asked for."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+
+    def __len__(self) -> int:
+        return self._run.totals.trials
+
+    def __iter__(self) -> Iterator[CaseResult]:
+        return self._run.results()
+
+    @overload
+    def __getitem__(self, index: int) -> CaseResult: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[CaseResult]: ...
+
+    def __getitem__(self, index: int | slice) -> CaseResult | list[CaseResult]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, int):
+            return self._run.results_between(chosen, chosen + 1)[0]
+        if not chosen:
+            return []
+        ends = sorted((chosen[0], chosen[-1]))
+        return self._run.results_between(ends[0], ends[1] + 1)[:: chosen.step]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"<{count(len(self), 'case')} of run {self._run.info.id}>"
+
+
+class EvalResults:
+    """A run: its rates, and every trial behind them."""
+
+    def __init__(self, stored: StoredRun) -> None:
+        self.stored = stored
+        self.cases = Cases(stored)
+
+    @property
+    def run_id(self) -> str:
+        """What `load_run`, `resume=` and the command line know this run by."""
+        return self.stored.info.id
+
+    @property
+    def info(self) -> RunInfo:
+        """The run's name, dataset, scorer settings and git commit."""
+        return self.stored.info
+
+    @property
+    def complete(self) -> bool:
+        """Whether every trial has a result."""
+        return self.stored.complete
+
+    @cached_property
+    def metrics(self) -> dict[str, MetricSummary]:
+        """Each scorer's rates."""
+        return metrics.scorer_metrics(self.stored.totals)
+
+    @cached_property
+    def scores(self) -> dict[str, list[ScorerResult]]:
+        """Each scorer's result for every trial, in dataset order."""
+        scores: dict[str, list[ScorerResult]] = {n: [] for n in self.info.spec.scorer_names}
+        for case in self.cases:
+            for name, result in case.scores.items():
+                scores[name].append(result)
+        return scores
+
+    @property
+    def errored_count(self) -> int:
+        """How many trials have the outcome `errored`."""
+        return metrics.errored_count(self.stored.totals)
+
+    @property
+    def error_rate(self) -> float:
+        """The share of trials with an error, which includes failed ones on which a scorer erred."""
+        return metrics.error_rate(self.stored.totals)
+
+    @property
+    def usage(self) -> dict[str, Usage]:
+        """The calls, tokens and cost of the `agent`, and of the `judges`."""
+        return {"agent": self.stored.totals.agent, "judges": self.stored.totals.judges}
+
+    def summary(self) -> str:
+        """Return the rates as text."""
+        from tallymark.reports.text import summary
+
+        return for_stdout(summary(self.stored))
+
+    def by_tag(self) -> dict[str, dict[str, MetricSummary]]:
+        """Return `metrics` for the cases of each tag."""
+        return metrics.metrics_by_tag(self.stored)
+
+    def worst(self, n: int = 5, scorer: str | None = None) -> list[CaseResult]:
+        """Return up to `n` trials that errored or failed, or did so under one scorer.
+
+        Errors come first, but leave room for failures; the lowest scores come first among those.
+        """
+        return self.stored.worst(n, scorer and scorer_of(self.stored, scorer))
+
+    def pass_at_k(self, scorer: str, k: int) -> float:
+        """Return the chance that at least one of `k` trials of a case passes."""
+        return self._trials.pass_at_k(scorer_of(self.stored, scorer), k)
+
+    def pass_hat_k(self, scorer: str, k: int) -> float:
+        """Return the chance that all of `k` trials of a case pass."""
+        return self._trials.pass_hat_k(scorer_of(self.stored, scorer), k)
+
+    def flaky(self) -> list["FlakyCase"]:
+        """Return the cases whose trials disagree, the most evenly split first."""
+        return self._trials.flaky()
+
+    @cached_property
+    def _trials(self) -> "Trials":
+        from tallymark.analysis.repeats import Trials
+
+        return Trials(self.stored)
+
+    def compare(self, other: "EvalResults | PathLike") -> "RunComparison":
+        """Compare this run, as the baseline, with a later one."""
+
+        return RunComparison(self.stored, run_or_export(other, None, self.stored.store))
+
+    def export(self, path: PathLike, format: str | None = None) -> None:
+        """Write the run to a file, in the format that its name says.
+
+        `json` has results by scorer, `jsonl` whole trials and `csv` a table; `html`, `md` and
+        `xml` (JUnit) are reports.
+        """
+        from tallymark.reports.files import export
+
+        export(self.stored, path, format)
+
+    def publish(self, run_name: str | None = None) -> str:
+        """Send the run to the team server, and return the URL of its page. Safe to repeat."""
+        from tallymark.remote.runs import publish_run
+
+        return publish_run(self.stored, run_name)
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with one row for each trial."""
+        from tallymark.reports.exports import columns, flat_rows
+
+        pandas = optional_module("pandas", extra="pandas", purpose="to_pandas()")
+        return pandas.DataFrame(flat_rows(self.stored), columns=columns(self.stored))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from tallymark.reports.html import notebook_html
+
+        return notebook_html(self.stored)
+
+
+class RunComparison:
+    """What changed from a baseline to a later run, case by case."""
+
+    def __init__(self, baseline: StoredRun, current: StoredRun) -> None:
+        from tallymark.analysis.comparison import compare
+
+        self.baseline, self.current = EvalResults(baseline), EvalResults(current)
+        self._found = found = compare(baseline, current)
+        self.scorers = found.scorers
+        self.regressed, self.improved = found.regressed, found.improved
+        self.added, self.removed, self.errored = found.added, found.removed, found.errored
+        self.edited, self.changed_scorers = found.edited, found.changed_scorers
+        self.changed_keywords, self.agent_changes = found.changed_keywords, found.agent_changes
+        self.by_tag, self.latency_ms, self.cost = found.by_tag, found.latency_ms, found.cost
+
+    def trials(self, change: "CaseChange") -> tuple[list[CaseResult], list[CaseResult]]:
+        """Return a changed case's trials in the baseline and in the current run."""
+        return (
+            self.baseline.stored.results_at(change.baseline_index),
+            self.current.stored.results_at(change.current_index),
+        )
+
+    def gate(
+        self,
+        tolerance: float = 0.0,
+        max_error_rate: float = 0.0,
+        *,
+        max_skip_rate: float = MAX_SKIP_RATE,
+        allow_changes: bool = False,
+    ) -> "GateReport":
+        """Fail if any scorer's pass rate has dropped by more than `tolerance` and the noise."""
+        from tallymark.analysis.regression import gate_comparison
+
+        runs = (self.baseline.stored, self.current.stored)
+        return gate_comparison(
+            *runs, self._found, tolerance, max_error_rate, max_skip_rate, allow_changes
+        )
+
+    def __repr__(self) -> str:
+        from tallymark.reports.comparison_text import comparison_text
+
+        return for_stdout(comparison_text(self.baseline.stored, self.current.stored, self._found))

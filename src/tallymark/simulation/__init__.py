@@ -1,0 +1,1 @@
+"""Rehearses conversations with an agent, and learns from those that fail."""

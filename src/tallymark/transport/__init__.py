@@ -1,0 +1,1 @@
+"""The one way in which Tallymark makes an HTTP request."""

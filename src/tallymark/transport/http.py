@@ -1,0 +1,126 @@
+"""HTTP to providers and to a team server. It all runs on one loop, which owns the connections."""
+
+import asyncio
+import atexit
+import os
+import random
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from msgspec import Struct
+
+from tallymark.core.secrets import scrub
+from tallymark.core.version import __version__
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"tallymark/{__version__}"}
+
+
+class Response(Struct):
+    """What a server answered, whatever its status."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class NoResponse(Struct):
+    """Why a request got no whole response."""
+
+    cause: Literal["untrusted", "unreachable", "timed out", "broke off", "dropped", "too large"]
+    message: str
+
+
+class HTTPClient:
+    """Sends requests to one server. It follows no redirect, which would take a key elsewhere."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float, most: int) -> None:
+        """`timeout` is in seconds, and `most` is the largest response to take, in bytes."""
+        self._headers, self._timeout, self._most = _HEADERS | dict(headers), timeout, most
+        parts = urlsplit(url)
+        self._options: dict[str, Any] = {
+            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+            "allow_redirects": False,
+        }
+        # Not aiohttp's `trust_env`, which starts threads for every call and sends ~/.netrc.
+        proxies = getproxies()
+        proxy = proxies.get(parts.scheme) or proxies.get("all")
+        if proxy and not proxy_bypass(parts.netloc.rpartition("@")[2]):
+            self._options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+        self._certificates = None
+        if parts.scheme == "https":
+            bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+            self._certificates = (bundle, os.environ.get("SSL_CERT_DIR"))
+            with suppress(OSError):  # loaded now, so that it is no part of a call's latency
+                _tls(*self._certificates)
+
+    async def send(
+        self, method: str, url: str, data: bytes | None = None, **headers: str
+    ) -> Response | NoResponse:
+        """Make one request. This must be awaited on the network's loop."""
+        session, options = _session(asyncio.get_running_loop()), self._options
+        try:
+            options = options | ({"ssl": _tls(*self._certificates)} if self._certificates else {})
+        except OSError as error:
+            return NoResponse("untrusted", f"could not read the certificates: {error}")
+        try:
+            async with session.request(
+                method, url, data=data, headers=self._headers | headers, **options
+            ) as reply:
+                body = bytearray()
+                async for chunk in reply.content.iter_any():
+                    body += chunk
+                    if len(body) > self._most:
+                        return NoResponse("too large", f"a reply of more than {self._most} bytes")
+                return Response(reply.status, reply.headers, bytes(body))
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            return self._no_response(error)
+
+    def _no_response(self, error: Exception) -> NoResponse:
+        message = scrub(str(error) or type(error).__name__)
+        unreachable = (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+            ValueError,  # a header or a proxy that cannot be used
+        )
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return NoResponse("untrusted", message)
+        if isinstance(error, unreachable):
+            return NoResponse("unreachable", message)
+        if isinstance(error, TimeoutError):
+            return NoResponse("timed out", f"no reply within {self._timeout:g} s")
+        has_begun = isinstance(error, aiohttp.ClientPayloadError)
+        return NoResponse("broke off" if has_begun else "dropped", message)
+
+
+def backoff(tries: int) -> float:
+    """Return the seconds to wait after so many failed tries."""
+    return float(min(0.25 * 2 ** min(tries, 5), 8) * random.uniform(0.75, 1))
+
+
+@cache
+def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+    )
+    owner = os.getpid()
+
+    @atexit.register
+    def close() -> None:
+        if os.getpid() == owner:
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(session.close(), loop).result(1)
+
+    return session
+
+
+@cache
+def _tls(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=bundle, capath=folder)

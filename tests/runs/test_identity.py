@@ -1,0 +1,247 @@
+"""An agent and a scorer are known by what they are, and not by their names or their layout."""
+
+import json
+import textwrap
+
+import pytest
+
+from support import outcomes, python, shout, shouting_cases, tallymark, write
+from tallymark import (
+    Agent,
+    LLMClient,
+    LLMJudge,
+    Scorer,
+    TrajectoryMatch,
+    UsageError,
+    audit_judge,
+    evaluate,
+    gate,
+    load_run,
+    rescore,
+)
+
+FILES = {
+    "bot.py": """
+        import os
+        from helpers import polish
+
+        PROMPT, TOOLS = open("prompt.txt").read(), {"depth": 2}
+
+        def unused():
+            return 1
+
+        def answer(text, ending=""):
+            from late import tail
+            if text == "q1" and not os.path.exists("up"):
+                raise ConnectionError
+            return PROMPT and TOOLS and polish(text) + tail() + ending
+    """,
+    "helpers.py": "from deeper import loud\ndef polish(text): return loud(text)",
+    "deeper.py": "def loud(text): return text.upper()",
+    "late.py": "def tail(): return ''",
+    "prompt.txt": "Be loud.",
+    "cases.json": json.dumps(shouting_cases(2)),
+}
+RUN = ("eval", "run", "--agent", "bot.py:answer", "--dataset", "cases.json")
+
+
+def resumed_after(name, old, new, *flags):
+    """Run the agent until it errs, edit one of its files, and resume the run."""
+    for path, text in FILES.items():
+        write(path, text)
+    assert tallymark(*RUN).returncode == 3
+    assert old in FILES[name]
+    write(name, textwrap.dedent(FILES[name]).replace(old, new))
+    write("up", "")
+    return tallymark(*RUN, "--resume", "latest", *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "said"),
+    [
+        ("bot.py", "+ ending", "+ ending * 2", "code in bot changed"),
+        ("bot.py", '"depth": 2', '"depth": 3', "code in bot changed"),
+        ("prompt.txt", "loud", "quiet", "code in bot changed"),
+        ("deeper.py", "upper()", "upper().strip()", "code in deeper changed"),
+        ("late.py", "''", "str()", "code in late changed"),
+    ],
+)
+def test_a_run_that_is_resumed_with_other_code_is_invalid(name, old, new, said):
+    done = resumed_after(name, old, new)
+    assert (done.returncode, said in done.stdout) == (3, True), done.stdout
+    assert (
+        tallymark("eval", "show", "--fail-under=exact_match=1", "--allow-changes").returncode == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("bot.py", "return 1", "return 2"),
+        ("bot.py", "import os", "# A comment.\n\nimport os"),
+        ("deeper.py", ": return text.upper()", ":\n    return (text\n  .upper())  # loud"),
+    ],
+)
+def test_comments_layout_and_unused_code_are_no_change(name, old, new):
+    assert resumed_after(name, old, new).returncode == 0
+
+
+def test_a_run_that_is_resumed_with_other_params_is_invalid():
+    done = resumed_after("bot.py", "import os", "import os", "--param", "ending=!")
+    assert (done.returncode, "ending was not set, and is now '!'" in done.stdout) == (3, True)
+    assert gate(rescore("latest", ["contains"])).outcome == "invalid"
+
+
+def test_a_script_may_be_edited_to_resume_its_own_run():
+    script = """
+        import os, tallymark
+        def agent(text):
+            return text if os.path.exists("up") else 1 / 0
+        print(tallymark.gate(tallymark.evaluate(agent, [dict(input=1, expected=1)], {})).outcome)
+    """
+    assert python(script.format("")).stdout == "invalid\n"
+    write("up", "")
+    assert python(script.format("resume='latest'")).stdout == "passed\n"
+
+
+def test_an_agents_own_state_is_no_change():
+    asked, down = [], [True]
+
+    def agent(text):
+        asked.append(text)
+        return 1 / 0 if down and text == "q1" else shout(text)
+
+    evaluate(agent, shouting_cases(2))
+    down.clear()
+    assert gate(evaluate(agent, shouting_cases(2), resume="latest"))
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"prompt": "Whisper."}, "settings changed"),
+        ({"model": "openai:gpt-4o"}, "settings changed"),
+        ({"url": "/other"}, "the endpoint was"),
+    ],
+)
+def test_the_model_the_prompt_and_the_endpoint_are_part_of_an_agent(provider, change, said):
+    def run(prompt="Shout.", model="openai:gpt-4o-mini", url=""):
+        client = LLMClient(model, base_url=provider.url + url)
+        return evaluate(Agent("desk", prompt, llm=client), shouting_cases(1))
+
+    assert run().compare(run()).agent_changes == []
+    assert said in str(run().compare(run(**change)))
+
+
+def test_a_reference_is_called_with_its_params():
+    write("padding.py", "def answer(text, depth): return text * depth")
+    run = evaluate("padding.py:answer", [{"input": "a", "expected": "aaa"}], params={"depth": 3})
+    assert outcomes(run) == ["passed"]
+    assert load_run("latest").info.agent.params == {"depth": 3}
+    assert "padding.py:answer(depth=3) #" in tallymark("eval", "list").stdout
+
+
+def test_a_key_is_neither_stored_nor_a_change():
+    old, new = (
+        evaluate(lambda text, api_key: text, shouting_cases(1), params={"api_key": key})
+        for key in ("first-0123456789", "second-0123456789")
+    )
+    assert (new.info.agent.params, old.compare(new).agent_changes) == ({"api_key": "***"}, [])
+
+
+SCORER = """
+import re
+LIMIT, WORDS = 80, re.compile("damn")
+
+def is_short(text):
+    return len(text) < LIMIT
+
+def clean(output):
+    for word in output.split():
+        if WORDS.match(word):
+            return False
+    return is_short(output)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ("\n    return is_short", "\n        return is_short", 3),
+        ("80", "800", 3),
+        ('"damn"', '"darned"', 3),
+        ("< LIMIT", "<= LIMIT", 3),
+        ("def clean(output):", 'def clean(  output ):  # why\n    """No swearing."""\n', 0),
+    ],
+)
+def test_a_scorer_is_its_syntax_its_helpers_and_their_data(old, new, code):
+    write("cases.json", json.dumps(shouting_cases(2, output="Fine")))
+    run = ("eval", "run", "--dataset", "cases.json", "--scorers", "checks.py:clean")
+    write("checks.py", SCORER)
+    assert tallymark(*run, "--json", "baseline.json").returncode == 0
+    write("checks.py", SCORER.replace(old, new))
+    assert tallymark(*run, "--baseline", "baseline.json").returncode == code
+
+
+def avoiding(words):
+    return Scorer.code("clean")(lambda output: not any(word in output for word in words))
+
+
+class Avoids(Scorer):
+    def __init__(self, is_bad):
+        self.is_bad = is_bad
+
+    def check(self, sample):
+        return not self.is_bad(sample.output)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        avoiding,
+        lambda words: avoiding({(word,)[0] for word in words}),
+        lambda words: Avoids(lambda text: text in words),
+        lambda words: TrajectoryMatch(args=lambda made, wanted: made not in words),
+    ],
+)
+def test_the_data_that_a_scorer_captures_is_part_of_it(make):
+    def run(words, **options):
+        cases = shouting_cases(1, output="Hi", tool_calls=[], expected_tool_calls=[])
+        return evaluate(None, cases, [make(words)], **options)
+
+    before = run(["damn"])
+    assert [gate(run(w), baseline=before).outcome for w in (["damn"], [])] == ["passed", "invalid"]
+    with pytest.raises(UsageError, match="has changed"):
+        run([], resume=before.run_id)
+
+
+def test_what_a_scorer_records_as_it_runs_is_no_part_of_it():
+    seen = []
+    noting = Scorer.code("noting")(lambda output: seen.append(output) is None)
+    before = evaluate(shout, shouting_cases(2), [noting])
+    assert gate(evaluate(shout, shouting_cases(2), [noting]), baseline=before)
+
+
+def test_a_scorer_whose_data_changed_in_place_resumes_as_invalid():
+    scorer = avoiding(words := ["damn"])
+    evaluate(shout, shouting_cases(1), [scorer])
+    words.clear()
+    assert gate(evaluate(shout, shouting_cases(1), [scorer], resume="latest")).outcome == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_shared"),
+    [
+        ({"criteria": "Polite?"}, {"criteria": "Brief?"}, False),
+        ({"criteria": "Polite?"}, {"criteria": "Polite?", "scale": "1-5"}, True),
+        ({"criteria": "Polite?", "name": "tone"}, {"criteria": "Kind?", "name": "tone"}, True),
+    ],
+)
+def test_a_judge_keeps_its_labels_and_shares_them_with_no_other(provider, first, second, is_shared):
+    one, other = (evaluate(shout, shouting_cases(1), [LLMJudge(**s)]) for s in (first, second))
+    audit_judge(one, labels={one.cases[0].id: True}, save=True)
+    if is_shared:
+        assert audit_judge(other).agreement.n == 1
+    else:
+        with pytest.raises(UsageError, match="has a label"):
+            audit_judge(other)
