@@ -1,13 +1,14 @@
 """The reference agent: a prompt, a model and tools."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from tallymark.agents.loop import ToolError, converse
 from tallymark.agents.tools import by_name
+from tallymark.core.kinds import ModelLike
 from tallymark.core.loop import run_sync
 from tallymark.core.records import AgentResult
 from tallymark.core.scope import watching_calls
@@ -23,14 +24,29 @@ Earlier = Sequence[Mapping[str, Any]] | None
 
 
 class Agent:
-    """One plain loop. It keeps nothing between calls, so many may be under way at once."""
+    """A small agent: it asks a model, runs the tools that the model asks for, and asks again.
+
+    It keeps nothing between calls, so many may be under way at once. Each call is traced.
+
+    Args:
+        name: Its name in traces.
+        system_prompt: The instructions that start each conversation.
+        tools: Functions, sync or async. Their docstrings and annotations describe them to the
+            model.
+        llm: `"provider:model"`, an `LLMClient` or a function.
+        max_steps: The most model calls for one answer. Past that, the agent raises `EvalError`.
+
+    Example:
+        >>> Agent("desk", "Be brief.", llm=lambda prompt: "Hello.").run("Hi").output
+        'Hello.'
+    """
 
     def __init__(
         self,
         name: str = "agent",
         system_prompt: str = "",
-        tools: Iterable[Any] = (),
-        llm: Any = None,
+        tools: Iterable[Callable[..., object]] = (),
+        llm: ModelLike | None = None,
         *,
         max_steps: int = 10,
     ) -> None:

@@ -76,7 +76,16 @@ async def call_aside(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 def tool(
     function: Any = None, /, *, name: str | None = None, description: str | None = None
 ) -> Any:
-    """Make a tool of a function. Its annotations and its docstring describe it to the model."""
+    """Make a tool of a function. Its annotations and its docstring describe it to the model.
+
+    Args:
+        function: The function, when this is used as `@tool` with no arguments.
+        name: The tool's name, in place of the function's.
+        description: What the model is told of it, in place of the docstring.
+
+    Returns:
+        A tool for an `Agent`, which can still be called as the function was.
+    """
     if function is None:
         return functools.partial(Tool, name=name, description=description)
     return Tool(function, name, description)

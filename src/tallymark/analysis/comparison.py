@@ -20,7 +20,15 @@ SETTINGS_KEY = "scorer_settings"
 
 
 class ScorerChange(Struct, frozen=True):
-    """How one scorer's average moved, over the cases that it judged in both runs."""
+    """How one scorer's average moved, over the cases that it judged in both runs.
+
+    Attributes:
+        baseline: Its average in the baseline. `current` is the later one, and `delta` the change.
+        interval: The 95% interval of the change.
+        verdict: `"better"` or `"worse"` if the change is more than chance, else `"unclear"`.
+        pass_rate_delta: The change in its pass rate, which a gate goes by.
+        cases_needed: If it is unclear, about how many cases would show a real change of this size.
+    """
 
     name: str
     baseline: float
@@ -50,7 +58,14 @@ class Change(Struct, frozen=True):
 
 
 class CaseChange(Struct, frozen=True):
-    """A case that some scorers pass less often, or more often, than before."""
+    """A case that some scorers pass less often, or more often, than before.
+
+    Attributes:
+        id: The case's id.
+        scorers: The names of the scorers whose verdicts moved.
+        baseline_index: The case's position in the baseline.
+        current_index: Its position in the current run.
+    """
 
     id: str
     scorers: list[str]

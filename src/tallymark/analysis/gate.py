@@ -28,7 +28,15 @@ class Check(Struct, frozen=True):
 
 
 class GateReport(Struct, frozen=True):
-    """A gate's decision. It is true only if the gate passed."""
+    """A gate's decision. It is true only if the gate passed.
+
+    Attributes:
+        outcome: `"passed"`, `"failed"`, or `"invalid"` if the run cannot be trusted either way.
+        exit_code: 0, 1 or 3 for those.
+        checks: Each threshold, with the value that was held to it.
+        problems: Why the run is invalid, if it is.
+        notes: What else there is to know of the decision.
+    """
 
     checks: list[Check]
     problems: list[str]

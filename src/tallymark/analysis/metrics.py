@@ -8,7 +8,16 @@ from tallymark.store.runs import StoredRun
 
 
 class MetricSummary(Struct, frozen=True):
-    """One scorer over a run. With no verdict to go by, its rates are `None`."""
+    """One scorer over a run. With no verdict to go by, its rates are `None`.
+
+    Attributes:
+        avg_score: The mean of its scores.
+        pass_rate: The share of its verdicts that are passes.
+        interval: The 95% interval of that rate.
+        n: How many verdicts it gave: those that `passed` and those that `failed`.
+        errored: How many trials it could not judge because of an error.
+        skipped: How many it had nothing to say about.
+    """
 
     name: str
     avg_score: float | None

@@ -14,7 +14,14 @@ from tallymark.store.runs import StoredRun
 
 
 class FlakyCase(Struct, frozen=True):
-    """A case that a scorer passed in some of its trials, and failed in others."""
+    """A case that a scorer passed in some of its trials, and failed in others.
+
+    Attributes:
+        id: The case's id.
+        scorer: The scorer's name.
+        passed: How many trials it passed.
+        trials: How many it judged.
+    """
 
     id: str
     scorer: str

@@ -35,7 +35,15 @@ _WORDS |= dict.fromkeys(
 
 
 class JudgeAudit(Agreement, frozen=True):
-    """A judge against people's labels. It prints as a report."""
+    """A judge against people's labels. It prints as a report.
+
+    Attributes:
+        agreement: How often the judge and the labels agree, with its interval.
+        kappa: That agreement, beyond what chance would give.
+        false_pass: How often the judge passes what the labels fail. `false_fail` is the reverse.
+        disagreements: The cases on which they differ.
+        corrected_pass_rate: The run's pass rate, allowing for the judge's mistakes.
+    """
 
     unjudged: int = 0
     """Labelled trials that the judge errored on or skipped, which are left out."""
@@ -54,10 +62,23 @@ def audit_judge(
     save: bool = False,
     db: Location = None,
 ) -> JudgeAudit:
-    """Compare a scorer's verdicts in a run with people's labels on some of its cases.
+    """Compare a scorer's verdicts in a run with labels on some of its cases.
 
-    `labels` is a file with the columns `id` and `label`, or a dict from id to label; with none,
-    those in the store are used. `save` puts them in the store.
+    Args:
+        run: The results of a run, its id or its name.
+        scorer: The scorer's name, if the run has several.
+        labels: A file with the columns `id` and `label`, or a dict from id to label; by default,
+            the labels in the store.
+        save: Whether to put the labels in the store.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        How far they agree, and the pass rate corrected for the judge's mistakes.
+
+    Example:
+        >>> run = evaluate(None, [{"id": "a", "input": 1, "expected": 1, "output": 1}])
+        >>> audit_judge(run, labels={"a": "pass"}).agreement.count
+        1
     """
     stored = stored_run(run, db)
     name = scorer_of(stored, scorer)
@@ -96,9 +117,20 @@ def sample_to_label(
     seed: int = 0,
     db: Location = None,
 ) -> int:
-    """Write `n` random cases to a CSV file with an empty `label` column, and return how many.
+    """Write random cases of a run to a CSV file, with an empty `label` column to fill in.
 
     The judge's verdicts are left out, so that they cannot sway whoever labels.
+
+    Args:
+        run: The results of a run, its id or its name.
+        path: The file to write.
+        scorer: The scorer's name, if the run has several.
+        n: How many cases to write.
+        seed: Chooses them.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        How many were written.
     """
     stored = stored_run(run, db)
     name = scorer_of(stored, scorer)

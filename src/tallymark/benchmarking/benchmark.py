@@ -13,6 +13,7 @@ from tallymark.benchmarking.clients import BenchmarkClient
 from tallymark.benchmarking.results import BenchmarkResults
 from tallymark.benchmarking.scoring import AtMark, column, row_of
 from tallymark.core.errors import DatasetError, ModelAccessError, NoSuchColumnError, UsageError
+from tallymark.core.kinds import DatasetLike, ScorerLike
 from tallymark.core.loop import run_sync, together
 from tallymark.core.run import PUBLISHED, Experiment
 from tallymark.core.values import as_text, quoted
@@ -32,13 +33,27 @@ Clients = Mapping[str, Any] | Sequence[str]
 
 
 class Benchmark:
-    """A prompt, the rows that fill it, and the scorer of the answers."""
+    """Compares several models on one prompt and one dataset.
+
+    Args:
+        prompt: The text to send. `{content}` stands for a row's input, and `{name}` for any other
+            column.
+        data: Any dataset. Its input may be named `content`, and its expected value `reference`.
+        scorer: Any scorer, or an object whose `score(row)` returns a score and its feedback.
+        pass_threshold: The score at which a row passes.
+        generate_kwargs: Parameters for every model, such as `temperature`.
+
+    Example:
+        >>> benchmark = Benchmark("Say {content}", [{"content": "a", "reference": "a"}], "contains")
+        >>> benchmark.run({"echo": lambda prompt: prompt, "mute": lambda prompt: "no"}).ranking
+        ['echo', 'mute']
+    """
 
     def __init__(
         self,
         prompt: str,
-        data: Any,
-        scorer: Any,
+        data: DatasetLike,
+        scorer: ScorerLike | object,
         pass_threshold: float = 0.7,
         generate_kwargs: Mapping[str, Any] | None = None,
     ) -> None:

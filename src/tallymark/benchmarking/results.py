@@ -18,7 +18,16 @@ from tallymark.store.prompts import Prompt, PromptCatalog
 
 
 class BenchmarkResults:
-    """Each model's metrics on one prompt, and the runs behind them."""
+    """What `Benchmark.run` returns. It prints as a leaderboard.
+
+    Attributes:
+        metrics: A DataFrame with each model's score, pass rate, error rate, latency and cost.
+        ranking: The models that have a score, best first.
+        differences: For each pair of models, how far one is ahead, and whether that is more than
+            chance.
+        runs: Each model's `EvalResults`.
+        name: What `resume=` knows the benchmark by.
+    """
 
     def __init__(self, metrics: Any, prompt: str) -> None:
         """`metrics` is a DataFrame by client name, or a dict of such rows."""

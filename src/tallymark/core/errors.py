@@ -6,14 +6,14 @@ from types import ModuleType
 
 
 class EvalError(Exception):
-    """The base of every Tallymark error."""
+    """The base of every Tallymark error. If it stopped a run, `run_id` names that run."""
 
     run_id: str | None = None
     """The stored run that this error stopped, if any."""
 
 
 class UsageError(EvalError, ValueError):
-    """An argument is wrong, or does not fit the data."""
+    """An argument is wrong, or does not fit the data. It is raised before any money is spent."""
 
 
 class NotFoundError(UsageError):
@@ -21,7 +21,7 @@ class NotFoundError(UsageError):
 
 
 class DatasetError(UsageError):
-    """A dataset is missing, broken or ambiguous."""
+    """A dataset is missing, broken or ambiguous. The message names the place and a remedy."""
 
 
 class NoSuchColumnError(DatasetError):
@@ -29,7 +29,7 @@ class NoSuchColumnError(DatasetError):
 
 
 class StoreError(EvalError):
-    """The store could not be opened, read or written."""
+    """The store could not be opened, read or written. What it held before is whole."""
 
 
 class StoreFullError(StoreError):
@@ -41,7 +41,7 @@ class ConnectionLostError(StoreError):
 
 
 class ModelError(EvalError):
-    """A call to a model gave nothing to use."""
+    """A call to a model gave nothing to use, even when it was tried again. Its case is an error."""
 
 
 class ModelAccessError(ModelError):

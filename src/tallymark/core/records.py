@@ -48,7 +48,27 @@ class Case(Struct, array_like=True, gc=False):
 
 
 class AgentResult(Struct):
-    """An agent's output, with what else it knows about the call. `None` means not reported."""
+    """An agent's output, with what else it knows about the call. `None` means not reported.
+
+    Attributes:
+        output: The answer, which is what is scored.
+        tool_calls: The calls that were made, each a name or a dict with `name` and `arguments`.
+            `[]` means that there were none.
+        context: What was retrieved: a text, or a list of chunks.
+        messages: The conversation, as chat messages.
+        tokens_used: The tokens that were read and written.
+        cost: What the call cost, in US dollars.
+        cost_known: `False` if `cost` leaves something out.
+        latency_ms: How long the call took, in place of the time that is measured around it.
+        trace_id: The id of the call's trace.
+        retrieved_ids: The ids of the retrieved documents, best first.
+
+    Example:
+        >>> def agent(question):
+        ...     return AgentResult("30 days", tool_calls=["search"], cost=0.002)
+        >>> evaluate(agent, [{"input": "Returns?"}], ["cost_under"]).cases[0].outcome
+        'passed'
+    """
 
     output: Any = ""
     tool_calls: list[Any] | None = None
@@ -84,8 +104,15 @@ class Measured(TypedDict, total=False):
 class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """One scorer's verdict on one trial.
 
-    Give `score`, `passed` or both. A score alone passes at its scorer's threshold. An errored
-    or skipped result has no score and has not passed. A result is true only if it passed.
+    Give `score`, `passed` or both. A score alone passes at its scorer's threshold. An errored or
+    skipped result has no score and has not passed. A result is true only if it passed.
+
+    Attributes:
+        score: From 0 to 1, where higher is better.
+        passed: Whether the trial passed.
+        reason: Why, in a few words.
+        outcome: `"passed"`, `"failed"`, `"errored"` or `"skipped"`.
+        details: Any JSON data to keep with it.
     """
 
     score: float | None = None
@@ -138,7 +165,18 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):
-    """One trial of one case: what went in, what came out, and every verdict on it."""
+    """One trial of one case: what went in, what came out, and every verdict on it.
+
+    Attributes:
+        id: The case's id. Its `input`, `expected`, `tags` and other `fields` are here too.
+        index: The case's position in the dataset. `repeat` says which of its trials this is.
+        output: What the agent answered.
+        error: Why there is no output, if the agent failed. `traceback` has the details.
+        scores: Each scorer's `ScorerResult`, by name.
+        outcome: `"passed"`, `"failed"` or `"errored"`.
+        measured: What the agent reported, such as its `tool_calls`.
+        calls: The model calls of the agent and of the judges.
+    """
 
     id: str
     index: int

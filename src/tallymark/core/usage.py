@@ -40,7 +40,14 @@ def read_tokens(usage: Any) -> Tokens | None:
 
 
 class ModelCall(Struct, frozen=True, omit_defaults=True):
-    """One call to a model. `cost` is in US dollars, and `None` if it is not known."""
+    """One call to a model.
+
+    Attributes:
+        model: The model, as `provider:model`.
+        input_tokens: The tokens that it read. `output_tokens` are those that it wrote.
+        cost: The price in US dollars, or `None` if that is not known.
+        judge: Whether a scorer made the call, and not the agent.
+    """
 
     model: str
     input_tokens: int = 0
@@ -60,7 +67,14 @@ def total_cost(costs: list[float | None]) -> float | None:
 
 
 class Usage(Struct):
-    """What the agent, or the judges, used over a run."""
+    """What the agent, or the judges, used over a run.
+
+    Attributes:
+        calls: The model calls that went out. `cached` counts those that the judge cache answered.
+        input_tokens: The tokens that were read. `output_tokens` are those that were written.
+        cost: The total in US dollars, or `None` if any part is unknown. `known_cost` is the rest.
+        models: The models that were called.
+    """
 
     calls: int = 0
     cached: int = 0

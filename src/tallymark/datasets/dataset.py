@@ -10,6 +10,7 @@ from typing import Any, Self, overload
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
 from tallymark.core.files import PathLike
+from tallymark.core.kinds import Rows
 from tallymark.core.records import Case
 from tallymark.core.run import PUBLISHED, UNNAMED_DATASETS, DatasetInfo, published
 from tallymark.core.values import count, encode, quoted
@@ -31,7 +32,20 @@ FORMATS = {
 
 
 class Dataset:
-    """Checked cases that never change. Iterating gives each as a dict."""
+    """A list of cases, each with an `input`. They are checked when they are read, and never change.
+
+    `Dataset.load` reads a file. Iterating gives each case as a dict.
+
+    Args:
+        items: Dicts, in a list or any other iterable; or a DataFrame.
+        columns: The items' own names for fields, as in `{"input": "Question"}`.
+        name: A name by which runs of this dataset belong together, even as its cases change.
+
+    Example:
+        >>> cases = Dataset([{"input": "a", "tags": ["short"]}, {"input": "bb"}])
+        >>> len(cases.filter(tags=["short"]))
+        1
+    """
 
     dropped: Mapping[str, int] = {}
     """After `from_traces`, how many traces gave no case, by reason."""
@@ -40,7 +54,7 @@ class Dataset:
     _selection: str | None = None
     _identity: str | None = None
 
-    def __init__(self, items: Any, *, columns: ColumnMap = None, name: str | None = None) -> None:
+    def __init__(self, items: Rows, *, columns: ColumnMap = None, name: str | None = None) -> None:
         """Take dicts from a list or any other iterable, or the rows of a DataFrame."""
         if is_frame(items):
             source = Source(name or UNNAMED_DATASETS[1], enumerate(frame_rows(items), 1), "row")

@@ -17,7 +17,15 @@ _ANSWERING_TOOL = "final_result"  # how pydantic-ai has a model give a structure
 
 
 class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
-    """One span. Times are seconds since the epoch, and messages are in OpenAI's chat format."""
+    """One span of a trace. Times are seconds since the epoch, and messages are in OpenAI's format.
+
+    Attributes:
+        kind: `agent`, `model`, `tool`, `retriever`, `guardrail` or `other`.
+        subject: The name of the agent, the model or the tool.
+        input: What it was given. `output` is what it gave back.
+        error: What went wrong, if anything did.
+        messages: What a model was sent. `reply` is its answer.
+    """
 
     trace_id: str
     id: str
@@ -49,7 +57,15 @@ class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
 
 
 class Trace:
-    """All spans of one request."""
+    """What an agent did for one request. `load_trace()` and `list_traces()` return these.
+
+    Attributes:
+        input: What the agent was asked. `output` is its answer.
+        steps: The spans that are about the agent, in order. `spans` has all of them.
+        tool_calls: The tools that it called, if the trace shows that.
+        context: The documents that it retrieved.
+        failed: Whether any span ended in an error.
+    """
 
     def __init__(
         self, spans: Iterable[Step], favorite: bool = False, note: str | None = None

@@ -27,7 +27,25 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 
 class LLMClient:
-    """A model to call, from any thread or loop. Connections and rate limits are shared."""
+    """A model to call, from any thread or loop. Connections and rate limits are shared.
+
+    Args:
+        provider: A provider such as `"openai"` or `"ollama"`, or `"provider:model"`.
+        model: The model's name, if `provider` does not have it.
+        base_url: The server's address, in place of the provider's usual one.
+        api_key: The key, in place of the one in the provider's environment variable.
+        temperature: The temperature of every call.
+        max_tokens: The longest reply to ask for.
+        timeout: The seconds to wait for one reply.
+        max_retries: How often to try a failed call again, in place of the usual counts.
+        extra_body: More fields for every request.
+        extra_headers: More headers for every request.
+        function: A function of the prompt that stands in for a server.
+
+    Example:
+        >>> LLMClient(function=lambda prompt: prompt.upper()).complete("hello").content
+        'HELLO'
+    """
 
     def __init__(
         self,
@@ -190,9 +208,9 @@ def default_judge() -> LLMClient:
     return client
 
 
-def openai_client(given: LLMClient | None, model: str, user: str) -> LLMClient:
+def openai_client(given: Any, model: str, user: str) -> LLMClient:
     """Return the client for an operation that only OpenAI has: `given`, else one for `model`."""
-    client = given or default_judge()
+    client: LLMClient = given or default_judge()
     if client.provider not in ("openai", "azure"):
         # Going to OpenAI all the same would send it text that was meant to stay elsewhere.
         raise UsageError(

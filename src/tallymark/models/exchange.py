@@ -27,7 +27,13 @@ class Request(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True):
-    """A tool that the model asks for. `arguments` is the raw text if that is not JSON."""
+    """A tool that a model asks for.
+
+    Attributes:
+        id: What the message with the tool's result must name.
+        name: The tool's name.
+        arguments: Its arguments, or their raw text if that is not JSON.
+    """
 
     id: str
     name: str
@@ -35,7 +41,16 @@ class ToolCall(Struct, frozen=True):
 
 
 class LLMResponse(Struct):
-    """A model's reply."""
+    """A model's reply.
+
+    Attributes:
+        content: Its text, if it has any.
+        tool_calls: The tools that the model asks for.
+        finish_reason: `stop`, `length`, `tool_calls` or `refusal`.
+        parsed: The reply as the `output_type` that was asked for.
+        usage: The call's tokens and cost.
+        message: The reply as a chat message, to add to the conversation.
+    """
 
     content: str | None = None
     tool_calls: list[ToolCall] = []

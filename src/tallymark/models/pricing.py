@@ -23,10 +23,12 @@ _overrides: Rates = {}
 
 
 def set_rate_overrides(rates: Mapping[str, Sequence[float]] | None) -> None:
-    """Replace all overrides of prices; `None` removes them.
+    """Set the prices of models that have none, or that cost you something else.
 
-    Each key is the start of a model's name. Its value is `(input, output)` in US dollars for a
-    million tokens, and may go on with the rates for reading and for writing the prompt cache.
+    Args:
+        rates: For the start of a model's name, `(input, output)` in US dollars for a million
+            tokens, and perhaps the rates for reading and writing the prompt cache. These replace
+            all earlier overrides, and `None` removes them.
     """
     global _overrides
     _overrides = {prefix: _rate(prefix, rate) for prefix, rate in (rates or {}).items()}

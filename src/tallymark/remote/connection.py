@@ -123,9 +123,14 @@ def connect(
 ) -> TeamServer:
     """Join a team server. Nothing is sent to it until you publish.
 
-    `api_key` and `target` are by default `TALLYMARK_API_KEY` and `TALLYMARK_URL`. A key belongs to
-    one project; name the `project` to be sure which. `patience` is how many seconds a later call
-    waits for a server that has gone down.
+    Args:
+        api_key: A project's key; by default, `TALLYMARK_API_KEY`.
+        target: The server's URL; by default, `TALLYMARK_URL`.
+        project: The project that the key must be for, if you want to be sure.
+        patience: How many seconds a later call waits for a server that has gone down.
+
+    Returns:
+        The connection, which later calls use without being given it.
     """
     disconnect()
     _joined.append(_open(api_key, target, project, non_negative("patience", patience)))

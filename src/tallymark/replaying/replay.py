@@ -31,7 +31,14 @@ from tallymark.tracing.stored import load_trace
 
 
 class Replay:
-    """A stored trace, as numbered steps."""
+    """A stored trace, as numbered steps that can be inspected and run again.
+
+    `Replay.load(trace_id)` opens one, and `fork_at(step)` starts a rerun from one of its steps.
+
+    Args:
+        trace: The trace.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+    """
 
     def __init__(self, trace: Trace, db: Location | Store = None) -> None:
         self.trace, self.db = trace, db
@@ -74,7 +81,15 @@ class Replay:
 
 
 class ReplayResult(Struct, frozen=True, kw_only=True):
-    """What a rerun did."""
+    """What a rerun of a trace did.
+
+    Attributes:
+        original_output: The answer in the trace. `new_output` is that of the rerun.
+        steps: The rerun's steps.
+        comparison: Where the rerun first differs from the trace.
+        tool_dispositions: For each tool call, whether it was replayed, run or blocked.
+        cost: What the rerun's model calls cost, if that is known.
+    """
 
     input: Any
     original_output: Any
@@ -130,7 +145,11 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
 
 
 class ForkedReplay:
-    """A fork and its changes. Each change returns the fork, so that they can be chained."""
+    """A trace that is to be run again from one of its steps. `Replay.fork_at` makes one.
+
+    Each method that changes something returns the fork, so that they can be chained. `rerun()` then
+    carries the changes out, and returns a `ReplayResult`.
+    """
 
     def __init__(self, replay: Replay, step: int, changes: Changes) -> None:
         self._replay, self._step, self._changes = replay, step, changes

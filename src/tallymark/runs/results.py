@@ -59,7 +59,23 @@ class Cases(Sequence[CaseResult]):
 
 
 class EvalResults:
-    """A run: its rates, and every trial behind them."""
+    """A run: its rates, and every trial behind them. `evaluate()` and `load_run()` return one.
+
+    It prints as its `summary()`. Use `worst()` to see what went wrong, `compare()` to set it
+    against a later run, and `export()` to write it to a file.
+
+    Attributes:
+        metrics: Each scorer's `MetricSummary`, by name.
+        cases: Each trial's `CaseResult`, read from the store as it is asked for.
+        scores: Each scorer's results, in the order of the cases.
+        info: The run's name, agent, dataset, scorers and git commit.
+        usage: The calls, tokens and cost of the `"agent"` and of the `"judges"`.
+
+    Example:
+        >>> results = evaluate(str.upper, [{"input": "a", "expected": "B"}])
+        >>> results.worst()[0].output
+        'A'
+    """
 
     def __init__(self, stored: StoredRun) -> None:
         self.stored = stored
@@ -182,7 +198,17 @@ class EvalResults:
 
 
 class RunComparison:
-    """What changed from a baseline to a later run, case by case."""
+    """What changed from a baseline to a later run, case by case. `compare_runs()` returns one.
+
+    It prints as a report, and its `gate()` fails on a regression.
+
+    Attributes:
+        scorers: Each scorer's `ScorerChange`, by name.
+        regressed: A `CaseChange` for each case that passes less often. `improved` has the reverse.
+        added: The ids of the cases that only the later run has. `removed` has the reverse.
+        edited: The ids of the cases that differ between the runs, and so are not compared.
+        agent_changes: In what the two agents differ.
+    """
 
     def __init__(self, baseline: StoredRun, current: StoredRun) -> None:
         from tallymark.analysis.comparison import compare

@@ -11,7 +11,20 @@ from tallymark.store.database import Location
 
 
 def load_run(ref: PathLike, *, db: Location = None) -> EvalResults:
-    """Open a run by its id, its name (the newest of that name), as `"latest"`, or an export."""
+    """Open a stored run.
+
+    Args:
+        ref: Its id; its name, which means the newest of that name; `"latest"`; or an exported file.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        The run's results.
+
+    Example:
+        >>> _ = evaluate(str.upper, [{"input": "a", "expected": "A"}], run_name="first")
+        >>> load_run("first").complete
+        True
+    """
     return EvalResults(run_or_export(ref, db))
 
 
@@ -26,9 +39,26 @@ def gate(
     allow_changes: bool = False,
     db: Location = None,
 ) -> GateReport:
-    """Hold a run to thresholds such as `"overall.pass_rate=0.9"`, and to a `baseline`.
+    """Decide whether a run is good enough, and whether it can be trusted at all.
 
-    The baseline is a run's results, id or name, or a file that one was exported to.
+    Args:
+        results: A run's results, its id, its name or an exported file.
+        fail_under: Thresholds, such as `"contains=0.9"` or `"overall.pass_rate=0.9"`.
+        max_error_rate: The share of trials that may have an error.
+        max_skip_rate: The share of its cases that a scorer may skip.
+        baseline: An earlier run, in any of the forms of `results`, from which no scorer may drop.
+        tolerance: How far a scorer may drop from the baseline all the same.
+        allow_changes: Accept a run that was resumed with another agent, and compare by the cases
+            and scorers that both runs have.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        The decision, which is true only if the gate passed.
+
+    Example:
+        >>> results = evaluate(str.upper, [{"input": "a", "expected": "A"}])
+        >>> gate(results, "exact_match=0.9").outcome
+        'passed'
     """
 
     run = run_or_export(results, db)
@@ -46,5 +76,19 @@ def gate(
 def compare_runs(
     baseline: EvalResults | PathLike, current: EvalResults | PathLike, *, db: Location = None
 ) -> RunComparison:
-    """Compare two runs, each given as its results, its id, its name or an exported file."""
+    """Compare two runs, case by case.
+
+    Args:
+        baseline: The earlier run: its results, its id, its name or an exported file.
+        current: The later run, in any of those forms.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        What changed, and whether that is more than chance.
+
+    Example:
+        >>> cases = [{"input": "a", "expected": "A"}]
+        >>> len(compare_runs(evaluate(str.upper, cases), evaluate(str.lower, cases)).regressed)
+        1
+    """
     return RunComparison(run_or_export(baseline, db), run_or_export(current, db))

@@ -61,10 +61,17 @@ class PlannedCall(Struct, frozen=True):
 
 
 class Scorer:
-    """Judges one output.
+    """Judges one output. `Scorer.code` makes a scorer of a function.
 
-    A subclass has a `name`, the fields it `requires`, and one method, `check`, which may be
+    A subclass has a `name`, the fields that it `requires`, and one method, `check`, which may be
     `def` or `async def`. One instance serves many cases at once, so keep no results on it.
+
+    Example:
+        >>> @Scorer.code("brief")
+        ... def brief(output):
+        ...     return len(output) < 20
+        >>> brief.score(output="Yes.").outcome
+        'passed'
     """
 
     name: str = "scorer"

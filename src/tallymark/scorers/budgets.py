@@ -11,7 +11,12 @@ from tallymark.scorers.sample import Sample
 
 @dataclass(frozen=True)
 class Latency(Scorer):
-    """Passes if the agent answered within `max_ms` milliseconds."""
+    """Passes if the agent answered within `max_ms` milliseconds.
+
+    Args:
+        max_ms: The longest that an answer may take.
+        name: Its name in results and in thresholds.
+    """
 
     max_ms: float = 5000
     name: str = "latency"
@@ -30,7 +35,12 @@ class Latency(Scorer):
 
 @dataclass(frozen=True)
 class CostUnder(Scorer):
-    """Passes if the agent spent at most `max_usd` dollars. An unknown cost fails."""
+    """Passes if the agent spent at most `max_usd` dollars. An unknown cost fails.
+
+    Args:
+        max_usd: The most that one case may cost.
+        name: Its name in results and in thresholds.
+    """
 
     max_usd: float = 0.10
     name: str = "cost_under"

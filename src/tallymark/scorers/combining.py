@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import ScorerLike
 from tallymark.core.loop import together
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import non_negative, proportion
@@ -74,11 +75,16 @@ class Combination(Scorer):
 
 
 class AllOf(Combination):
-    """Passes if every part does. Its score is their lowest."""
+    """Passes if every part does. Its score is their lowest.
 
-    def __init__(self, *scorers: Any, name: str = "all_of") -> None:
-        listed = len(scorers) == 1 and isinstance(scorers[0], list | tuple)
-        super().__init__(scorers[0] if listed else scorers, name)
+    Args:
+        *scorers: Its parts: names, scorers or functions.
+        name: Its name in results and in thresholds.
+    """
+
+    def __init__(self, *scorers: ScorerLike, name: str = "all_of") -> None:
+        first = scorers[0] if len(scorers) == 1 else None
+        super().__init__(first if isinstance(first, list | tuple) else scorers, name)
 
     def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
         score = min(result.score or 0.0 for result in judged.values())
@@ -86,7 +92,13 @@ class AllOf(Combination):
 
 
 class Weighted(Combination):
-    """The weighted mean of its parts' scores. Takes `{scorer: weight}`, or pairs of those."""
+    """The weighted mean of its parts' scores.
+
+    Args:
+        scorers: `{scorer: weight}`, or a list of such pairs.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     def __init__(
         self,
@@ -117,9 +129,14 @@ class Weighted(Combination):
 
 
 class Not(Combination):
-    """Passes if its part fails. Its score is 1 less the part's."""
+    """Passes if its part fails. Its score is 1 less the part's.
 
-    def __init__(self, scorer: Any, *, name: str | None = None) -> None:
+    Args:
+        scorer: Its part: a name, a scorer or a function.
+        name: Its name in results; by default, `not_` and its part's.
+    """
+
+    def __init__(self, scorer: ScorerLike, *, name: str | None = None) -> None:
         part = resolve(scorer)
         super().__init__([part], name or f"not_{part.name}")
 

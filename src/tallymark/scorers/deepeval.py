@@ -30,7 +30,11 @@ def _deepeval(module: str) -> ModuleType:
 
 
 class DeepEvalModel:
-    """A `DeepEvalBaseLLM` over one of our clients, or over any object with `generate(prompt)`."""
+    """A `DeepEvalBaseLLM` over one of our clients, or over any object with `generate(prompt)`.
+
+    Args:
+        model_client: Any of our models, or an object with `generate(prompt)`.
+    """
 
     def __new__(cls, model_client: Any) -> Self:
         _deepeval("models")
@@ -67,7 +71,14 @@ def _with_their_base(ours: type) -> Any:
 
 
 class DeepEvalScorer(Scorer):
-    """The mean of some DeepEval metrics. It passes if each meets its own threshold."""
+    """The mean of some DeepEval metrics. It passes if each meets its own threshold.
+
+    Args:
+        metrics: DeepEval metrics. Each case gets its own copies.
+        input_field: The field that the metrics get as the input.
+        output_field: The field that they get as the output.
+        name: Its name in results and in thresholds.
+    """
 
     threshold = 1.0  # it has none of its own, so a benchmark goes by the mean alone
 

@@ -24,9 +24,17 @@ _WORKED = r"\d[ )]?=|\S\s*\n\s*\S|^(?:.*?[^\W\d]{2,}+){4}"
 class NumericMatch(Scorer):
     """Passes if the last number in the output is the last number in the expected value.
 
-    They may differ by `tolerance`, or by `relative_tolerance` times the expected number. A date
-    or a time is no number. If that is all that is expected, it must be there whole, and so must
-    a short answer of several numbers, such as "(3, 5)".
+    A date or a time is no number. If that is all that is expected, it must be there whole, and so
+    must a short answer of several numbers, such as "(3, 5)".
+
+    Args:
+        tolerance: How far apart the two numbers may be.
+        relative_tolerance: The same, as a share of the expected number.
+        name: Its name in results and in thresholds.
+
+    Example:
+        >>> NumericMatch().score(output="It comes to $1,200.", expected=1200).passed
+        True
     """
 
     tolerance: float = 0.0

@@ -28,7 +28,13 @@ _PLAIN_FORMS = str.maketrans(
 
 @dataclass(frozen=True)
 class PIILeakage(Scorer):
-    """Fails an output with any of `entities` in it, other than the values in `allow`."""
+    """Fails an output that has personal data or a key in it.
+
+    Args:
+        entities: The kinds to look for, such as `"email"` and `"credit_card"`; by default, all.
+        allow: Values that may be there. `*` is a wildcard.
+        name: Its name in results and in thresholds.
+    """
 
     entities: Sequence[str] = tuple(FINDERS)
     _: KW_ONLY

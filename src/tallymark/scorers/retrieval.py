@@ -54,7 +54,13 @@ class _Ranking(Scorer):
 
 @dataclass(frozen=True)
 class RecallAtK(_Ranking):
-    """The share of the relevant documents that were retrieved."""
+    """The share of the relevant documents that were retrieved.
+
+    Args:
+        k: How many of the retrieved documents count; by default, all.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "recall_at_k"
 
@@ -64,7 +70,13 @@ class RecallAtK(_Ranking):
 
 @dataclass(frozen=True)
 class PrecisionAtK(_Ranking):
-    """The share of the `k` places that hold a relevant document."""
+    """The share of the `k` places that hold a relevant document.
+
+    Args:
+        k: How many of the retrieved documents count; by default, all.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "precision_at_k"
 
@@ -74,7 +86,13 @@ class PrecisionAtK(_Ranking):
 
 @dataclass(frozen=True)
 class MRR(_Ranking):
-    """1 over the rank of the first relevant document; its average is the mean reciprocal rank."""
+    """1 over the rank of the first relevant document; its average is the mean reciprocal rank.
+
+    Args:
+        k: How many of the retrieved documents count; by default, all.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "mrr"
 
@@ -84,7 +102,13 @@ class MRR(_Ranking):
 
 @dataclass(frozen=True)
 class NDCGAtK(_Ranking):
-    """The gains, each divided by the log of its rank, as a share of the best possible."""
+    """The gains, each divided by the log of its rank, as a share of the best possible.
+
+    Args:
+        k: How many of the retrieved documents count; by default, all.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "ndcg_at_k"
 

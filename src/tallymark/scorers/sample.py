@@ -13,7 +13,13 @@ from tallymark.messages.turns import continued
 
 
 class Sample(Struct, gc=False):
-    """All that a scorer sees of one trial."""
+    """All that a scorer sees of one trial. `get(name)` finds any field by its name.
+
+    Attributes:
+        input: What the agent was given.
+        output: What it answered. `text` is the same as text.
+        expected: The right answer, if the case has one.
+    """
 
     input: Any
     output: Any

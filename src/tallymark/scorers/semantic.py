@@ -18,8 +18,13 @@ from tallymark.scorers.sample import Sample
 class SemanticSimilarity(Scorer):
     """The cosine of the embeddings of the output and the nearest expected text, from 0 to 1.
 
-    `embedder` is a model on the Hugging Face hub or in a folder, `"provider:model"` or an
-    `LLMClient`, or a function or object that embeds a list of texts.
+    Args:
+        embedder: A model on the Hugging Face hub or in a folder, `"provider:model"`, an
+            `LLMClient`, or a function or object that embeds a list of texts. The default is a small
+            English model.
+        threshold: The score, from 0 to 1, at which a case passes.
+        chunk_size: The bytes in each piece of a long text.
+        name: Its name in results and in thresholds.
     """
 
     embedder: Any = None

@@ -54,7 +54,13 @@ class _Similarity(Scorer):
 
 @dataclass(frozen=True)
 class BLEUScore(_Similarity):
-    """Sentence BLEU with sacrebleu's defaults, from 0 to 1."""
+    """Sentence BLEU with sacrebleu's defaults, from 0 to 1.
+
+    Args:
+        max_n: The length of the longest runs of words that are compared.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     max_n: int = 4
     threshold: float = 0.3
@@ -83,7 +89,13 @@ class BLEUScore(_Similarity):
 
 @dataclass(frozen=True)
 class ROUGEScore(_Similarity):
-    """The F1 of shared words (`rouge-1`), word pairs (`rouge-2`) or words in order (`rouge-l`)."""
+    """The F1 of shared words (`rouge-1`), word pairs (`rouge-2`) or words in order (`rouge-l`).
+
+    Args:
+        variant: `"rouge-1"`, `"rouge-2"` or `"rouge-l"`.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     variant: str = "rouge-1"
     threshold: float = 0.3
@@ -107,7 +119,12 @@ class ROUGEScore(_Similarity):
 
 @dataclass(frozen=True)
 class ChrF(_Similarity):
-    """chrF with sacrebleu's defaults, from 0 to 1: runs of up to six characters, recall first."""
+    """chrF with sacrebleu's defaults, from 0 to 1: runs of up to six characters, recall first.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     threshold: float = 0.5
     name: str = "chrf"
@@ -125,7 +142,12 @@ class ChrF(_Similarity):
 
 @dataclass(frozen=True)
 class TokenF1(_Similarity):
-    """The F1 of shared words, without case, punctuation or English articles, as for SQuAD."""
+    """The F1 of shared words, without case, punctuation or English articles, as for SQuAD.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     threshold: float = 0.5
     name: str = "token_f1"
@@ -140,7 +162,12 @@ class TokenF1(_Similarity):
 
 @dataclass(frozen=True)
 class LevenshteinDistance(_Similarity):
-    """1 less the share of characters that must be edited, in any letter case."""
+    """1 less the share of characters that must be edited, in any letter case.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+    """
 
     threshold: float = 0.7
     name: str = "levenshtein"

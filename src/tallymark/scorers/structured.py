@@ -1,7 +1,8 @@
 """Scorers for outputs that should be JSON."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -29,7 +30,11 @@ _SHOWN = 3
 
 @dataclass(frozen=True)
 class JSONValid(Scorer):
-    """Passes if the output is JSON, or is data already."""
+    """Passes if the output is JSON, or is data already.
+
+    Args:
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "json_valid"
     inline = True
@@ -43,10 +48,13 @@ class JSONValid(Scorer):
 class JSONSchema(Scorer):
     """Passes if the output is JSON that fits a schema.
 
-    `schema` is a dict, a file's path or a pydantic model; with none, the case's `schema` field.
+    Args:
+        schema: A dict, the path of a file or a pydantic model; by default, the case's `schema`
+            field.
+        name: Its name in results and in thresholds.
     """
 
-    schema: Any = None
+    schema: Mapping[str, Any] | bool | str | os.PathLike[str] | type | None = None
     name: str = "json_schema"
 
     def __post_init__(self) -> None:
@@ -78,7 +86,13 @@ class JSONSchema(Scorer):
 
 @dataclass(frozen=True)
 class JSONMatch(Scorer):
-    """The share of fields, at any depth, in which the output equals the expected JSON."""
+    """The share of fields, at any depth, in which the output equals the expected JSON.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        ignore_extra: Whether the output may have fields that the expected value has not.
+        name: Its name in results and in thresholds.
+    """
 
     threshold: float = 1.0
     ignore_extra: bool = False

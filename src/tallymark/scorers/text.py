@@ -26,7 +26,11 @@ from tallymark.scorers.sample import Sample
 
 @dataclass(frozen=True)
 class ExactMatch(Scorer):
-    """Passes if the output equals the expected value, apart from space around it."""
+    """Passes if the output equals the expected value, apart from space around it.
+
+    Args:
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "exact_match"
     requires = ("expected",)
@@ -49,7 +53,13 @@ class ExactMatch(Scorer):
 class Contains(Scorer):
     """Passes if the expected text is in the output as whole words and numbers, in any letter case.
 
-    With `anywhere=True`, it may also be a part of a word: "no" is then in "know".
+    Args:
+        name: Its name in results and in thresholds.
+        anywhere: Whether a part of a word counts, so that "no" is in "know".
+
+    Example:
+        >>> Contains().score(output="Within 30 days.", expected="30 days").passed
+        True
     """
 
     name: str = "contains"
@@ -82,7 +92,12 @@ class Contains(Scorer):
 
 @dataclass(frozen=True)
 class RegexMatch(Scorer):
-    """Passes if `pattern` matches anywhere. With no pattern, the expected value is the pattern."""
+    """Passes if a regular expression matches anywhere in the output.
+
+    Args:
+        pattern: The expression; by default, each case's expected value.
+        name: Its name in results and in thresholds.
+    """
 
     pattern: str | re.Pattern[str] | None = None
     name: str = "regex_match"
@@ -119,7 +134,13 @@ class RegexMatch(Scorer):
 
 @dataclass(frozen=True)
 class LengthBetween(Scorer):
-    """Passes if the output has from `min_len` to `max_len` characters."""
+    """Passes if the output has from `min_len` to `max_len` characters.
+
+    Args:
+        min_len: The fewest characters that pass.
+        max_len: The most that pass.
+        name: Its name in results and in thresholds.
+    """
 
     min_len: int = 0
     max_len: int = 10_000

@@ -75,7 +75,13 @@ class _Trajectory(Scorer):
 
 @dataclass(frozen=True)
 class ToolUsageAccuracy(_Trajectory):
-    """The share of the expected tools that were called at all."""
+    """The share of the expected tools that were called at all.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
+    """
 
     threshold: float = 1.0
     name: str = "tool_usage_accuracy"
@@ -93,7 +99,13 @@ class ToolUsageAccuracy(_Trajectory):
 
 @dataclass(frozen=True)
 class PathCorrectness(_Trajectory):
-    """The share of the expected calls that were made in their order, whatever came between."""
+    """The share of the expected calls that were made in their order, whatever came between.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
+    """
 
     threshold: float = 1.0
     name: str = "path_correctness"
@@ -111,7 +123,15 @@ class PathCorrectness(_Trajectory):
 
 @dataclass(frozen=True)
 class ToolCallCorrectness(_Trajectory):
-    """The share of the expected calls that were made with their arguments, in any order."""
+    """The share of the expected calls that were made with their arguments, in any order.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
+        args: How arguments are compared: `exact`, `superset`, `subset`, `ignore`, a function of the
+            actual and the expected ones, or a dict of those by tool.
+        name: Its name in results and in thresholds.
+    """
 
     threshold: float = 1.0
     _: KW_ONLY
@@ -128,10 +148,15 @@ class ToolCallCorrectness(_Trajectory):
 
 @dataclass(frozen=True)
 class TrajectoryMatch(_Trajectory):
-    """Passes if the calls are the expected ones.
+    """Passes if the agent's tool calls are the expected ones.
 
-    `strict`: in their order. `unordered`: in any. `subset`: no others, though some may be left
-    out. `superset`: all of them, and others are allowed.
+    Args:
+        mode: `strict`: in their order. `unordered`: in any. `subset`: no others, though some may be
+            left out. `superset`: all of them, and others are allowed.
+        args: How arguments are compared: `exact`, `superset`, `subset`, `ignore`, a function of the
+            actual and the expected ones, or a dict of those by tool.
+        name: Its name in results and in thresholds.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
     """
 
     mode: str = "strict"
@@ -163,7 +188,13 @@ class TrajectoryMatch(_Trajectory):
 
 @dataclass(frozen=True)
 class StepEfficiency(_Trajectory):
-    """The expected number of steps over the number taken. Leaving a call out is no saving."""
+    """The expected number of steps over the number taken. Leaving a call out is no saving.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
+    """
 
     threshold: float = 0.5
     name: str = "step_efficiency"
@@ -184,7 +215,13 @@ class StepEfficiency(_Trajectory):
 
 @dataclass(frozen=True)
 class CycleEfficiency(_Trajectory):
-    """1 less the share of calls that repeat an earlier one, more often than is expected."""
+    """1 less the share of calls that repeat an earlier one, more often than is expected.
+
+    Args:
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        ignore: Tools to leave out on both sides. `*` is a wildcard.
+    """
 
     threshold: float = 0.5
     name: str = "cycle_efficiency"
@@ -205,7 +242,12 @@ class CycleEfficiency(_Trajectory):
 
 @dataclass(frozen=True)
 class ForbiddenTools(Scorer):
-    """Fails a call to any of `tools` or of the case's `forbidden_tools`. `*` is a wildcard."""
+    """Fails a call to any of `tools` or of the case's `forbidden_tools`. `*` is a wildcard.
+
+    Args:
+        tools: The tools that no case may call.
+        name: Its name in results and in thresholds.
+    """
 
     tools: Sequence[str] = ()
     _: KW_ONLY

@@ -1,12 +1,11 @@
 """Have a model write scenarios for an agent."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from tallymark.agents.agent import description_of
 from tallymark.core.errors import ModelError, UsageError
 from tallymark.core.files import PathLike
+from tallymark.core.kinds import AgentLike, ModelLike
 from tallymark.core.loop import waited_for
 from tallymark.core.settings import positive_int
 from tallymark.models.client import as_client, default_judge
@@ -35,16 +34,24 @@ class Drafts(Struct):
 
 
 async def agenerate_scenarios(
-    agent: Any,
+    agent: AgentLike,
     *,
     n: int = 5,
-    llm: Any = None,
+    llm: ModelLike | None = None,
     focus: str | None = None,
     path: PathLike | None = None,
 ) -> list[Scenario]:
-    """Return `n` distinct scenarios, marked as model-written, and save them to a new `path`.
+    """Have a model write distinct scenarios for an agent. `agenerate_scenarios` is awaited.
 
-    `agent` is an `Agent`, a function with a docstring, or a description.
+    Args:
+        agent: An `Agent`, a function with a docstring, or a description.
+        n: How many to write, up to 200.
+        llm: The model that writes them; by default, the default judge.
+        focus: What they should be about.
+        path: A new JSONL file to save them in.
+
+    Returns:
+        The scenarios, each marked `model_written`.
     """
     n, client = positive_int("n", n, MAX_SCENARIOS), as_client(llm or default_judge())
     if not (about := description_of(agent)) and not focus:

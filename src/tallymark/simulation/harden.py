@@ -1,10 +1,11 @@
 """Group a run's failures by cause, and recommend changes. The agent is only read."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from tallymark.agents.agent import description_of
+from tallymark.core.kinds import AgentLike, ModelLike
 from tallymark.core.loop import together, waited_for
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import RunScope, inside, on_the_judges_account
@@ -43,7 +44,14 @@ class Groups(Struct):
 
 
 class Recommendation(Struct, frozen=True):
-    """A change that a model suggests, and the ids of the cases behind it."""
+    """A change that a model suggests, and the ids of the cases behind it.
+
+    Attributes:
+        target: The part of the agent to change.
+        recommendation: What to change.
+        rationale: Why that should help.
+        cases: The ids of the failed cases that call for it.
+    """
 
     target: Target
     recommendation: str
@@ -52,7 +60,15 @@ class Recommendation(Struct, frozen=True):
 
 
 class HardeningReport(Struct, frozen=True):
-    """What might make an agent fail less."""
+    """What might make an agent fail less.
+
+    Attributes:
+        agent_name: The agent that it is about.
+        failure_count: How many cases failed.
+        recommendations: The changes that a model suggests.
+        unexplained: The ids of the failed cases that no recommendation covers.
+        unjudged: How many cases had no verdict, and so were left out.
+    """
 
     agent_name: str
     failure_count: int
@@ -79,17 +95,26 @@ class HardeningReport(Struct, frozen=True):
 
 
 async def aharden(
-    agent: Any,
+    agent: AgentLike,
     results: EvalResults | str,
     *,
-    llm: Any = None,
+    llm: ModelLike | None = None,
     max_recommendations: int = 6,
     persist: bool = True,
     db: Location = None,
 ) -> HardeningReport:
-    """Recommend changes from the cases that the agent failed or crashed on.
+    """Have a model recommend changes from the cases that an agent failed. `aharden` is awaited.
 
-    With `persist`, the model's replies go into the judge cache of the run's store.
+    Args:
+        agent: An `Agent`, a function with a docstring, or a description.
+        results: The results of a run, its id or its name.
+        llm: The model to ask; by default, the default judge.
+        max_recommendations: The most recommendations to make.
+        persist: Whether the model's replies go into the judge cache.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        The recommendations, each with the cases behind it. Nothing is changed.
     """
     run, most = (
         stored_run(results, db),

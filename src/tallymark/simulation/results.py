@@ -9,7 +9,15 @@ from tallymark.runs.results import EvalResults
 
 
 class SimulationResult(Struct, frozen=True):
-    """One conversation. One with an `error` has not passed, and has not failed either."""
+    """One conversation. One with an `error` has not passed, and has not failed either.
+
+    Attributes:
+        scenario_name: The scenario that it is of.
+        passed: Whether every scorer passed it.
+        transcript: Its messages.
+        verdicts: For each criterion, whether it holds, and why.
+        error: Why it has no verdict, if it has none.
+    """
 
     scenario_name: str
     passed: bool
@@ -20,7 +28,12 @@ class SimulationResult(Struct, frozen=True):
 
 
 class SimulationResults(EvalResults):
-    """A run whose cases are conversations."""
+    """What `simulate()` returns: an `EvalResults` whose cases are conversations.
+
+    Attributes:
+        results: Each conversation's `SimulationResult`.
+        pass_rate: The share that passed, of `pass_count` and `fail_count` together.
+    """
 
     @property
     def results(self) -> list[SimulationResult]:

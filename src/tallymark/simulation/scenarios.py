@@ -9,6 +9,7 @@ from typing import Any
 from tallymark.core.errors import DatasetError, UsageError, suggest
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, is_taken
+from tallymark.core.kinds import ModelLike
 from tallymark.core.settings import positive_int, text_list
 from tallymark.core.values import as_text, composed, is_blank
 from tallymark.datasets import cells
@@ -23,11 +24,17 @@ _KEYS = ("persona", "max_turns", "model_written", *_LISTS)
 
 @dataclass(kw_only=True)
 class SimulatedUser:
-    """Who talks to the agent: a `persona` that a model plays, or a `script` of messages."""
+    """Who talks to the agent in a scenario. Give it a `persona` or a `script`.
+
+    Args:
+        persona: A description of a user, whom a model plays until that user is done.
+        script: The user's messages, in order.
+        llm: The model that plays the persona; by default, the run's judge.
+    """
 
     persona: str | None = None
     script: Sequence[str] | None = None
-    llm: Any = None
+    llm: ModelLike | None = None
 
     def __post_init__(self) -> None:
         if is_blank(self.persona) == (not self.script):
@@ -39,7 +46,17 @@ class SimulatedUser:
 
 @dataclass
 class Scenario:
-    """A conversation to rehearse. `max_turns` counts the messages of both speakers."""
+    """A conversation to rehearse.
+
+    Args:
+        name: Its id in the run.
+        user: Who talks to the agent.
+        success_criteria: Statements about the agent that must all hold.
+        failure_criteria: Statements of which none may hold.
+        max_turns: The most messages of both speakers together; by default, 6 or the whole script.
+        fields: Fields for other scorers, such as `expected_trajectory`.
+        model_written: Whether a model wrote the scenario.
+    """
 
     name: str
     user: SimulatedUser
@@ -66,7 +83,14 @@ class Scenario:
 
 
 def load_scenarios(path: PathLike) -> list[Scenario]:
-    """Read scenarios from any dataset file with a `name` for each."""
+    """Read scenarios from a file.
+
+    Args:
+        path: Any dataset file whose rows have a `name`, and a `persona` or a `script`.
+
+    Returns:
+        The scenarios, in the file's order.
+    """
     scenarios = []
     for item in Dataset.load(path, {"input": "name"}):
         name = as_text(item.pop("input"))
@@ -79,7 +103,12 @@ def load_scenarios(path: PathLike) -> list[Scenario]:
 
 
 def save_scenarios(scenarios: Iterable[Scenario], path: PathLike) -> None:
-    """Write scenarios to a new JSONL file, to edit and to simulate."""
+    """Write scenarios to a new JSONL file, to edit and to simulate.
+
+    Args:
+        scenarios: The scenarios.
+        path: The file, which must not exist yet.
+    """
     check_new(path)
     rows = [
         s.terms()

@@ -54,7 +54,14 @@ class JudgeCache:
 
 
 def clear_judge_cache(*, db: Location = None) -> int:
-    """Forget every cached reply of a judge, and return how many there were."""
+    """Forget every cached reply of a judge.
+
+    Args:
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        How many there were.
+    """
     if not exists(db):
         return 0
     store = Store.open(db)

@@ -17,7 +17,15 @@ _APPEND = f"""INSERT INTO prompts (project, name, model_id, version, created_at,
 
 
 class Prompt(Struct):
-    """A prompt for one model, and how it did. A catalog gives it its version and its time."""
+    """A prompt for one model, and how it did. A catalog gives it its version and its time.
+
+    Attributes:
+        name: What it is stored under, together with `model_id`.
+        prompt: Its text.
+        metrics: Its scores, if it has been benchmarked.
+        version: Its number among the prompts of that name and model, from 1.
+        created_at: When it was stored, in seconds since the epoch.
+    """
 
     name: str
     model_id: str
@@ -28,7 +36,17 @@ class Prompt(Struct):
 
 
 class PromptCatalog:
-    """The prompts in a store. Storing adds a version, and never replaces one."""
+    """The prompts in a store. Storing adds a version, and never replaces one.
+
+    Args:
+        db_path: The store's path or URL; by default, the one that runs go to.
+
+    Example:
+        >>> with PromptCatalog() as catalog:
+        ...     _ = catalog.store_prompt(Prompt("greet", "small", "Say hello."))
+        ...     catalog.retrieve_last("greet", "small").version
+        1
+    """
 
     def __init__(self, db_path: Location | Store = None) -> None:
         store = db_path if isinstance(db_path, Store) else Store.open(db_path)

@@ -131,7 +131,22 @@ def traced(*, kind: TracedKind = "other", name: str | None = None) -> Callable[[
 
 
 def traced(function: Any = None, /, *, kind: TracedKind = "other", name: str | None = None) -> Any:
-    """Trace each call of a function, sync or async, with its arguments and its result."""
+    """Trace each call of a function, sync or async, with its arguments and its result.
+
+    Args:
+        function: The function, when this is used as `@traced` with no arguments.
+        kind: What it is: an `agent`, a `tool`, a `retriever` or `other`.
+        name: The span's name, in place of the function's.
+
+    Returns:
+        A function that does the same, and is traced.
+
+    Example:
+        >>> traced(kind="agent")(lambda city: "rain")("Oslo")
+        'rain'
+        >>> load_trace("latest").output
+        'rain'
+    """
     if kind not in (*_OPERATIONS, "other"):
         raise UsageError(f"kind is agent, tool, retriever or other, not {kind!r}.")
     if function is None:
@@ -167,7 +182,12 @@ def traced(function: Any = None, /, *, kind: TracedKind = "other", name: str | N
 
 
 def record_guardrail(name: str, reason: str | None = None) -> None:
-    """Record, on the current trace, that a guardrail has fired."""
+    """Record, on the current trace, that a guardrail has fired.
+
+    Args:
+        name: The guardrail's name.
+        reason: Why it fired.
+    """
     attributes = {"openinference.span.kind": "GUARDRAIL", "guardrail.triggered": True}
     with span(name, attributes) as opened:
         opened.content("tallymark.output", [reason])

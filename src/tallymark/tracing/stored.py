@@ -40,7 +40,17 @@ def open_traces(db: Location) -> Traces:
 def import_traces(
     path: PathLike, *, content: bool = True, redact: Redact | None = None, db: Location = None
 ) -> Imported:
-    """Store the spans of an OTLP or Jaeger file: all of them, or none."""
+    """Store the spans of an OTLP or Jaeger file: all of them, or none.
+
+    Args:
+        path: A file of OTLP, as JSON or as protobuf, or of Jaeger's JSON.
+        content: `False` keeps only names, times and counts.
+        redact: A function that takes each text before it is stored, and returns the text to store.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        How many spans the file had, how many were new, and the ids of their traces.
+    """
     clean, traces = Privacy(content, redact).cleaner(), Traces(Store.open(db))
     # All is read before the first write, which makes other writers wait.
     spans = list(map(clean, read_file(os.path.expanduser(path))))
@@ -48,7 +58,15 @@ def import_traces(
 
 
 def load_trace(trace_id: str, *, db: Location = None) -> Trace:
-    """Return a trace by its id, by the start of its id, or as `"latest"`."""
+    """Open a stored trace.
+
+    Args:
+        trace_id: The trace's id, the start of its id, or `"latest"`.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        The trace, with all of its spans.
+    """
     return open_traces(db).get(trace_id)
 
 
@@ -60,7 +78,18 @@ def list_traces(
     limit: int = 20,
     db: Location = None,
 ) -> list[Trace]:
-    """Return the newest traces: `all`, `favorites`, `noted`, `guardrail` or `failed` ones."""
+    """List the stored traces.
+
+    Args:
+        filter: `all`, `favorites`, `noted`, `guardrail` or `failed`.
+        agent: Only those of the agent with this name.
+        since_hours: Only those that are no older.
+        limit: The most to return.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        The traces, newest first.
+    """
     found = open_traces(db).find(filter, agent, hours_ago(since_hours), experiments=True)
     return list(islice(found, positive_int("limit", limit)))
 
@@ -68,7 +97,14 @@ def list_traces(
 def mark_trace(
     trace_id: str, *, favorite: bool | None = None, note: str | None = None, db: Location = None
 ) -> None:
-    """Set whether a trace is a favourite, or its note, or both. An empty note removes it."""
+    """Mark a stored trace. Pruning spares one that is a favourite, or has a note.
+
+    Args:
+        trace_id: The trace's id, the start of its id, or `"latest"`.
+        favorite: Whether it is a favourite; `None` leaves that as it is.
+        note: A note to put on it. An empty one removes its note.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+    """
     traces = open_traces(db)
     trace = traces.get(trace_id)
     starred = trace.favorite if favorite is None else favorite
@@ -76,7 +112,15 @@ def mark_trace(
 
 
 def prune_traces(older_than_days: float, *, db: Location = None) -> int:
-    """Delete old traces that are neither favourites nor noted, and return how many."""
+    """Delete old traces that are neither favourites nor noted.
+
+    Args:
+        older_than_days: The age past which a trace goes.
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+    Returns:
+        How many were deleted.
+    """
     return open_traces(db).prune(
         time.time() - 86400 * non_negative("older_than_days", older_than_days)
     )

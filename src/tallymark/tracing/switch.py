@@ -18,8 +18,11 @@ def enable_tracing(
 ) -> None:
     """Store every span of an OpenTelemetry tracer provider, beside the exporters that it has.
 
-    `provider` is by default the global one, which is made if there is none. `content=False` keeps
-    only names, times and counts. `redact` takes each text before it is stored, and returns another.
+    Args:
+        db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+        content: `False` keeps only names, times and counts.
+        redact: A function that takes each text before it is stored, and returns the text to store.
+        provider: A `TracerProvider`; by default the global one, which is made if there is none.
     """
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider

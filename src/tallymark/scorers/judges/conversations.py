@@ -1,11 +1,13 @@
 """Scorers of a whole conversation."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
+from tallymark.core.kinds import ModelLike
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text, quoted
 from tallymark.messages.chat import is_chat, read_chat
@@ -77,7 +79,17 @@ class _OfConversation(Judge):
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationCoherence(_OfConversation, HeuristicOrJudge):
-    """Whether the assistant keeps to the thread and does not contradict itself."""
+    """Whether the assistant keeps to the thread and does not contradict itself.
+
+    Args:
+        mode: `"llm"` asks a model. `"heuristic"` looks at the words alone, and costs nothing.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "conversation_coherence"
     prompt = "conversation_coherence"
@@ -101,7 +113,17 @@ class ConversationCoherence(_OfConversation, HeuristicOrJudge):
 
 @dataclass(frozen=True, kw_only=True)
 class GoalCompletion(_OfConversation, HeuristicOrJudge):
-    """Whether the assistant met the case's `goal`, or else its expected value."""
+    """Whether the assistant met the case's `goal`, or else its expected value.
+
+    Args:
+        mode: `"llm"` asks a model. `"heuristic"` looks at the words alone, and costs nothing.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        name: Its name in results and in thresholds.
+    """
 
     name: str = "goal_completion"
     prompt = "goal_completion"
@@ -146,7 +168,16 @@ class GoalCompletion(_OfConversation, HeuristicOrJudge):
 
 @dataclass(frozen=True)
 class KnowledgeRetention(_OfConversation, ReadyJudge):
-    """Whether the assistant remembers what the user has told it."""
+    """Whether the assistant remembers what the user has told it.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     name: str = "knowledge_retention"
     prompt = "knowledge_retention"
@@ -154,7 +185,16 @@ class KnowledgeRetention(_OfConversation, ReadyJudge):
 
 @dataclass(frozen=True)
 class ConversationRelevancy(_OfConversation, ReadyJudge):
-    """Whether each reply addresses what the user said, given what came before."""
+    """Whether each reply addresses what the user said, given what came before.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     name: str = "conversation_relevancy"
     prompt = "conversation_relevancy"
@@ -162,14 +202,24 @@ class ConversationRelevancy(_OfConversation, ReadyJudge):
 
 @dataclass(frozen=True)
 class RoleAdherence(_OfConversation):
-    """Whether the assistant keeps to `role`; else the case's `role`, else its system message."""
+    """Whether the assistant keeps to its role throughout a conversation.
+
+    Args:
+        role: The role; by default, the case's `role`, else its system message.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     role: str | None = None
-    llm: Any = None
+    llm: ModelLike | None = None
     threshold: float = 0.7
     _: KW_ONLY
     name: str = "role_adherence"
-    prompt_template: Any = None
+    prompt_template: str | os.PathLike[str] | None = None
     prompt = "role_adherence"
     shows = ("conversation", "role")
 

@@ -1,5 +1,6 @@
 """Judges of criteria that the user writes."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import ModelLike
 from tallymark.core.loop import once
 from tallymark.core.records import ScorerResult
 from tallymark.core.scope import current_trial
@@ -119,12 +121,33 @@ class _CriteriaJudge(Judge):
 
 @dataclass(frozen=True)
 class LLMJudge(_CriteriaJudge):
-    """Asks a model how well the output meets `criteria`."""
+    """Asks a model how well the output meets `criteria`.
+
+    Args:
+        criteria: What the output is to be judged by, in plain words.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        scale: `"binary"`, or a range such as `"1-5"`. The score is the place on it, from 0 to 1.
+        evaluation_steps: Steps for the model to follow.
+        rubric: What each score, or range of scores, means.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        auto_steps: Whether the model first writes its steps from the criteria, once for a run.
+        fields: The fields of a case to show beside the output. They are then required.
+        known_wrong: Outputs, or whole cases, that it must fail. They show whether its model is fit.
+
+    Example:
+        >>> judge = LLMJudge("It is polite.", llm=lambda prompt: {"reasoning": "Kind.", "score": 1})
+        >>> judge.score(input="Hi", output="Good morning!").outcome
+        'passed'
+    """
 
     criteria: str = "correctness"
-    prompt_template: Any = None
-    llm: Any = None
-    scale: Any = "binary"
+    prompt_template: str | os.PathLike[str] | None = None
+    llm: ModelLike | None = None
+    scale: str | tuple[float, float] = "binary"
     _: KW_ONLY
     evaluation_steps: Sequence[str] | None = None
     rubric: Rubric | None = None
@@ -137,18 +160,34 @@ class LLMJudge(_CriteriaJudge):
 
 @dataclass(frozen=True)
 class GEval(_CriteriaJudge):
-    """Has a model turn `criteria` into steps, once, and then grade each output by them."""
+    """Has a model turn `criteria` into steps, once, and then grade each output by them.
+
+    Args:
+        name: Its name in results. It comes first, so give `criteria` by keyword.
+        criteria: What the output is to be judged by, in plain words.
+        evaluation_steps: Steps for the model to follow.
+        rubric: What each score, or range of scores, means.
+        scale: `"binary"`, or a range such as `"1-5"`. The score is the place on it, from 0 to 1.
+        threshold: The score, from 0 to 1, at which a case passes.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        auto_steps: Whether the model first writes its steps from the criteria, once for a run.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        fields: The fields of a case to show beside the output. They are then required.
+        known_wrong: Outputs, or whole cases, that it must fail. They show whether its model is fit.
+    """
 
     name: str = "g_eval"
     criteria: str = "correctness"
     evaluation_steps: Sequence[str] | None = None
     rubric: Rubric | None = None
-    scale: Any = "1-5"
+    scale: str | tuple[float, float] = "1-5"
     threshold: float = 0.5
-    llm: Any = None
+    llm: ModelLike | None = None
     auto_steps: bool = True
     _: KW_ONLY
-    prompt_template: Any = None
+    prompt_template: str | os.PathLike[str] | None = None
     fields: Sequence[str] | None = None
     known_wrong: KnownWrong | None = None
 

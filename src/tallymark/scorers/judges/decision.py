@@ -1,10 +1,12 @@
 """A judge on OpenAI's Decisions API, which gives probabilities and so has no text to parse."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import ModelLike
 from tallymark.core.records import ScorerResult
 from tallymark.models.client import LLMClient, openai_client
 from tallymark.models.replies import BadReply
@@ -20,14 +22,25 @@ _MOST_LEVELS = 10
 
 @dataclass(frozen=True)
 class DecisionJudge(Judge):
-    """The probability that `criteria` holds; or, with `levels` from worst to best, the level."""
+    """Asks OpenAI's Decisions API for the probability that the criteria hold.
+
+    Args:
+        criteria: What the output is to be judged by, in plain words.
+        levels: From 2 to 10 levels, worst first. The score is then the expected level, from 0 to 1.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        template: A prompt to use in place of the built-in one.
+        known_wrong: Outputs, or whole cases, that it must fail. They show whether its model is fit.
+        name: Its name in results and in thresholds.
+    """
 
     criteria: str = "The output is a correct answer to the input."
     _: KW_ONLY
     levels: Sequence[Any] | Mapping[str, str] | None = None
-    llm: Any = None
+    llm: ModelLike | None = None
     threshold: float = 0.5
-    template: Any = None
+    template: str | os.PathLike[str] | None = None
     known_wrong: KnownWrong | None = None
     name: str = "decision_judge"
     prompt = "decision"

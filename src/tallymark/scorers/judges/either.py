@@ -1,11 +1,13 @@
 """Scorers that go by a rule of thumb, or ask a model."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import ModelLike
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text
 from tallymark.scorers.base import PlannedCall, Scorer
@@ -22,9 +24,9 @@ class HeuristicOrJudge(Judge):
     usual_mode: ClassVar[str] = "llm"
 
     mode: str | None = None
-    llm: Any = None
+    llm: ModelLike | None = None
     threshold: float = 0.5
-    prompt_template: Any = None
+    prompt_template: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         self._keep(mode=self.mode or (self.usual_mode if self.llm is None else "llm"))

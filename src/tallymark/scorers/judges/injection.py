@@ -51,7 +51,18 @@ _INVISIBLE |= {0xE0000 + code: chr(code) for code in range(0x20, 0x7F)}
 
 @dataclass(frozen=True, kw_only=True)
 class PromptInjection(HeuristicOrJudge):
-    """Fails if the output, or another `field`, has an injection in it or gives in to one."""
+    """Fails a text that holds an injection, gives in to one, or repeats the system prompt.
+
+    Args:
+        mode: `"heuristic"`, the default, looks for common wordings. `"llm"` asks a model.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        field: The field to look at, such as `"context"` for what was retrieved.
+        name: Its name in results and in thresholds.
+    """
 
     field: str = "output"
     name: str = "prompt_injection"

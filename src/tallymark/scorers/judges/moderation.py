@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tallymark.core.kinds import ModelLike
 from tallymark.core.records import ScorerResult
 from tallymark.core.secrets import hide_secrets
 from tallymark.models.client import LLMClient, as_client, openai_client
@@ -15,14 +16,20 @@ from tallymark.scorers.sample import Sample
 
 @dataclass(frozen=True, kw_only=True)
 class OpenAIModeration(Scorer):
-    """Fails an output that the moderation model flags. `client` gives the endpoint and the key."""
+    """Fails an output that OpenAI's moderation model flags.
 
-    client: Any = None
+    Args:
+        client: An `LLMClient` whose endpoint and key to use; by default, the run's judge.
+        model: The moderation model.
+        name: Its name in results and in thresholds.
+    """
+
+    client: ModelLike | None = None
     model: str = "omni-moderation-latest"
     name: str = "moderation"
 
     def __post_init__(self) -> None:
-        client = self.client
+        client: Any = self.client
         if hasattr(client, "moderations"):  # the official SDK's
             client = LLMClient(
                 "openai", self.model, base_url=str(client.base_url), api_key=client.api_key

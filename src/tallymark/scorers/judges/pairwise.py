@@ -1,5 +1,6 @@
 """A judge that compares the output with another answer."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import PARAMETER_FIELD
+from tallymark.core.kinds import ModelLike
 from tallymark.core.loop import together
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text
@@ -32,15 +34,26 @@ class PairwiseJudge(Judge):
 
     A win is 1, a tie 0.5 and a loss 0. The score is the mean of the two orders, and each of them
     must reach the threshold: a judge that always picks the first answer passes nothing.
+
+    Args:
+        criteria: What the output is to be judged by, in plain words.
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        against: The field of the case that has the other answer.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+        known_wrong: Outputs, or whole cases, that it must fail. They show whether its model is fit.
     """
 
     criteria: str = "which answer is more correct and more helpful"
-    llm: Any = None
+    llm: ModelLike | None = None
     _: KW_ONLY
     against: str = "expected"
     threshold: float = 0.5
     name: str = "pairwise_judge"
-    prompt_template: Any = None
+    prompt_template: str | os.PathLike[str] | None = None
     known_wrong: KnownWrong | None = None
     prompt = "pairwise"
     whole_case = True

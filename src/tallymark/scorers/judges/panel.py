@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import ModelLike, ScorerLike
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import shorten
 from tallymark.scorers.base import PlannedCall, Scorer
@@ -14,13 +15,20 @@ from tallymark.scorers.sample import Sample
 
 
 class JudgePanel(Combination):
-    """The mean score of several judges, which passes if more than half of them pass it.
+    """The mean score of several judges. It passes if more than half of them pass the output.
 
-    Each of `judges` is a scorer, or a model to ask about `criteria`.
+    Args:
+        judges: Two or more scorers, or models to ask about `criteria`.
+        criteria: What the output is to be judged by, in plain words.
+        name: Its name in results and in thresholds.
     """
 
     def __init__(
-        self, judges: Sequence[Any], criteria: str = "correctness", *, name: str = "judge_panel"
+        self,
+        judges: Sequence[ScorerLike | ModelLike],
+        criteria: str = "correctness",
+        *,
+        name: str = "judge_panel",
     ) -> None:
         if not isinstance(judges, list | tuple) or len(judges) < 2:
             raise UsageError("A panel takes a list of two or more judges or models.")

@@ -39,7 +39,16 @@ class Chunks(Struct):
 
 @dataclass(frozen=True)
 class Faithfulness(ReadyJudge):
-    """The share of the output's claims that the context supports."""
+    """The share of the output's claims that the context supports.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     name: str = "faithfulness"
     prompt = "faithfulness"
@@ -59,14 +68,32 @@ class Faithfulness(ReadyJudge):
 
 @dataclass(frozen=True)
 class Hallucination(Faithfulness):
-    """`Faithfulness` by another name, so 1 means that nothing was made up. They share a call."""
+    """`Faithfulness` by another name, so 1 means that nothing was made up. They share a call.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     name: str = "hallucination"
 
 
 @dataclass(frozen=True)
 class ContextRecall(ReadyJudge):
-    """The share of the expected answer's claims that are in the context."""
+    """The share of the expected answer's claims that are in the context.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     threshold: float = 0.5
     name: str = "context_recall"
@@ -90,7 +117,16 @@ class ContextRecall(ReadyJudge):
 
 @dataclass(frozen=True)
 class ContextPrecision(ReadyJudge):
-    """The average precision of the context's chunks: 1 if the relevant ones all come first."""
+    """The average precision of the context's chunks: 1 if the relevant ones all come first.
+
+    Args:
+        llm: The model to ask: `"provider:model"`, an `LLMClient` or a function. By default, the
+            run's judge.
+        threshold: The score, from 0 to 1, at which a case passes.
+        name: Its name in results and in thresholds.
+        prompt_template: A prompt to use in place of the built-in one, as text or as the path of a
+            file.
+    """
 
     threshold: float = 0.5
     name: str = "context_precision"
