@@ -331,3 +331,10 @@ def test_schemathesis_finds_no_crash(team):
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 17
+
+
+def test_two_published_judges_go_by_their_published_names(team, provider):
+    for name in ("polite", "brief"):
+        tm.LLMJudge(f"It is {name}.").publish(name)
+    run = tm.evaluate(str, [{"input": "a"}], ["platform:polite", "platform:brief"])
+    assert list(run.metrics) == ["polite", "brief"]
