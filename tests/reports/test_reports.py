@@ -36,30 +36,53 @@ def command(monkeypatch):
     return tallymark("eval", "run", "--dataset", "after.json", "--baseline", mark, *FLAGS)
 
 
-def test_hostile_text_stays_text_in_every_report(command):
+@pytest.fixture
+def texts(command):
+    """The text of each report that the run wrote, by its path."""
+    return {path: Path(path).read_text("utf-8") for path in REPORTS.values()}
+
+
+def test_hostile_text_cannot_fake_a_passing_gate(command):
     assert command.returncode == 1
-    texts = {path: Path(path).read_text("utf-8") for path in REPORTS.values()}
-    for text in (command.stdout, *(text for path, text in texts.items() if path != "r.json")):
-        assert not set(text) & set("\x1b\x00\x07\u202e")
     assert "\nGate: PASSED" not in command.stdout
 
+
+def test_control_characters_reach_neither_the_terminal_nor_any_report_but_json(command, texts):
+    for text in (command.stdout, *(text for path, text in texts.items() if path != "r.json")):
+        assert not set(text) & set("\x1b\x00\x07\u202e")
+
+
+def test_the_json_report_records_the_regression_with_its_exact_output(texts):
     report = json.loads(texts["r.json"])
     assert (report["gate"]["outcome"], report["cases"][0]["output"]) == ("failed", HOSTILE)
     assert report["comparison"]["scorers"]["exact_match"]["delta"] == -0.5
 
+
+@pytest.mark.usefixtures("command")
+def test_hostile_text_stays_text_in_the_junit_report():
     suites = ElementTree.parse("r.xml").getroot()
     assert (suites.get("tests"), suites.get("failures")) == ("4", "2")
     assert len(suites.findall(".//testcase")) == 4
     assert "<script>alert(1)</script>" in suites.findall(".//failure")[1].text
 
+
+def test_hostile_text_adds_no_tags_to_the_html_report(texts):
     tags = tags_in(texts["r.html"])
     assert (tags.count("script"), {"img", "a", "link"} & set(tags)) == (1, set())
 
+
+def test_hostile_text_adds_no_markup_to_the_markdown_report(texts):
     rendered = MarkdownIt("commonmark").enable("table").render(texts["r.md"])
     assert not {"script", "img", "a", "h1"} & set(tags_in(rendered))
+
+
+def test_the_step_summary_holds_the_markdown_report_headed_by_its_verdict(texts):
     assert texts["r.md"].startswith("## ❌ Gate failed")
     assert texts["r.md"] in Path("summary.md").read_text("utf-8")
 
+
+@pytest.mark.usefixtures("command")
+def test_a_formula_stays_text_in_the_csv_report():
     with open("r.csv", encoding="utf-8-sig", newline="") as file:
         assert next(csv.DictReader(file))["output"].startswith("'=1+1")
 

@@ -141,25 +141,57 @@ def test_markup_stays_text_on_every_page(team):
     assert (refused.status, "<img" in refused.text) == (404, False)
 
 
-def test_a_browser_signs_in_and_out_and_loses_access_with_its_key(team):
-    def sign_in(key, wanted="/traces?filter=failed"):
-        return team.ask("POST", "/sign-in", key=None, form={"key": key, "next": wanted})
+def sign_in(server, key, wanted="/traces?filter=failed"):
+    return server.ask("POST", "/sign-in", key=None, form={"key": key, "next": wanted})
 
-    def status(signed_in, method="GET", path="/", **headers):
-        cookie = {"Cookie": signed_in.headers["Set-Cookie"].partition(";")[0]}
-        return team.ask(method, path, key=None, headers=cookie | headers).status
 
+def status_as(server, signed_in, method="GET", path="/", **headers):
+    """Return the status of a request that carries only the cookie from a sign-in."""
+    cookie = {"Cookie": signed_in.headers["Set-Cookie"].partition(";")[0]}
+    return server.ask(method, path, key=None, headers=cookie | headers).status
+
+
+@pytest.fixture
+def signed_in(team):
+    """The reply to a sign-in with the team's key, pasted with whitespace around it."""
+    return sign_in(team, f" {team.key}\n")
+
+
+def test_the_sign_in_form_remembers_the_page_that_was_asked_for(team):
     assert 'value="/traces?filter=noted"' in team.ask("GET", "/traces?filter=noted", key=None).text
-    assert sign_in("wrong").status == 401
-    first, second = sign_in(f" {team.key}\n"), sign_in(team.key, "//elsewhere.example")
-    assert (first.headers["Location"], second.headers["Location"]) == ("/traces?filter=failed", "/")
-    assert "HttpOnly" in first.headers["Set-Cookie"]
-    assert team.key not in first.headers["Set-Cookie"]
-    assert status(first, "POST", "/sign-out", Origin="http://elsewhere.example") == 403
-    assert status(first, "POST", "/sign-out") == 303
-    assert (status(first), status(second)) == (401, 200)
+
+
+def test_a_wrong_key_cannot_sign_in(team):
+    assert sign_in(team, "wrong").status == 401
+
+
+def test_signing_in_leads_to_the_page_that_was_asked_for(signed_in):
+    assert signed_in.headers["Location"] == "/traces?filter=failed"
+
+
+def test_signing_in_never_leads_to_another_site(team):
+    assert sign_in(team, team.key, "//elsewhere.example").headers["Location"] == "/"
+
+
+def test_the_cookie_is_hidden_from_scripts_and_does_not_hold_the_key(team, signed_in):
+    assert "HttpOnly" in signed_in.headers["Set-Cookie"]
+    assert team.key not in signed_in.headers["Set-Cookie"]
+
+
+def test_another_site_cannot_sign_a_browser_out(team, signed_in):
+    assert status_as(team, signed_in, "POST", "/sign-out", Origin="http://elsewhere.example") == 403
+
+
+def test_signing_out_ends_access_for_that_browser_only(team, signed_in):
+    other = sign_in(team, team.key)
+    assert status_as(team, signed_in, "POST", "/sign-out") == 303
+    assert (status_as(team, signed_in), status_as(team, other)) == (401, 200)
+
+
+def test_a_browser_loses_access_when_its_key_is_revoked(team, signed_in):
+    assert status_as(team, signed_in) == 200
     assert tallymark("keys", "revoke", team.key[:11], "--db", team.db).returncode == 0
-    assert status(second) == 401
+    assert status_as(team, signed_in) == 401
 
 
 def test_keys_are_printed_alone_and_stored_hashed():

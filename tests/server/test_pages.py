@@ -38,7 +38,10 @@ def test_empty_pages_say_what_to_run(ui):
         assert re.search(r'class="empty".*<pre>(tallymark |results\.|LLMJudge)', ui.get(path).text)
 
 
-def test_a_run_lists_failures_first_and_filters_them(ui):
+@pytest.fixture
+def mixed_run(ui):
+    """A run of 121 cases: case 0 errors, the even ones from 60 pass, and the others fail."""
+
     def agent(n):
         return {7: "Größe 100%", 8: 'say "hi"_', 9: "ПРИВЕТ"}.get(
             n, "no" if n % 2 else f"ok {1 / n}"
@@ -50,29 +53,50 @@ def test_a_run_lists_failures_first_and_filters_them(ui):
     rows = [
         {"input": n, "expected": "ok", "tags": ["a", "ab"][n % 3 : n % 3 + 1]} for n in range(121)
     ]
-    run = evaluate(agent, rows, ["contains", share])
+    return evaluate(agent, rows, ["contains", share])
+
+
+def test_a_run_lists_failures_then_errors_then_passes(ui, mixed_run):
     passed = list(range(60, 121, 2))
-    assert trials(ui, run) == [n for n in range(1, 121) if n not in passed] + [0] + passed
-    assert trials(ui, run, outcome="errored") == trials(ui, run, q="zerodivision") == [0]
-    assert trials(ui, run, scorer="share", outcome="failed") == list(range(1, 60))
-    assert trials(ui, run, scorer="share", tenth=9) == list(range(108, 121))
-    assert trials(ui, run, tag="a", outcome="passed") == list(range(60, 121, 6))
+    assert trials(ui, mixed_run) == [n for n in range(1, 121) if n not in passed] + [0] + passed
+
+
+def test_a_run_is_filtered_by_outcome_scorer_score_and_tag(ui, mixed_run):
+    assert trials(ui, mixed_run, outcome="errored") == [0]
+    assert trials(ui, mixed_run, scorer="share", outcome="failed") == list(range(1, 60))
+    assert trials(ui, mixed_run, scorer="share", tenth=9) == list(range(108, 121))
+    assert trials(ui, mixed_run, tag="a", outcome="passed") == list(range(60, 121, 6))
+
+
+def test_a_search_matches_outputs_and_errors_literally_in_any_case(ui, mixed_run):
+    assert trials(ui, mixed_run, q="zerodivision") == [0]
     for text, found in {"GRÖßE": [7], "0%": [7], '"hi"': [8], "привет": [9], "_": [8]}.items():
-        assert trials(ui, run, q=text) == found
-    assert trials(ui, run, q="latency_ms") == trials(ui, run, q="\0") == []
-    words = ui.get(f"/runs/{run.run_id}").words
+        assert trials(ui, mixed_run, q=text) == found
+
+
+def test_a_search_for_a_field_name_or_a_null_finds_nothing(ui, mixed_run):
+    assert trials(ui, mixed_run, q="latency_ms") == trials(ui, mixed_run, q="\0") == []
+
+
+def test_a_run_counts_errors_apart_from_its_pass_rate(ui, mixed_run):
+    words = ui.get(f"/runs/{mixed_run.run_id}").words
     assert "26% of 120 cases pass 95% interval 19–34%" in words
     assert "1 case errored" in words
-    step = f"/runs/{run.run_id}/cases/119/beside?side="
-    assert [
-        ui.ask("GET", step + side).headers["Location"][-4:] for side in ("next", "previous")
-    ] == [
-        "es/0",
-        "/117",
-    ]
-    assert ui.get(f"/runs/{run.run_id}/download").text.count("\n") == 122
+
+
+def test_next_and_previous_follow_the_order_of_the_list(ui, mixed_run):
+    step = f"/runs/{mixed_run.run_id}/cases/119/beside?side="
+    assert ui.ask("GET", step + "next").headers["Location"].endswith("/cases/0")
+    assert ui.ask("GET", step + "previous").headers["Location"].endswith("/cases/117")
+
+
+def test_the_download_of_a_run_holds_every_case(ui, mixed_run):
+    assert ui.get(f"/runs/{mixed_run.run_id}/download").text.count("\n") == 122
+
+
+def test_a_run_refuses_invalid_filters(ui, mixed_run):
     for query in ("scorer=no", "outcome=no", "after=x", "after=999", "scorer=share&tenth=-1"):
-        assert ui.ask("GET", f"/runs/{run.run_id}?{query}").status in (400, 404)
+        assert ui.ask("GET", f"/runs/{mixed_run.run_id}?{query}").status in (400, 404)
 
 
 @given(

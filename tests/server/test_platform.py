@@ -19,22 +19,59 @@ from tallymark.scorers.resolving import resolve
 from tallymark.store.runs import Store
 
 
-def test_a_dataset_has_versions_that_never_change_and_a_run_records_which(team):
+@pytest.fixture
+def first_version():
+    """A large dataset with unusual values and a repeated case."""
     odd = [{"id": 7, "input": {"a": [1, None]}, "expected": 0, "tags": ["é"], "Context": ["\0"]}]
-    first = Dataset(odd + shouting_cases(2500) + shouting_cases(1))
-    assert [first.publish("golden set").version for _ in range(2)] == [1, 1]
+    return Dataset(odd + shouting_cases(2500) + shouting_cases(1))
+
+
+@pytest.fixture
+def golden_set(team, first_version):
+    """Publish two versions of the dataset `golden set`."""
+    first_version.publish("golden set")
+    Dataset(shouting_cases(2)).publish("golden set")
+
+
+@pytest.mark.usefixtures("team")
+def test_a_dataset_gets_a_new_version_only_when_its_cases_change(first_version):
+    assert [first_version.publish("golden set").version for _ in range(2)] == [1, 1]
     assert Dataset(shouting_cases(2)).publish("golden set").version == 2
+
+
+@pytest.mark.usefixtures("golden_set")
+def test_an_earlier_version_of_a_dataset_is_fetched_unchanged(first_version):
     fetched = Dataset.from_platform("golden set", version=1)
-    assert (fetched, list(fetched.cases())) == (first, list(first.cases()))
+    assert (fetched, list(fetched.cases())) == (first_version, list(first_version.cases()))
+
+
+@pytest.mark.usefixtures("golden_set")
+def test_a_platform_reference_loads_the_version_that_it_names():
+    assert len(Dataset.load("platform:golden set@1")) == 2502
+
+
+@pytest.mark.usefixtures("golden_set")
+def test_a_run_records_which_version_of_a_dataset_it_used(team):
     results = evaluate(shout, Dataset.from_platform("golden set"))
     assert results.info.spec.dataset.label == "golden set@2"
-    assert len(Dataset.load("platform:golden set@1")) == 2502
     results.publish()
     assert "1 run on this version" in team.get("/datasets/golden%20set").words
+
+
+@pytest.mark.usefixtures("golden_set")
+def test_a_misspelt_dataset_name_gets_a_suggestion():
     with pytest.raises(UsageError, match="Did you mean 'golden set'"):
         Dataset.from_platform("golden sets")
+
+
+@pytest.mark.usefixtures("golden_set")
+def test_a_missing_version_is_refused_with_the_versions_that_exist():
     with pytest.raises(UsageError, match="versions 1 to 2, not 3"):
         Dataset.from_platform("golden set", 3)
+
+
+@pytest.mark.usefixtures("team")
+def test_an_empty_dataset_cannot_be_published():
     with pytest.raises(UsageError, match="holds no cases"):
         Dataset([]).publish("nothing")
 
