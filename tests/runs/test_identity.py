@@ -1,8 +1,13 @@
 """An agent and a scorer are known by what they are, and not by their names or their layout."""
 
+import datetime
 import json
+import operator
+import re
 import textwrap
+from pathlib import Path
 
+import pydantic_ai
 import pytest
 
 from support import outcomes, python, shout, shouting_cases, tallymark, write
@@ -22,8 +27,10 @@ from tallymark import (
 
 FILES = {
     "bot.py": """
-        import os
+        import os, time
         from helpers import polish
+
+        STARTED = time.time()
 
         PROMPT, TOOLS = open("prompt.txt").read(), {"depth": 2}
 
@@ -34,7 +41,7 @@ FILES = {
             from late import tail
             if text == "q1" and not os.path.exists("up"):
                 raise ConnectionError
-            return PROMPT and TOOLS and polish(text) + tail() + ending
+            return STARTED and PROMPT and TOOLS and polish(text) + tail() + ending
     """,
     "helpers.py": "from deeper import loud\ndef polish(text): return loud(text)",
     "deeper.py": "def loud(text): return text.upper()",
@@ -153,8 +160,11 @@ SCORER = """
 import re
 LIMIT, WORDS = 80, re.compile("damn")
 
+class Reply:
+    size: int
+
 def is_short(text):
-    return len(text) < LIMIT
+    return Reply and len(text) < LIMIT
 
 def clean(output):
     for word in output.split():
@@ -171,6 +181,7 @@ def clean(output):
         ("80", "800", 3),
         ('"damn"', '"darned"', 3),
         ("< LIMIT", "<= LIMIT", 3),
+        ("size: int", "size: float", 3),
         ("def clean(output):", 'def clean(  output ):  # why\n    """No swearing."""\n', 0),
     ],
 )
@@ -191,8 +202,63 @@ class Avoids(Scorer):
     def __init__(self, is_bad):
         self.is_bad = is_bad
 
+    def replace(self, is_bad):
+        self.is_bad = is_bad
+
     def check(self, sample):
         return not self.is_bad(sample.output)
+
+
+class Under:
+    def __init__(self, limit):
+        self.limit = limit
+
+    def set_limit(self, limit):
+        self.limit = limit
+
+    def __call__(self, output):
+        return len(output) < self.limit
+
+
+def holding(token):
+    return lambda output: token is not None
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (operator.gt, operator.lt),
+        (re.compile("a").search, re.compile("b").search),
+        (range(5), range(500)),
+        (datetime.date(2026, 1, 1), datetime.date(2027, 1, 1)),
+        ("yes", "no"),
+        (Under(5), Under(0)),
+        ((shout, avoiding), (avoiding, shout)),
+    ],
+)
+def test_any_kind_of_captured_value_is_part_of_a_scorer(old, new):
+    before, same, other = (
+        evaluate(shout, shouting_cases(1), [holding(v)]) for v in (old, old, new)
+    )
+    assert [gate(run, baseline=before).outcome for run in (same, other)] == ["passed", "invalid"]
+
+
+def test_a_dict_of_settings_is_part_of_an_agent():
+    def run(settings):
+        return evaluate(lambda text: settings and text, shouting_cases(1))
+
+    assert run({"model": "a"}).compare(run({"model": "b"})).agent_changes != []
+
+
+def test_the_code_that_runs_counts_and_not_its_edited_file():
+    write("stale.py", "def answer(text): return text")
+    before = evaluate("stale.py:answer", shouting_cases(1))
+    write("stale.py", "def answer(text): return text.upper()")
+    stale = evaluate("stale.py:answer", shouting_cases(1))
+    write("cases.json", json.dumps(shouting_cases(1)))
+    tallymark("eval", "run", "--agent", "stale.py:answer", "--dataset", "cases.json")
+    assert outcomes(stale) == outcomes(before)
+    assert stale.compare(load_run("latest")).agent_changes != []
 
 
 @pytest.mark.parametrize(
@@ -245,3 +311,28 @@ def test_a_judge_keeps_its_labels_and_shares_them_with_no_other(provider, first,
     else:
         with pytest.raises(UsageError, match="has a label"):
             audit_judge(other)
+
+
+@pytest.mark.parametrize("change", [{"instructions": "Whisper."}, {"model": "openai-chat:other"}])
+def test_another_frameworks_prompt_and_model_are_part_of_an_agent(provider, change):
+    def run(**settings):
+        usual = {"model": "openai-chat:m", "instructions": "Shout."}
+        return evaluate(pydantic_ai.Agent(**usual | settings), shouting_cases(1))
+
+    assert [bool(run().compare(run(**s)).agent_changes) for s in ({}, change)] == [False, True]
+
+
+class Listed(Scorer):
+    def prepare(self):
+        self.words = Path("words.txt").read_text().split()
+
+    def check(self, sample):
+        return sample.output not in self.words
+
+
+def test_what_a_scorer_loads_is_part_of_it():
+    runs = [
+        write("words.txt", words) and evaluate(shout, shouting_cases(1), [Listed()])
+        for words in ("damn", "damn", "")
+    ]
+    assert [gate(run, baseline=runs[0]).outcome for run in runs[1:]] == ["passed", "invalid"]

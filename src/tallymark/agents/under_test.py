@@ -9,7 +9,7 @@ from typing import Any
 from tallymark.core.describing import describe_value
 from tallymark.core.errors import UsageError
 from tallymark.core.loop import is_coroutine_callable
-from tallymark.core.references import load_object
+from tallymark.core.references import load_object, places
 from tallymark.core.run import AgentSpec
 from tallymark.identity.hashing import hashes_of_agent
 
@@ -19,6 +19,8 @@ class AgentUnderTest:
 
     def __init__(self, agent: Any, params: Mapping[str, Any] | None = None) -> None:
         reference = agent if isinstance(agent, str) else None
+        if reference is None and (place := places.get(id(agent))):  # its module is the user's now
+            places[id(agent)] = place._replace(imported_before=frozenset({place.module}))
         self.subject = agent = agent if reference is None else load_object(reference)
         """What the user gave, and what the spec describes."""
         function: Any = agent if inspect.isroutine(agent) else getattr(agent, "run", agent)
@@ -32,6 +34,8 @@ class AgentUnderTest:
             raise UsageError(f"params is a dict of keywords for the agent, not {params!r}.")
         named: Any = getattr(function, "func", function)
         self.name: str = reference or getattr(named, "__qualname__", None) or type(named).__name__
+        if reference is None and function is not agent:
+            self.name = f"{type(agent).__qualname__}.run"
         self.params = dict(params or {})
         self._check_signature(function)
         self.function: Callable[[Any], Any] = partial(function, **params) if params else function

@@ -98,7 +98,8 @@ def audit_judge(
     if not judged:
         raise NotFoundError(
             f"No answer that {name} judged in the run {stored.info.label} has a label. "
-            "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in."
+            "sample_to_label(), or `tallymark eval audit --sample`, writes a file to fill in. "
+            "A judge with no name= of its own has no labels once its criteria are reworded."
         )
     if save:
         save_labels(home(), stored, name, labelled)

@@ -21,7 +21,7 @@ from tallymark.datasets.dataset import Dataset
 from tallymark.runs.engine.trials import Trial
 from tallymark.runs.evaluate import trials_of
 from tallymark.runs.job import Job
-from tallymark.runs.options import Options, RunOptions, read_options
+from tallymark.runs.options import Options, RunOptions, documents_options, read_options
 from tallymark.runs.request import RunRequest
 from tallymark.runs.results import EvalResults
 from tallymark.scorers.judges.templates import Template
@@ -65,6 +65,7 @@ class Benchmark:
         self._template.text = prompt  # a space at its end is part of it
         self._columns = self._checked_columns()
 
+    @documents_options("progress")
     def run(
         self, clients: Clients, *, concurrency: int = 16, **options: Unpack[RunOptions]
     ) -> BenchmarkResults:

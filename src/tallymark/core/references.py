@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError, suggest
@@ -14,12 +14,18 @@ from tallymark.core.errors import UsageError, suggest
 is_only_importer = False
 """Set by the command line, where no program of the user's can have changed a module's globals."""
 
-_loaded: dict[int, tuple[Any, str, str]] = {}
+
+class Place(NamedTuple):
+    """Where a reference has found an object, and which modules had been imported before that."""
+
+    value: Any
+    module: str
+    attribute: str
+    imported_before: frozenset[str]
 
 
-def place_of(value: Any) -> tuple[str, str] | None:
-    """Return the module and the name of an object, if it was given as a reference."""
-    return _loaded[id(value)][1:] if id(value) in _loaded else None
+places: dict[int, Place] = {}
+"""By its id, each object that was last given as a reference."""
 
 
 def load_object(reference: str) -> Any:
@@ -27,15 +33,16 @@ def load_object(reference: str) -> Any:
     place, _, attribute = reference.rpartition(":")
     if not place or not attribute:
         raise UsageError(f"Write {reference!r} as file.py:name, or as package.module:name.")
+    before = frozenset(sys.modules)
     found: Any = (module := _import(place))
     for step in attribute.split("."):
         if not hasattr(found, step):
             public = [name for name in dir(found) if not name.startswith("_")]
             raise UsageError(f"{place} has nothing named {attribute!r}.{suggest(step, public)}")
         found = getattr(found, step)
-    _loaded[id(found)] = (found, module.__name__, attribute)
+    places[id(found)] = Place(found, module.__name__, attribute, before)
     for number, item in enumerate(found if isinstance(found, list | tuple) else ()):
-        _loaded[id(item)] = (item, module.__name__, f"{attribute}.{number}")
+        places[id(item)] = Place(item, module.__name__, f"{attribute}.{number}", before)
     return found
 
 
@@ -49,7 +56,7 @@ def _import(place: str) -> ModuleType:
         return _import_file(os.path.abspath(place)) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         message, traceback = describe_error(error)
-        if isinstance(error, ModuleNotFoundError) and place.startswith(error.name or "\0"):
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             raise UsageError(f"There is no module {place}; for a file, write {place}.py.") from None
         trace = re.sub(r'  File "<frozen importlib.*\n', "", traceback).rstrip()
         raise UsageError(f"Importing {place} failed with {message}\n{trace}") from None
@@ -73,5 +80,9 @@ def _import_file(path: str) -> ModuleType:
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]  # or a second try would get half of it
+        raise
     return module

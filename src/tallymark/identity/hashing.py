@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -18,10 +18,13 @@ from tallymark.core.describing import describe_value
 from tallymark.core.secrets import is_secret_name, scrubber
 from tallymark.identity import source
 from tallymark.identity.format_6 import hash_of_words
+from tallymark.identity.source import nested_code
 
 _DEEPEST = 40
-_CONTAINERS = (dict, list, set, deque)
-_WRITTEN_OUT = ("decimal", "fractions", "re")
+_WRITTEN_OUT = ("decimal", "fractions", "operator", "datetime")
+_SETTINGS = r"_?(model(_name|_settings)?|instructions?|system_prompts?|prompt|template|temperature)"
+_OF_THIS_PROCESS = r"\b(time|monotonic|perf_counter|now|uuid4|getpid|mkdtemp|token_hex)\(|__file__"
+_CALLED_BY_US = ("check", "precheck", "score", "ascore", "run", "__call__")
 _PLAIN_OBJECTS = ("string", "argparse")
 
 _fingerprints: "WeakKeyDictionary[FunctionType, set[str]]" = WeakKeyDictionary()
@@ -40,10 +43,11 @@ def are_of_one_function(*fingerprints: Any) -> bool:
     return any(had.issuperset(fingerprints) for had in list(_fingerprints.values()))
 
 
-def hash_of_scorer(code: Any) -> str:
+def hash_of_scorer(code: Any, *, with_endpoints: bool = False) -> str:
     """Hash a function, class or object by its syntax tree, its helpers and the data they use."""
-    walk = _Walk(is_agent=False)
-    return _hash([walk.describe(code), sorted(t for texts in walk.code.values() for t in texts)])
+    walk, described = _walked(lambda walk: walk.describe(code), is_agent=False)
+    texts = sorted(text for texts in walk.code.values() for text in texts)
+    return _hash([described, texts, sorted(walk.endpoints) * with_endpoints])
 
 
 def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
@@ -51,13 +55,24 @@ def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, st
 
     Of its own module, only what it uses counts, as that may also hold the call that starts the run.
     """
-    walk = _Walk(is_agent=True)
-    if not isinstance(agent, FunctionType):  # what makes a framework's agent is its statement
-        walk.add_globals_that_hold(getattr(agent, "__self__", agent))
-    described = [walk.describe(agent), walk.describe(dict(params))]
+
+    def describe(walk: _Walk) -> Any:
+        if not isinstance(agent, FunctionType):  # what makes a framework's agent is its statement
+            walk.add_globals_that_hold(getattr(agent, "__self__", agent))
+        return [walk.describe(agent), walk.describe(dict(params))]
+
+    walk, described = _walked(describe, is_agent=True)
     hashes = {module: _hash(sorted(texts)) for module, texts in sorted(walk.code.items())}
     urls = {os.environ[n] for n in os.environ if n.endswith(("_BASE_URL", "OPENAI_ENDPOINT"))}
     return hashes | {"": _hash(described)}, sorted(map(walk.scrub, urls | walk.endpoints))
+
+
+def _walked(describe: Callable[["_Walk"], Any], *, is_agent: bool) -> tuple["_Walk", Any]:
+    """Walk twice if there is state, as a value may be met before the code that changes it."""
+    described = describe(walk := _Walk(is_agent, set()))
+    if walk.state:
+        described = describe(walk := _Walk(is_agent, walk.state))
+    return walk, described
 
 
 def _hash(parts: Any) -> str:
@@ -67,24 +82,27 @@ def _hash(parts: Any) -> str:
 class _Walk:
     """Describes values in a way that is the same in every process, and gathers the code in them.
 
-    An agent's lists, dicts and flags are taken for its state: only the code that makes them counts.
+    An agent's lists, sets and flags are taken for its state: only the code that makes them counts.
     """
 
-    def __init__(self, *, is_agent: bool) -> None:
+    def __init__(self, is_agent: bool, state: set[str]) -> None:
+        self.state = state
+        """The names of what the code changes as it runs."""
         self.code = defaultdict[str, set[str]](set)
         self.endpoints: set[str] = set()
         self.scrub = scrubber()
         self._is_agent = is_agent
         self._seen: set[Any] = set()
         self._open: list[int] = []
-        self._state: set[str] = set()
+        self._used: set[str] = set(_CALLED_BY_US)
+        self._texts: dict[CodeType, str] = {}
 
     def describe(self, value: Any) -> Any:
         """Return a value as nested lists of texts."""
         if isinstance(value, str):
             is_path = os.path.isabs(value) and os.path.exists(value)  # it differs between machines
             return os.path.basename(value) if is_path else self.scrub(value)
-        if isinstance(value, bytes | int | float | Enum | None):
+        if isinstance(value, bytes | int | float | range | Enum | None):
             return None if self._is_agent and isinstance(value, bool) else repr(value)
         if id(value) in self._open or len(self._open) > _DEEPEST:
             return "itself"
@@ -106,9 +124,10 @@ class _Walk:
             return self._class(value)
         if isinstance(value, property):
             return describe(value.fget)
-        if isinstance(value, _CONTAINERS) and self._is_agent:
-            items = list(value.values() if isinstance(value, dict) else value)
-            return [describe(item) for item in items[:1000] if callable(item)]
+        if kind.__module__ == "builtins" and callable(value):  # such as `any`, or `PATTERN.search`
+            return [value.__name__, describe(getattr(value, "__self__", None))]
+        if isinstance(value, list | set | deque) and self._is_agent:
+            return sorted((describe(item) for item in list(value) if callable(item)), key=repr)
         if isinstance(value, dict):
             return [[describe(key), *self._named({key: item})] for key, item in list(value.items())]
         if isinstance(value, list | tuple | deque):
@@ -118,14 +137,18 @@ class _Walk:
         if isinstance(value, os.PathLike):
             return os.path.basename(value)
         if (library := str(kind.__module__).partition(".")[0]) in _WRITTEN_OUT:
-            return describe_value(value)
+            return None if self._is_agent else repr(value)  # an agent may note when it started
+        if isinstance(value, re.Pattern):
+            return [value.pattern, value.flags]
         if library in ("numpy", "pandas") and hasattr(kind, "__array__") and not self._is_agent:
             return describe(value.__array__().tolist())
         return [self._class(kind), self._attributes(value, library)]
 
     def _attributes(self, value: Any, library: str) -> Any:
-        """Describe the user's objects and ours. Another library's may change by being used."""
+        """Describe the user's objects and ours. Of another library's, only a model's settings."""
         kind, held = type(value), getattr(value, "__dict__", {})
+        if isinstance(value, ModuleType):
+            return None
         if library in ("openai", "anthropic") and hasattr(kind, "base_url"):
             self.endpoints.add(str(value.base_url))
         if hasattr(kind, "__tallymark_identity__"):
@@ -137,64 +160,82 @@ class _Walk:
         is_plain = library in _PLAIN_OBJECTS or kind is SimpleNamespace
         is_plain = is_plain or kind.__module__.startswith("tallymark.agents.")
         if not (is_plain or source.is_own_module(kind.__module__)):
-            return None
+            settings = {k: v for k, v in held.items() if re.fullmatch(_SETTINGS, str(k))}
+            return self._named({k: tuple(v) if type(v) is list else v for k, v in settings.items()})
         slots = (*getattr(kind, "__slots__", ()), *getattr(kind, "__struct_fields__", ()))
         held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"} | held
-        return self._named({k: v for k, v in held.items() if f".{k}" not in self._state})
+        return self._named({k: v for k, v in held.items() if f".{k}" not in self.state})
 
     def _named(self, values: Mapping[Any, Any]) -> list[Any]:
         """A key that has been replaced does not make another agent or scorer."""
         return [
             [str(name), self.describe(value)]
             for name, value in list(values.items())
-            if not (isinstance(value, str) and is_secret_name(str(name)))
+            if not (isinstance(value, str) and len(value) >= 8 and is_secret_name(str(name)))
         ]
 
     def _class(self, kind: type) -> str:
         for base in kind.__mro__:
             if source.is_own_module(base.__module__) and base not in self._seen:
                 self._seen.add(base)
-                members = {
-                    name: getattr(member, "__func__", member)
-                    for name, member in vars(base).items()
-                    if isinstance(member, FunctionType) or not name.startswith(("__", "_abc"))
-                }
-                methods = {k: v for k, v in members.items() if isinstance(v, FunctionType)}
-                data = {k: v for k, v in members.items() if k not in methods}
-                described = self._named(methods)  # first, as that finds which data is state
-                described += self._named({k: data[k] for k in data if f".{k}" not in self._state})
-                self.code[_label(base.__module__)].add(repr(described))
+                self._add_class(base, vars(sys.modules[base.__module__]))
         return kind.__name__
 
-    def _function(self, function: FunctionType) -> Any:
+    def _add_class(self, kind: type, names: dict[str, Any]) -> None:
+        members = {name: getattr(one, "__func__", one) for name, one in vars(kind).items()}
+        methods = {name: one for name, one in members.items() if isinstance(one, FunctionType)}
+        for method in methods.values():
+            self._used.update(
+                name for code in nested_code(method.__code__) for name in code.co_names
+            )
+        # A setter that nothing here calls does not make a setting into state.
+        described = [self._function(one, name in self._used) for name, one in methods.items()]
+        hidden = {*methods, *(name for name in members if name.startswith(("__", "_abc")))}
+        data = {k: v for k, v in members.items() if k not in hidden and f".{k}" not in self.state}
+        self.code[_label(kind.__module__)].add(repr([described, self._named(data)]))
+        for node in ast.walk(source.tree_of_file(names.get("__file__") or "", names)):
+            if isinstance(node, ast.ClassDef) and node.name == kind.__name__:
+                for field in (line for line in node.body if isinstance(line, ast.AnnAssign)):
+                    self._add_statement(field, names)
+
+    def _add_statement(self, tree: ast.AST, names: dict[str, Any]) -> None:
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self._add_code(tree, ast.unparse(tree), used, names)
+
+    def _function(self, function: FunctionType, is_called: bool = True) -> Any:
         code, names = function.__code__, function.__globals__
         if not source.is_own_file(code.co_filename):
             return [function.__name__, self.describe(getattr(function, "__wrapped__", None))]
         tree = source.tree_of_function(code, names)
         if tree is None and code.co_filename == "<string>" and "." in function.__qualname__:
             return function.__name__  # a method that `dataclass` has written
-        if tree is not None and function.__name__ not in ("__init__", "__post_init__"):
-            self._state |= source.changed_names(tree)
-        if code not in self._seen:
-            self._seen.add(code)
-            used = {name for inner in _nested(code) for name in inner.co_names}
-            self._add_code(tree, repr(_compiled(code)) if tree is None else "", used, names)
+        if tree is not None and is_called and not function.__name__.endswith("init__"):
+            self.state |= source.changed_names(tree)
+        if code not in self._texts:
+            # A tool's docstring is its prompt.
+            text = tree and source.text_of_tree(tree, docstrings=self._is_agent)
+            self._texts[code] = text or repr(_compiled(code))
+            self._used |= (used := {name for one in nested_code(code) for name in one.co_names})
+            self._add_code(tree, self._texts[code], used, names)
         captured = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that is not assigned yet
-                captured |= {} if name in self._state else {name: cell.cell_contents}
-        return [function.__name__, self._named(captured)]
+                captured |= {} if name in self.state else {name: cell.cell_contents}
+        is_named = "<" not in function.__qualname__  # a lambda is known only by its text
+        return [function.__name__ if is_named else self._texts[code], self._named(captured)]
 
     def _add_code(
         self, tree: ast.AST | None, text: str, used: set[str], names: dict[str, Any]
     ) -> None:
         """Add a function or a statement, and the globals that it uses."""
         if tree is not None:
-            text = source.text_of_tree(tree, docstrings=self._is_agent)  # a tool's is its prompt
-            if self._is_agent:
-                self._add_imports(tree, names.get("__package__") or "")
-                named = re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL))'", text)
-                self.endpoints.update(os.environ[name] for name in named if name in os.environ)
+            self._add_imports(tree, names.get("__package__") or "")
+        named = (
+            re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL|PROMPT)[A-Z\d_]*)'", text)
+            if "environ" in text or "getenv" in text
+            else ()
+        )
+        self.endpoints.update(os.environ[name] for name in named if name in os.environ)
         self.code[_label(names.get("__name__"))].add(text)
         for name in sorted(used):
             self._add_global(name, names, used)
@@ -204,19 +245,27 @@ class _Walk:
             return
         value, is_new = names[name], (id(names), name) not in self._seen
         self._seen.add((id(names), name))
+        module = source.tree_of_file(names.get("__file__") or "", names)
+        made = list(source.statements_that_make(name, module.body)) if is_new else []
+        text = "\n".join(ast.unparse(one) for one in made if isinstance(one, ast.Assign))
+        # A time or a random id is another in each process, so only the code that makes it counts.
+        is_state = name in self.state or (
+            isinstance(value, str | int | float)
+            and re.search(_OF_THIS_PROCESS, text)
+            and not re.search(r"read|load|['\"].* .*['\"]", text)
+        )
         if isinstance(value, ModuleType):
             if source.is_own_module(value.__name__) and id(value) not in self._open:
                 self._open.append(id(value))
                 for attribute in sorted(used):
                     self._add_global(attribute, vars(value), used)
                 self._open.pop()
-        elif is_new and name not in self._state:
+        elif is_new and not is_state:
             described = repr(self._named({name: value}))
             self.code[_label(names.get("__name__"))].add(described)
-        if is_new and self._is_agent and isinstance(path := names.get("__file__"), str):
-            for made in source.statements_that_make(name, source.tree_of_file(path, names).body):
-                inside = {node.id for node in ast.walk(made) if isinstance(node, ast.Name)}
-                self._add_code(made, "", inside, names)
+        for statement in made:
+            if self._is_agent or (is_state and isinstance(statement, ast.Assign | ast.AnnAssign)):
+                self._add_statement(statement, names)
 
     def add_globals_that_hold(self, value: Any) -> None:
         """Add the code that made an object, if one of the user's modules has it as a global."""
@@ -241,13 +290,6 @@ def _label(module: Any) -> str:
     return os.path.splitext(os.path.basename(path))[0] if path else str(module)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 def _compiled(code: CodeType) -> list[Any]:
     """Describe code that has no source, as when it was typed at a prompt."""
-    return [(one.co_code, one.co_names, describe_value(one.co_consts)) for one in _nested(code)]
+    return [(one.co_code, one.co_names, describe_value(one.co_consts)) for one in nested_code(code)]

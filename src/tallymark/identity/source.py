@@ -4,6 +4,7 @@ import ast
 import linecache
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from copy import copy
 from functools import lru_cache
@@ -13,6 +14,7 @@ from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STARTED_AT = time.time()
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CHANGING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "clear"}
@@ -48,8 +50,10 @@ def _parsed(source: str) -> ast.Module:
 
 def tree_of_function(code: CodeType, names: dict[str, Any]) -> ast.AST | None:
     """Return the definition that a function was compiled from, if its source can be found."""
-    found = []
-    for node in ast.walk(tree_of_file(code.co_filename, names)):
+    found, tree = [], tree_of_file(code.co_filename, names)
+    if _is_edited(code, tree):
+        return None
+    for node in ast.walk(tree):
         if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name):
@@ -58,6 +62,25 @@ def tree_of_function(code: CodeType, names: dict[str, Any]) -> ast.AST | None:
         start = min(((a, b) for a, _, b, end in code.co_positions() if a and b and end), default=())
         found = [node for node in found if (node.lineno, node.col_offset) <= start] or found
     return max(found, key=lambda node: (node.lineno, node.col_offset), default=None)
+
+
+def _is_edited(code: CodeType, tree: ast.Module) -> bool:
+    """Tell whether a function's file has changed since it was imported, as under a notebook."""
+    path = code.co_filename
+    if not os.path.exists(path) or os.path.getmtime(path) < _STARTED_AT:
+        return False
+    try:
+        return code not in nested_code(compile(tree, path, "exec", dont_inherit=True))
+    except SyntaxError:
+        return True
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield some code, and that of all the functions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
 
 
 def text_of_tree(tree: ast.AST, *, docstrings: bool) -> str:

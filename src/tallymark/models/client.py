@@ -114,16 +114,16 @@ class LLMClient:
         """The same as `complete`, awaited."""
         schema = None if output_type is None else schema_of(output_type)
         request = self.request(messages, tools, schema, **parameters)
-        if (trial_context := current_trial.get()) is not None and trial_context.is_abandoned:
+        if (context := current_trial.get()) is not None and context.is_abandoned:
             raise ModelError("This case has timed out, so it may not call a model again.")
         response = await traced_chat(self.backend, request)
-        if trial_context is not None and not trial_context.scoring:
-            trial_context.replies.append(response)
+        if context is not None and not context.scoring:
+            context.replies.append(response)
             told = (m for m in request.messages if m["role"] in ("system", "developer"))
-            trial_context.system_prompts.update(text_of(m.get("content")) or "" for m in told)
+            context.system_prompts.update(text_of(m.get("content")) or "" for m in told)
             if tools or response.tool_calls:
                 calls = asked_together(to_builtins(response.tool_calls))
-                trial_context.requested = [*(trial_context.requested or ()), *calls]
+                context.requested = [*(context.requested or ()), *calls]
         if output_type is not None and not response.tool_calls:
             try:
                 data = json_object(usable_text(response))
@@ -191,9 +191,9 @@ def as_client(model: Any) -> LLMClient:
 
 def default_judge() -> LLMClient:
     """Return the model for a judge that was given none."""
-    trial_context = current_trial.get()
-    if trial_context is not None and trial_context.run.judge is not None:
-        client: LLMClient = trial_context.run.judge
+    context = current_trial.get()
+    if context is not None and context.run.judge is not None:
+        client: LLMClient = context.run.judge
         return client
     name = os.environ.get("TALLYMARK_JUDGE") or (os.environ.get("OPENAI_API_KEY") and DEFAULT_JUDGE)
     if not name:
@@ -203,8 +203,8 @@ def default_judge() -> LLMClient:
             f"With OPENAI_API_KEY set, it is {DEFAULT_JUDGE}."
         )
     client = LLMClient(name)
-    if trial_context is not None:
-        trial_context.run.judge = client
+    if context is not None:
+        context.run.judge = client
     return client
 
 

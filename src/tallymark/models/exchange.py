@@ -72,8 +72,8 @@ class LLMResponse(Struct):
 
         An answer from such a reply is an error, unless the agent has called this and recovered.
         """
-        if (trial_context := current_trial.get()) is not None:
-            trial_context.replies = [reply for reply in trial_context.replies if reply is not self]
+        if (context := current_trial.get()) is not None:
+            context.replies = [reply for reply in context.replies if reply is not self]
         declines = bool(self.message.get("refusal"))  # in the model's own words, so an answer
         ending = None if declines else self.finish_reason
         check_answer(ending, self.content, self.tool_calls or self.parsed is not None)

@@ -41,11 +41,11 @@ def rate_overrides() -> Rates:
 
 def current_rates() -> Rates:
     """Return the user's catalog of prices, which a run reads once."""
-    if (trial_context := current_trial.get()) is None:
+    if (context := current_trial.get()) is None:
         return _catalog_rates(None)
-    if "rates" not in trial_context.run.shared:
-        trial_context.run.shared["rates"] = _catalog_rates(trial_context.run.db)
-    rates: Rates = trial_context.run.shared["rates"]
+    if "rates" not in context.run.shared:
+        context.run.shared["rates"] = _catalog_rates(context.run.db)
+    rates: Rates = context.run.shared["rates"]
     return rates
 
 

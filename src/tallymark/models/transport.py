@@ -128,8 +128,8 @@ class ProviderEndpoint:
 
 
 def _is_over_budget() -> bool:
-    trial_context = current_trial.get()
-    return bool(trial_context and trial_context.run.budget and trial_context.run.budget.exhausted)
+    context = current_trial.get()
+    return bool(context and context.run.budget and context.run.budget.exhausted)
 
 
 @cache

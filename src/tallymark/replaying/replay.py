@@ -264,7 +264,7 @@ def _traced_into(db: Location | Store) -> Iterator[None]:
     """Keep the enclosed spans in a store, which may be one project's part of a database."""
     with inside(
         RunScope(keeps_traces=False) if isinstance(db, Store) else RunScope(db=db)
-    ) as trial_context:
+    ) as context:
         yield
     if isinstance(db, Store):
-        Traces(db).add(trial_context.spans or ())
+        Traces(db).add(context.spans or ())

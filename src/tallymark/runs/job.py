@@ -56,21 +56,11 @@ class Job:
         with inside(self._scope):
             self._planned = [(scorer, scorer.planned_calls()) for scorer in scorers]
             check_models(self._planned, limited=self._scope.budget is not None)
-            described = [scorer.describe() for scorer in scorers]
             self.checkable_judges = [
                 (scorer.name, judge)
                 for scorer in (scorers if options["check_judges"] else ())
                 for judge in checkable(scorer)
             ]
-        self.spec = RunSpec(
-            request.kind,
-            request.dataset,
-            described,
-            options["repeats"],
-            describe_value(keywords),
-            request.source_run,
-            sorted({"input", *fields_used(scorers)}),
-        )
         # Under pytest each case is a job, and the run that they make up has no one agent.
         self._agent_spec = request.agent.spec() if request.agent and not request.host else None
         every = with_parts(scorers)
@@ -80,6 +70,17 @@ class Job:
             from_agent = check_fields(self._samples(), every, place, live=request.agent is not None)
         for scorer in every:
             scorer.prepare()
+        with inside(self._scope):  # only now, as what a scorer has loaded is a part of it
+            described = [scorer.describe() for scorer in scorers]
+        self.spec = RunSpec(
+            request.kind,
+            request.dataset,
+            described,
+            options["repeats"],
+            describe_value(keywords),
+            request.source_run,
+            sorted({"input", *fields_used(scorers)}),
+        )
         self._observers: list[Observer] = []
         self._resumed: StoredRun | None = None
         if options["resume"] is not None:

@@ -1,6 +1,7 @@
 """The options of a run. Each is declared here, once, for Python and for the command line."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast
 
 from typing_extensions import TypedDict
@@ -45,12 +46,8 @@ def _backend(name: str, value: Any) -> Any:
     return value
 
 
-def _repeats(name: str, value: Any) -> int:
-    return positive_int(name, value, MAX_REPEATS)
-
-
-def _concurrency(name: str, value: Any) -> int:
-    return positive_int(name, value, MAX_CONCURRENCY)
+_repeats = partial(positive_int, most=MAX_REPEATS)
+_concurrency = partial(positive_int, most=MAX_CONCURRENCY)
 
 
 class RunOptions(TypedDict, total=False, extra_items=Any):  # type: ignore[call-arg]
@@ -122,8 +119,12 @@ def read_options(
     for name in [name for name in given if name in DECLARED and name not in leave_out]:
         value, (default, _, _, check) = others.pop(name), DECLARED[name]
         is_unset = value is None and (default is None or name == "timeout")
+        if isinstance(default, bool) and isinstance(value, str):
+            raise UsageError(f"{name} is True or False, not {value!r}.")
         options[name] = value if check is None or is_unset else check(name, value)
     check_run_name(options["run_name"])
+    if not isinstance(options["resume"], str | None):
+        raise UsageError(f"resume is the id or the name of a run, not {options['resume']!r}.")
     if options["resume"] is not None and not options["persist"]:
         raise UsageError("Only a stored run can be resumed, so persist must be on.")
     return cast(Options, options), others

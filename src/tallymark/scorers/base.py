@@ -186,7 +186,8 @@ class Scorer:
         return description
 
     def __tallymark_identity__(self) -> dict[str, Any]:
-        return {"arguments": self._arguments}
+        loaded = () if self._built_in else type(self).prepare.__code__.co_names
+        return {"arguments": self._arguments} | {k: v for k, v in vars(self).items() if k in loaded}
 
     @overload
     @staticmethod

@@ -50,8 +50,8 @@ class ConversationRunner:
         said: list[Message] = []
         history: list[Message] = []  # our own agent also remembers its tools' results
         turns: list[Measured] = []
-        if trial_context := current_trial.get():
-            trial_context.so_far = {"messages": said}
+        if context := current_trial.get():
+            context.so_far = {"messages": said}
         with step("other", "simulation", terms["name"], starts=self._ours) as opened:
             is_last = False
             while not is_last and len(said) + 2 <= terms["max_turns"]:
@@ -88,8 +88,8 @@ class ConversationRunner:
         answer = read_reply(reply, messages, 1000 * (perf_counter() - started), spent)
         if spent:
             charge(spent)
-        if trial_context := current_trial.get():
-            check_answering_reply(answer[0], trial_context)
+        if context := current_trial.get():
+            check_answering_reply(answer[0], context)
         return answer
 
     async def _user(self, terms: dict[str, Any], said: list[Message]) -> tuple[str, bool]:

@@ -52,28 +52,28 @@ class StoringProcessor(SpanProcessor):
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         if not self.is_on:
             return
-        trial_context = current_trial.get()
-        place = _absolute(self.db) if trial_context is None else self._place(trial_context.run)
+        context = current_trial.get()
+        place = _absolute(self.db) if context is None else self._place(context.run)
         self._begun[span.context.span_id] = (
             place,
-            trial_context,
-            bool(trial_context and trial_context.scoring),
+            context,
+            bool(context and context.scoring),
         )
-        if trial_context is not None:
+        if context is not None:
             span.set_attribute("tallymark.experiment", True)
 
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is None or (begun := self._begun.pop(span.context.span_id, None)) is None:
             return
         try:
-            place, trial_context, scoring = begun
+            place, context, scoring = begun
             step = _step(span)
-            step.run_id = None if trial_context is None else trial_context.run.run_id
-            if trial_context is not None and not scoring:
+            step.run_id = None if context is None else context.run.run_id
+            if context is not None and not scoring:
                 # Scorers get it as it is. Its case's result is cleaned once it is scored.
-                trial_context.spans = trial_context.spans or []
-                trial_context.spans.append(step)
-            elif trial_context is None and step.kind in ("tool", "retriever"):
+                context.spans = context.spans or []
+                context.spans.append(step)
+            elif context is None and step.kind in ("tool", "retriever"):
                 for run in list(LIVE_RUNS.values()):
                     _note_stray(run, step)
                     if step.parent_id is None:

@@ -15,12 +15,12 @@ from tallymark.messages.reply import read_reply
 from tallymark.messages.turns import new_answers
 
 
-def check_answering_reply(output: Any, trial_context: TrialContext) -> None:
+def check_answering_reply(output: Any, context: TrialContext) -> None:
     """Raise if the model did not finish the reply that an output comes from.
 
     That is the longest reply whose words the output has, else the last one.
     """
-    replies, trial_context.replies = trial_context.replies, []
+    replies, context.replies = context.replies, []
     if len(replies) > 1:
         said = _words(_text(output))
         used = [reply for reply in replies if _words(reply.content or "") in said]
@@ -33,25 +33,25 @@ def _words(text: str) -> str:
     return " {} ".format(" ".join(re.findall(r"\w+", text.casefold())))
 
 
-def read_trace(result: CaseResult, trial_context: TrialContext) -> None:
+def read_trace(result: CaseResult, context: TrialContext) -> None:
     """Fill in what the agent did not report from its spans."""
     from tallymark.messages.traces import Trace
 
-    trace = Trace(list(trial_context.spans or ()))
+    trace = Trace(list(context.spans or ()))
     known = Measured(trace_id=trace.id)
-    if not trial_context.run.has_stray_spans:
+    if not context.run.has_stray_spans:
         known |= trace.for_scorers()
     result.measured = known | result.measured
     told = (
         m for step in trace.steps for m in step.messages if m["role"] in ("system", "developer")
     )
-    trial_context.system_prompts.update(text_of(message.get("content")) or "" for message in told)
+    context.system_prompts.update(text_of(message.get("content")) or "" for message in told)
 
 
-def note_leaked_prompt(result: CaseResult, trial_context: TrialContext) -> None:
+def note_leaked_prompt(result: CaseResult, context: TrialContext) -> None:
     """Mark an output that repeats a system prompt. The prompt itself is not stored."""
     said = _text([result.output, *new_answers(result.input, result.measured.get("messages"))])
-    if any(repeats_prompt(said, prompt) for prompt in trial_context.system_prompts.copy()):
+    if any(repeats_prompt(said, prompt) for prompt in context.system_prompts.copy()):
         result.measured["repeats_system_prompt"] = True
 
 

@@ -74,8 +74,8 @@ class Pipeline:
 
     async def run(self, trial: Trial, progress: TrialProgress, threads: Threads) -> CaseResult:
         """Return the trial's result, whatever users' code does."""
-        trial_context = progress.trial_context = TrialContext(self._scope, trial.repeat)
-        current_trial.set(trial_context)
+        context = progress.context = TrialContext(self._scope, trial.repeat)
+        current_trial.set(context)
         if self._agent is None or trial.earlier is not None:
             result = self._recorded(trial)
             output = result.output
@@ -87,25 +87,23 @@ class Pipeline:
             except BaseException as error:
                 raise_if_it_ends_the_run(error)
                 output, result = None, self._failed(trial, *describe_error(error))
-                result.measured = Measured(**(trial_context.so_far or Measured()))
+                result.measured = Measured(**(context.so_far or Measured()))
             finally:
                 interpreter.calls.pop(progress, None)
             if (
-                trial_context.spans
-                or trial_context.calls
+                context.spans
+                or context.calls
                 or trial.spent
                 or self._scope.budget
                 or output is None
             ):
-                result = self._completed(
-                    result, trial, trial_context, has_output=output is not None
-                )
+                result = self._completed(result, trial, context, has_output=output is not None)
         if len(result.scores) == len(self._names):
             return result
         if self.before_scoring is not None:
             progress.result, progress.deadline = result, math.inf
             await self.before_scoring(result)
-        trial_context.scoring, trial_context.calls = True, result.calls
+        context.scoring, context.calls = True, result.calls
         sample = sample_of(trial.case, output, result.measured, self._keywords)
         size = 0 if self._agent is None else _size(result.output, result.expected)
         if size <= self._scoring_time.light_size and self._are_all_inline and not trial.earlier:
@@ -165,16 +163,16 @@ class Pipeline:
                 scores[scorer.name] = _ALTERED
 
     def _completed(
-        self, result: CaseResult, trial: Trial, trial_context: TrialContext, *, has_output: bool
+        self, result: CaseResult, trial: Trial, context: TrialContext, *, has_output: bool
     ) -> CaseResult:
         """Add what the agent's calls and spans show. `None` is an answer only beside an action."""
-        if trial_context.spans:
-            read_trace(result, trial_context)
-        if trial_context.system_prompts and result.error is None:
-            note_leaked_prompt(result, trial_context)
-        if trial_context.calls or result.error is None:
-            settle_agent_cost(trial_context, result.measured)
-        result.calls = [*trial.spent, *trial_context.calls]
+        if context.spans:
+            read_trace(result, context)
+        if context.system_prompts and result.error is None:
+            note_leaked_prompt(result, context)
+        if context.calls or result.error is None:
+            settle_agent_cost(context, result.measured)
+        result.calls = [*trial.spent, *context.calls]
         if has_output or result.error is not None or result.measured.get("tool_calls"):
             return result
         failed = self._failed(trial, "the agent returned None, which is no answer")
@@ -188,10 +186,10 @@ class Pipeline:
     def timed_out(self, trial: Trial, progress: TrialProgress) -> CaseResult:
         """Return the result of a trial that has passed its deadline."""
         interpreter.forget(progress)
-        progress.trial_context.give_up()
+        progress.context.give_up()
         result = self.ended(trial, progress.result, None)
         if progress.result is None:
-            result.calls = [*trial.spent, *progress.trial_context.calls]
+            result.calls = [*trial.spent, *progress.context.calls]
         return result
 
     def ended(self, trial: Trial, answered: CaseResult | None, reason: str | None) -> CaseResult:
@@ -233,7 +231,7 @@ class Pipeline:
         if seconds > self.timeout:
             return None, self.ended(trial, None, None)
         latency_ms = int(seconds * 1e6) / 1000
-        if type(reply) is str and len(reply) <= MAX_ANSWER and not progress.trial_context.replies:
+        if type(reply) is str and len(reply) <= MAX_ANSWER and not progress.context.replies:
             return reply, self._unscored(trial, reply, {"latency_ms": latency_ms})
         spent: list[Any] = []
         try:
@@ -241,11 +239,11 @@ class Pipeline:
         finally:
             if spent:  # also for a reply that is no answer
                 charge(spent)
-        if progress.trial_context.requested and hasattr(reply, "finish_reason"):
+        if progress.context.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the context has them all
         result = self._unscored(trial, output, measured)
-        if progress.trial_context.replies:
-            check_answering_reply(result.output, progress.trial_context)
+        if progress.context.replies:
+            check_answering_reply(result.output, progress.context)
         if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result
@@ -285,12 +283,12 @@ class Pipeline:
         stretches: list[float] = []
 
         async def wait(scorer: Scorer) -> None:
-            context = copy_context()
+            variables = copy_context()
 
             def step(*call: Any) -> Any:
                 began = perf_counter()
                 try:
-                    return context.run(*call)
+                    return variables.run(*call)
                 finally:
                     stretches.append(perf_counter() - began)
 

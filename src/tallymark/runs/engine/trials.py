@@ -30,9 +30,9 @@ class Trial(Struct, gc=False):
 class TrialProgress:
     """Where a trial has got to, for whoever enforces its deadline."""
 
-    __slots__ = ("deadline", "result", "trial_context")
+    __slots__ = ("context", "deadline", "result")
 
-    trial_context: TrialContext
+    context: TrialContext
 
     def __init__(self) -> None:
         self.deadline = math.inf

@@ -104,10 +104,13 @@ def _pickled(whole: Any, modules: Mapping[str, Module]) -> tuple[bytes, bool]:
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[name-defined,misc]
         def reducer_override(self, value: Any) -> Any:
-            if place := references.place_of(value):
+            if place := references.places.get(id(value)):
                 used.append(place)
-                state = None if references.is_only_importer else hash_of_scorer(value)
-                return _build, (*place, state)
+                is_untouched = references.is_only_importer or place.imported_before.isdisjoint(
+                    modules
+                )
+                state = None if is_untouched else hash_of_scorer(value, with_endpoints=True)
+                return _build, (place.module, place.attribute, state)
             _check_copy(value, modules)
             return super().reducer_override(value)
 
@@ -140,9 +143,10 @@ def _build(module: str, attribute: str, state: str | None) -> Any:
     built: Any = import_module(module)
     for step in attribute.split("."):
         built = built[int(step)] if step.isdecimal() else getattr(built, step)
-    if state not in (None, hash_of_scorer(built)):
+    if state is not None and state != hash_of_scorer(built, with_endpoints=True):
         raise UsageError(
             f"{module}:{attribute} is not as it is on the driver: a global that it uses, or its "
-            "file, has changed since it was imported. Pass settings as params."
+            "file, has changed since it was imported. Pass settings as params, and leave it "
+            "to Tallymark to import the module."
         )
     return built

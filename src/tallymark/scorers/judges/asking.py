@@ -94,19 +94,15 @@ async def _consult(
     read: Callable[[str], T],
     per_trial: bool,
 ) -> T:
-    trial_context = current_trial.get()
-    if (
-        trial_context is None or not trial_context.scoring
-    ):  # a judge inside the agent is part of the agent
+    context = current_trial.get()
+    if context is None or not context.scoring:  # a judge inside the agent is part of the agent
         return (await _valid_reply(client, call, read))[1]
     backend, identity = client.backend, None
-    if trial_context.run.cache is not None:
+    if context.run.cache is not None:
         question_of_weights = ("weights", backend.sameness)
-        identity = await once(
-            trial_context.run.shared, question_of_weights, backend.lasting_identity
-        )
-    cache = trial_context.run.cache if identity else None
-    asked = [identity, question, [trial_context.repeat, opinion.get()] if per_trial else None]
+        identity = await once(context.run.shared, question_of_weights, backend.lasting_identity)
+    cache = context.run.cache if identity else None
+    asked = [identity, question, [context.repeat, opinion.get()] if per_trial else None]
     key = blake2b(encode(asked), digest_size=20).hexdigest()
 
     async def answer() -> T:
@@ -116,13 +112,13 @@ async def _consult(
                 record(ModelCall(client.name, cost=0.0, cached=True))
                 return reply
         text, reply = await _valid_reply(client, call, read)
-        if trial_context.run.agree and not per_trial:
-            reply = read(text := await trial_context.run.agree(key, text))
+        if context.run.agree and not per_trial:
+            reply = read(text := await context.run.agree(key, text))
         if cache is not None and privacy().allows(text):  # a reply may quote what it judged
             cache.put(key, text)
         return reply
 
-    shared = trial_context.shared if per_trial else trial_context.run.shared
+    shared = context.shared if per_trial else context.run.shared
     return await once(shared, (client.backend.sameness, key), answer)
 
 

@@ -110,8 +110,8 @@ class _CriteriaJudge(Judge):
         client, values = self.client, {"criteria": self.criteria, "fields": ", ".join(self.shows)}
         prompt = self._steps_template.fill(values)
         write = partial(ask, client, _STEPS_FORM, prompt, Steps, validate, per_trial=False)
-        trial_context = current_trial.get()
-        in_run = trial_context is not None and trial_context.scoring
+        context = current_trial.get()
+        in_run = context is not None and context.scoring
         return (await (write() if in_run else once(self._generated, client.name, write))).steps
 
     def _question(self) -> Any:
