@@ -56,7 +56,16 @@ class Agent:
         self.max_steps = positive_int("max_steps", max_steps)
 
     def run(self, input: Any, messages: Earlier = None, **parameters: Any) -> AgentResult:
-        """Answer a text or a conversation, after any `messages`. `parameters` go to the model."""
+        """Answer one request, calling tools until the model gives a final answer.
+
+        Args:
+            input: The user's message, or a conversation as a list of chat messages.
+            messages: Earlier chat messages to put before `input`.
+            **parameters: Parameters for each model call, such as `temperature`.
+
+        Returns:
+            The answer, with its tool calls, messages, token count, cost, latency and trace id.
+        """
         return run_sync(self.arun(input, messages, **parameters))
 
     async def arun(self, input: Any, messages: Earlier = None, **parameters: Any) -> AgentResult:

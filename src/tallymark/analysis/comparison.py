@@ -74,7 +74,7 @@ class CaseChange(Struct, frozen=True):
 
 
 class Unseen(Struct):
-    """The cases in which one scorer's regression could be hiding, and the most that it could be."""
+    """Cases judged in only one run that could hide a regression, and the largest possible loss."""
 
     cases: int = 0
     loss: float = 0.0
@@ -93,7 +93,7 @@ class Comparison(Struct):
     edited: list[str] = []
     """Cases whose input, or any field that a scorer reads, differs between the runs."""
     hides_edits: bool = False
-    """Whether a run of an agent was exported with nothing by which to tell an edited case."""
+    """Whether an exported run lacks the data needed to detect which cases were edited."""
     agent_changes: list[str] = []
     changed_scorers: list[str] = []
     changed_keywords: list[str] = []
@@ -168,12 +168,15 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
 
 
 def _changed_keywords(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """A benchmark's keywords say what was run, which is what a comparison is about."""
+    """Return the names of the keywords that differ between two runs.
+
+    A benchmark's keywords are ignored, because they name the very thing being compared.
+    """
     return [] if "benchmarked" in new else [k for k in old | new if old.get(k) != new.get(k)]
 
 
 def _judged(changes: list[ScorerChange]) -> list[ScorerChange]:
-    """Give changes their verdicts, allowing for how many they are."""
+    """Mark significant changes as better or worse, with Holm's correction for multiple tests."""
     return [
         replace(change, verdict="better" if change.delta > 0 else "worse") if p < ALPHA else change
         for change, p in zip(changes, holm([c.p_value for c in changes]), strict=True)
@@ -221,7 +224,7 @@ class _Pairs:
         return move
 
     def add_unpaired(self, then: _Verdicts, now: _Verdicts) -> None:
-        """Add a case that has no verdict in one run, as the worst that it could have been."""
+        """Add a case that has no verdict in one of the runs, assuming the largest possible loss."""
         if then.n:
             loss = then.passes / then.n
         elif now.n and then.errored:

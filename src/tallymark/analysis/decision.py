@@ -13,7 +13,7 @@ from tallymark.store.runs import StoredRun
 
 
 class Rules(Struct, frozen=True, kw_only=True):
-    """What a run is held to."""
+    """The requirements that a run must meet to pass the gate."""
 
     fail_under: Thresholds = None
     max_error_rate: float = 0.0
@@ -43,12 +43,12 @@ class Decision(Struct, frozen=True):
 
     @property
     def is_gated(self) -> bool:
-        """Whether the verdict says more than that nothing errored."""
+        """Whether the gate checked any requirement or found a reason to call the run invalid."""
         return bool(self.report.checks or self.report.problems)
 
 
 def apply_rules(run: StoredRun, rules: Rules) -> Decision:
-    """Hold a run to the rules."""
+    """Check a run against the rules, and return the decision."""
     allowed = (rules.max_error_rate, rules.max_skip_rate, rules.allow_changes)
     reports = [gate_run(run, rules.fail_under, *allowed)]
     comparison = None

@@ -40,7 +40,7 @@ class GateReport(Struct, frozen=True):
 
     checks: list[Check]
     problems: list[str]
-    """Why the run cannot be trusted, whatever the checks say."""
+    """The reasons why the run is invalid, regardless of whether its checks passed."""
     scored: int
     errored: int
     error_rate: float
@@ -95,7 +95,7 @@ def gate_run(
     max_skip_rate: float,
     allow_changes: bool = False,
 ) -> GateReport:
-    """Hold a run to its thresholds."""
+    """Check a run against its thresholds, and return the gate's report."""
     thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
     doubts = partial(distrust, run, max_error_rate, max_skip_rate, allow_changes=allow_changes)
     if checks := _settled_checks(run, thresholds):
@@ -119,7 +119,10 @@ def gate_run(
 
 
 def _bound_on_errors(run: StoredRun) -> str:
-    """Say how many of all cases may err, going by those that ran. Repeats count once."""
+    """Describe the upper bound on the whole dataset's error rate, given the cases that ran.
+
+    The repeats of a case count as one case.
+    """
     cases = max(1, run.totals.trials // run.info.spec.repeats)
     errors = min(sum(run.totals.problems.values()), cases)
     return (
@@ -130,7 +133,7 @@ def _bound_on_errors(run: StoredRun) -> str:
 
 
 def _settled_checks(run: StoredRun, thresholds: list[Threshold]) -> list[Check]:
-    """Return the checks of a run that stopped early, if what it settled decides this gate."""
+    """Return the checks of a run that stopped early, if its early verdict decides this gate."""
     if (settled := run.info.settled) is None or run.complete:
         return []
     decisive = [threshold for threshold in thresholds if str(threshold) in settled.missed]

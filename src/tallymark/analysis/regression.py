@@ -27,7 +27,10 @@ def gate_comparison(
     max_skip_rate: float,
     allow_changes: bool,
 ) -> GateReport:
-    """Fail if any scorer has dropped by more than `tolerance`, and doubt what could hide that."""
+    """Fail if any scorer has dropped by more than `tolerance`.
+
+    The result is invalid if a difference between the runs could be hiding such a drop.
+    """
     tolerance = proportion("tolerance", tolerance)
     problems = distrust(current, max_error_rate, max_skip_rate, allow_changes=allow_changes)
     problems += _mismatch(baseline, current, comparison)
@@ -96,7 +99,7 @@ def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
 
 
 def _gaps(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
-    """Say what the baseline does not know of the current run's cases."""
+    """Describe the ways in which the baseline does not cover the current run's cases."""
     then, now, added = baseline.info.spec.dataset, current.info.spec.dataset, len(comparison.added)
     lacks = f"lacks {added} of this run's {count(added + comparison.shared, 'case')}"
     if added and then.selection not in (None, now.selection):

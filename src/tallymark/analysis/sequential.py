@@ -72,7 +72,10 @@ class Settler:
             self.settled = self._verdict()
 
     def _value(self, threshold: Threshold, result: CaseResult) -> float:
-        """Return a trial's measure. What was not judged counts as the mark, and so for nothing."""
+        """Return a trial's value for a threshold.
+
+        A missing verdict counts as the threshold's minimum, so it favours neither outcome.
+        """
         if threshold.subject == "cases":
             outcome = result.outcome
             return threshold.minimum if outcome == "errored" else float(outcome == "passed")

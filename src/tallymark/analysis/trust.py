@@ -1,4 +1,4 @@
-"""The reasons for which a run's rates cannot be trusted, whatever they are."""
+"""The reasons why a run can be invalid, however high or low its pass rates are."""
 
 from tallymark.analysis.metrics import error_rate
 from tallymark.core.run import COLLECTED, JudgeCheck

@@ -85,7 +85,7 @@ def audit_judge(
     obstacle = (state := unfinished(stored)) and f"the run {state}"
 
     def home() -> Store:
-        """A published run is a passing copy, so its labels are in this machine's store."""
+        """Return the store for labels: the local one, if the run is only a temporary copy."""
         return stored.store if stored.store.lasting else Store.open(db)
 
     if labels is None:

@@ -207,7 +207,7 @@ def _new_name() -> str:
 
 
 def _begun(store: Store, name: str, models: list[str]) -> dict[str, str]:
-    """Return the ids of a benchmark's runs. A model that it never got to has none."""
+    """Return the run id of each model in a benchmark, omitting models that never started."""
     ids = {}
     for model in models:
         with suppress(UsageError):

@@ -44,7 +44,7 @@ class BenchmarkClient:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Give a stateful client its messages back, however the enclosed work ends."""
+        """Restore a stateful client's messages when the block exits, even after an error."""
         if not self.is_stateful:
             yield
             return

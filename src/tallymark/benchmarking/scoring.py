@@ -63,7 +63,7 @@ class RowScorer(Scorer):
 
 
 class AtMark(Scorer):
-    """Another scorer's score, which passes at `pass_threshold` whatever its own threshold."""
+    """Wraps a scorer so that it passes at `pass_threshold` instead of its own threshold."""
 
     def __init__(self, scorer: Any, pass_threshold: float) -> None:
         scores_rows = hasattr(scorer, "score") and not isinstance(scorer, Scorer | type)

@@ -108,7 +108,7 @@ def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, 
     if isinstance(command, click.Group):
         return {name: _default_map(child, settings) for name, child in command.commands.items()}
     defaults = {}
-    if command.name in ("benchmark", "simulate"):  # the usual dataset and scorers are not theirs
+    if command.name in ("benchmark", "simulate"):  # default dataset and scorers do not apply
         settings = {key: settings[key] for key in ("db", "judge", "backend") if key in settings}
     for key, option in _options(command):
         if key in settings and option.name and (command.name == "run" or key not in _FOR_RUN):
@@ -124,7 +124,7 @@ def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, 
 
 
 def _anchored(key: str, value: Any, folder: str) -> Any:
-    """Paths in the file start from its folder, wherever the command is run."""
+    """Resolve the relative paths in a setting against the configuration file's folder."""
     if isinstance(value, list):
         return [_anchored(key, item, folder) for item in value]
     if not isinstance(value, str) or "://" in value or value.startswith(PUBLISHED):

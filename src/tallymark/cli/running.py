@@ -77,7 +77,7 @@ def rescore(run: str, **rest: Any) -> int:
     gate = Gate(rest)
     if not rest["scorers"]:
         raise UsageError("Name the scorers to apply, with --scorers.")
-    if rest["resume"] and run == "latest":  # by now, that is the rescoring itself
+    if rest["resume"] and run == "latest":  # "latest" is the run being resumed
         run = Store.existing(rest["db"]).run(rest["resume"]).info.spec.source_run or run
     return _carry_out(rescoring, gate, run, **rest)
 
@@ -174,7 +174,7 @@ def _resume_command(gate: Gate, run_id: str) -> str:
     args: list[str] = click.get_current_context().obj.args
     pinned = {"--resume": run_id}
     if (baseline := gate.rules.baseline) and baseline.store.lasting:
-        pinned["--baseline"] = baseline.info.id  # by then, its name may mean this run
+        pinned["--baseline"] = baseline.info.id  # the name may move to the new run
     kept = [
         arg
         for before, arg in zip(["", *args], args, strict=False)

@@ -59,7 +59,7 @@ def is_taken(path: PathLike) -> bool:
 
 
 def spare(path: PathLike, other: PathLike, role: str) -> None:
-    """Refuse to write to a file that is also the `other`, which has a `role`."""
+    """Raise `UsageError` if `path` and `other` are the same file, calling it `role`."""
     with suppress(OSError):
         if os.path.samefile(os.path.expanduser(path), os.path.expanduser(other)):
             raise UsageError(f"{os.fspath(path)} is the {role}. Write to another file.")

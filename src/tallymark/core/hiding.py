@@ -43,7 +43,10 @@ def _without_secrets(result: CaseResult) -> CaseResult:
 
 
 def _label(named: tuple[str, str]) -> str:
-    """Name a secret, with 12 bits of a checksum: too few to guess it by, but a new one shows."""
+    """Return a secret's name and a 12-bit checksum of its value.
+
+    The checksum is enough to notice a changed secret, and too short to help guess it.
+    """
     secret, name = named
     return f"{name} {blake2b(encode(secret)).hexdigest()[:3]}"
 

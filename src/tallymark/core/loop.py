@@ -102,7 +102,7 @@ async def once(table: dict[Any, Future[T]], key: Hashable, work: Callable[[], Aw
 
 
 class _Abandoned(Exception):
-    """Whoever was doing a piece of shared work has been cancelled."""
+    """Tells waiting callers that the caller doing their shared work was cancelled."""
 
 
 def _loop_for(waiter: object) -> asyncio.AbstractEventLoop:

@@ -33,9 +33,10 @@ def new_run_id() -> str:
 
 
 def is_same_scorer(old: Any, new: Any) -> bool:
-    """Compare what two runs record of a scorer.
+    """Tell whether two runs' records describe the same scorer.
 
-    A `code` is the hash that format 6 has, then "-" and a better one. That counts if both have it.
+    A `code` value holds the format 6 hash, then "-" and a more precise hash. The precise hash is
+    compared if both records have it, and the format 6 hash otherwise.
     """
     part = 2 if all(in_one_form(one, 0) != one for one in (old, new)) else 0
     return bool(in_one_form(old, part) == in_one_form(new, part))
@@ -204,7 +205,7 @@ class RunSpec(Struct, frozen=True):
     keywords: dict[str, Any] = {}
     source_run: str | None = None
     fields_read: list[str] = []
-    """The fields of a case that the scorers use, so that editing one edits the case."""
+    """The case fields that the scorers read. A case counts as edited if one of them changes."""
 
     @property
     def scorer_names(self) -> list[str]:
@@ -261,7 +262,7 @@ class RunInfo(Struct):
     lost_workers: int = 0
     """On Ray, the workers that died or hung, whose cases were run again."""
     doubts: list[str] = []
-    """Further reasons for which a gate on the run is invalid."""
+    """Additional reasons why a gate must report this run as invalid."""
     judge_checks: list[JudgeCheck] = []
     check_calls: list[ModelCall] = []
     """The calls that checking the judges took."""
@@ -269,7 +270,7 @@ class RunInfo(Struct):
     """Set from the start of a run whose judges may need a check, until that is done."""
     experiment: Experiment | None = None
     other_changes: list[str] = []
-    """Of the `changes`, those that the attempts do not show."""
+    """The entries of `changes` that cannot be derived from comparing the run's attempts."""
 
     @property
     def agents(self) -> list[AgentSpec]:

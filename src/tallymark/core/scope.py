@@ -45,18 +45,18 @@ class Budget:
                 self.exhausted = self.exhausted or f"it has spent its limit of ${self.limit:g}"
 
     def note_result(self, result: CaseResult) -> None:
-        """Learn what an answer costs, or count that much for a call that timed out unseen."""
+        """Track the highest answer cost, and charge it for a timeout with no recorded calls."""
         if result.error is None and (cost := result.cost) is not None:
             self._dearest_answer = max(self._dearest_answer, cost)
         elif result.error and "Timeout" in result.error.partition(":")[0] and not result.calls:
             self.spend_on_lost_answers(1)
 
     def spend_on_lost_answers(self, number: int) -> None:
-        """Count agent calls that never came back, each as the dearest one that did."""
+        """Charge for agent calls that never returned, each at the highest answer cost so far."""
         self.spend(number * self._dearest_answer, "the agent")
 
     def note_silent_agent(self) -> None:
-        """Say, once, that the agent may be spending out of sight."""
+        """Warn once that the agent reports no cost, so the cost limit cannot count its spending."""
         if not self._warned:
             self._warned = True
             logging.getLogger("tallymark").warning(
@@ -66,7 +66,7 @@ class Budget:
 
 
 def unpriced(spender: str) -> str:
-    """Say that a limit on cost cannot be kept, and what to do."""
+    """Return a message that an unknown price prevents enforcing the cost limit, with a remedy."""
     remedy = "give its model a rate with set_rate_overrides() or in models.json"
     if spender.startswith("function:"):
         remedy = "have the function return an LLMResponse whose usage has a cost"
@@ -112,15 +112,15 @@ class TrialContext(Struct):
     system_prompts: set[str] = set()
     """Those that the agent gave its models."""
     unanswered: set[Callable[[], None]] = set()
-    """For each request under way, what charges it if no reply comes."""
+    """A callback for each pending request, which charges its estimate if no reply arrives."""
     so_far: Measured | None = None
-    """What to keep as measured if the agent raises."""
+    """The measurements to keep if the agent raises an exception."""
 
     is_abandoned: bool = False
     """Whether the trial has timed out. Its thread may go on, but may call no model."""
 
     def give_up(self) -> None:
-        """Charge the requests that are under way, as nothing will wait for their replies."""
+        """Mark the trial as abandoned, and charge the estimated cost of its pending requests."""
         self.is_abandoned = True
         for charge in self.unanswered.copy():
             charge()
@@ -145,7 +145,7 @@ def inside(run: RunScope) -> Iterator[TrialContext]:
 
 @contextmanager
 def on_the_judges_account() -> Iterator[None]:
-    """Count the enclosed calls as the judges', and let them use the judge cache."""
+    """Attribute the model calls in the block to the judges, and let them use the judge cache."""
     trial_context = current_trial.get()
     token = current_trial.set(trial_context and replace(trial_context, scoring=True))
     try:
@@ -184,10 +184,10 @@ def record(call: ModelCall) -> ModelCall:
 
 @contextmanager
 def awaiting_reply(estimate: Callable[[], ModelCall]) -> Iterator[Callable[[], None]]:
-    """Enclose a request that is billed whether or not its reply arrives.
+    """Wrap a request that is billed whether or not its reply arrives.
 
-    Yields what charges it at its estimate. That happens once at most, and also if the trial
-    times out first.
+    Yields a function that charges the request's estimated cost. The estimate is also charged if the
+    trial times out first, but never more than once.
     """
     trial_context, context, uncharged = current_trial.get(), copy_context(), [estimate]
 

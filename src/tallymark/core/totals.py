@@ -29,7 +29,7 @@ class Tally(Struct):
     errored: int = 0
     skipped: int = 0
     unexpected: int = 0
-    """Of the skips, those of cases that expect nothing of this scorer."""
+    """How many of the skipped cases had no expectation for this scorer to check."""
     partial: int = 0
     """Of the verdicts, those that a part of the scorer had skipped."""
     score_sum: float = 0.0
@@ -167,7 +167,7 @@ class Counter:
         for call in result.calls:
             if not call.judge:
                 agent.add_call(call)
-        # Calls can come to more than the answer's cost: those of a go that failed count too.
+        # The calls can cost more than the answer, because they include failed attempts.
         called = sum(call.cost or 0.0 for call in result.calls if not call.judge)
         agent.known_cost += max(0.0, called - (result.cost or 0.0))
 

@@ -83,7 +83,7 @@ class Usage(Struct):
     known_cost: float = 0.0
     priced: int = 0
     unpriced: int = 0
-    """For the agent these two count trials, and for the judges, calls."""
+    """`priced` and `unpriced` count trials for the agent, and calls for the judges."""
     models: list[str] = []
     estimated: int = 0
     """The calls that got no reply, and count at an estimate."""

@@ -82,10 +82,22 @@ class Dataset:
         sheet: str | None = None,
         format: str | None = None,
     ) -> Self:
-        """Read a JSONL, JSON, CSV, TSV or Excel file.
+        """Read a dataset from a JSONL, JSON, CSV, TSV or Excel file.
 
-        `columns` maps a field to the file's name for it, as in `{"input": "Question"}`;
-        `"reply.text"` reaches inside an object.
+        Args:
+            path: The file's path, or `"platform:NAME"` for a dataset on the team server.
+            columns: Maps a field to the file's name for it, as in `{"input": "Question"}`. A dotted
+                name such as `"reply.text"` reads a value inside an object.
+            encoding: The file's text encoding; by default, it is detected.
+            sheet: The name of the workbook sheet to read.
+            format: `"jsonl"`, `"json"`, `"csv"`, `"tsv"` or `"xlsx"`; by default, it is taken from
+                the file's extension.
+
+        Returns:
+            The dataset, with every case checked.
+
+        Raises:
+            DatasetError: If the file is missing, unreadable, malformed or has no cases.
         """
         if isinstance(path, str) and path.startswith(PUBLISHED):
             if columns or encoding or sheet or format:
@@ -178,7 +190,15 @@ class Dataset:
     def filter(
         self, where: Callable[[Item], Any] | None = None, *, tags: str | Iterable[str] | None = None
     ) -> Self:
-        """Keep the cases that have any of `tags`, and for which `where(item)` is true."""
+        """Select the cases that match a condition, a set of tags, or both.
+
+        Args:
+            where: A function that takes a case as a dict, and returns true to keep it.
+            tags: One tag or several. A case must have at least one of them.
+
+        Returns:
+            A new dataset of the matching cases, in their original order.
+        """
         if where is not None and not callable(where):
             raise UsageError(f"To filter by tag, write filter(tags={where!r}).")
         wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
@@ -191,7 +211,15 @@ class Dataset:
         return self._subset(chosen, f"tagged {', '.join(sorted(wanted))}" if wanted else "filtered")
 
     def sample(self, n: int, seed: int = 0) -> Self:
-        """Keep `n` cases chosen at random, in their order. One seed always gives the same ones."""
+        """Select cases at random.
+
+        Args:
+            n: How many cases to keep. If the dataset has fewer, all are kept.
+            seed: The random seed. The same seed always selects the same cases.
+
+        Returns:
+            A new dataset of the selected cases, in their original order.
+        """
         import random
 
         if not isinstance(n, int) or n < 0:
@@ -206,7 +234,15 @@ class Dataset:
         return sorted({tag for case in self.cases() for tag in case.tags})
 
     def save(self, path: PathLike) -> None:
-        """Write JSONL, JSON, CSV or TSV, as the file's name says."""
+        """Write the cases to a file that `Dataset.load` can read back.
+
+        Args:
+            path: The file to write. Its extension sets the format: `.jsonl`, `.json`, `.csv` or
+                `.tsv`.
+
+        Raises:
+            UsageError: If the extension is not a supported one.
+        """
         from tallymark.datasets import saving
 
         match FORMATS.get(os.path.splitext(path)[1].lower()):
@@ -291,7 +327,10 @@ def as_dataset(dataset: Any) -> Dataset:
 
 
 def _path_in_project(path: str) -> str:
-    """Return a file's real path, from the top of its repository so that it is so in every clone."""
+    """Return a file's path relative to its git repository, so that it is equal in every clone.
+
+    Outside a repository, return its absolute real path.
+    """
     path = folder = os.path.realpath(path)
     while folder != (folder := os.path.dirname(folder)):
         if os.path.exists(os.path.join(folder, ".git")):

@@ -106,6 +106,6 @@ def _approved(row: dict[str, Any], expected: Any) -> dict[str, Any]:
 
 
 def state_of(path: str) -> tuple[int, int]:
-    """Return what differs once a file has been written to."""
+    """Return a file's size and modification time, which show whether it has changed."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns

@@ -61,7 +61,7 @@ def write_table(path: PathLike, items: Items, separator: str) -> None:
 
 
 def _unmistakable(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Write out an empty field if another, such as `reference`, would be loaded in its place."""
+    """Add an explicit null for a missing field that an alias such as `reference` would fill."""
     for item in items:
         empty = _at_risk(tuple(item))
         yield item | empty if empty else item

@@ -42,8 +42,8 @@ def find_header(head: Table, columns: Columns) -> Header | None:
         filled = [cell.strip().removesuffix(cells.JSON_SUFFIX) for cell in row if cell.strip()]
         short = [cell for cell in filled if len(cell) <= _LONGEST_HEADING]
         known = {field for cell in short if (field := columns.recognises(cell))}
-        # Under rows as wide as itself, a row of known words may be a case, and taking it for
-        # the header would drop the cases above it. It needs more to be said for it.
+        # A row of known column names that is no wider than the rows above may be a case.
+        # Taking it as the header would drop those rows, so more evidence is required.
         apart = after_gap or (len(known) > 1 and "input" in map(field_name, short))
         if "input" in known and (
             len(filled) > widest or (apart and (len(known) > 1 or widest == 1))

@@ -23,9 +23,9 @@ class UnfinishedReplyError(ModelError):
 
 
 def fault_of_ending(reason: Any) -> str | None:
-    """Say what is wrong with a reply that ended for this reason, going on from "the reply".
+    """Return a phrase to follow "the reply" that explains a bad finish reason, or `None`.
 
-    A reason that is not known to mean a finished reply is a fault. No reason at all is not.
+    Any reason that is not known to mean a finished reply is bad. A missing reason is accepted.
     """
     word = str(getattr(reason, "value", reason) or "stop").lower()
     if word in _FINISHED:

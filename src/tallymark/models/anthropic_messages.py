@@ -56,7 +56,7 @@ def body(
 
 
 def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    """Return the features of a body that it can do without, each with a refusal's words for it."""
+    """Map each optional feature of a request to the words that an error rejecting it may use."""
     words = ("output_config", "output format", "structured output", "schema")
     return {"json_schema": words} if "output_config" in sent else {}
 

@@ -96,10 +96,20 @@ class LLMClient:
         output_type: Any = None,
         **parameters: Any,
     ) -> LLMResponse:
-        """Return the model's reply to a text, or to messages in OpenAI's chat format.
+        """Send a prompt to the model, and wait for its reply.
 
-        With `output_type` (a dataclass, a pydantic model or a JSON schema), the reply's `parsed`
-        is one of those. Other keywords go into the request, as `temperature` or `top_p` do.
+        Args:
+            messages: A user's message as text, or a list of messages in OpenAI's chat format.
+            tools: The definitions of the tools that the model may ask to call.
+            output_type: A dataclass, a pydantic model or a JSON schema that the reply must match.
+                The decoded value is in the reply's `parsed`.
+            **parameters: Other request parameters, such as `temperature` or `top_p`.
+
+        Returns:
+            The reply, with its text, tool calls, finish reason and usage.
+
+        Raises:
+            ModelError: If the call gives no usable reply, even after retries.
         """
         return run_sync(self.acomplete(messages, tools, output_type=output_type, **parameters))
 

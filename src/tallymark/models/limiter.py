@@ -57,7 +57,7 @@ class Limiter:
         self._limit = max(self._limit, self._borne) + growth
 
     def throttled(self, turn: Turn, wait: float) -> None:
-        """Note a 429. If nothing at all gets through, every call waits as this one was told to."""
+        """Record a 429 response. If no other call is running, pause all for `wait` seconds."""
         self._streak = min(self._streak, 0) - 1
         others = len(self._loads) - 1
         if self._streak <= -_OVERLOADED_AFTER:
@@ -66,7 +66,7 @@ class Limiter:
                 self._shut_until = monotonic() + wait
         if self._loads[turn] > self._borne:
             self._limit = max(1, min(self._limit, max(self._borne, others)))
-        for later in reversed(self._loads):  # it was never part of their load
+        for later in reversed(self._loads):  # remove this call from later calls' loads
             if later is turn:
                 break
             self._loads[later] -= 1

@@ -45,7 +45,7 @@ def body(
 
 
 def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    """Return the features of a body that it can do without, each with a refusal's words for it."""
+    """Map each optional feature of a request to the words that an error rejecting it may use."""
     features: dict[str, tuple[str, ...]] = {
         name: (name,) for name in ("temperature", *LENGTHS) if name in sent
     }

@@ -33,7 +33,7 @@ _LONG_REPLY_TOKENS = 4096
 
 
 class _Lessons:
-    """What one model at one endpoint has shown of itself."""
+    """The request features that a model has rejected, and the first calls that test for them."""
 
     def __init__(self) -> None:
         self.refused: frozenset[str] = frozenset()
@@ -175,7 +175,7 @@ class RemoteModel:
     async def _chat(self, request: Request) -> LLMResponse:
         key = (asyncio.get_running_loop(), self._address.base, self._model)
         lessons = _lessons.setdefault(key, _Lessons())
-        # The first call of a kind goes ahead, so that one call, not a hundred, meets a refusal.
+        # The first call with these features runs alone, so only it fails if one is unsupported.
         body = self._protocol.body(self._model, request, self._provider, frozenset())
         kind = frozenset(self._protocol.refusable(body))
         if (first := lessons.first_calls.get(kind)) is None:
@@ -252,7 +252,10 @@ class RemoteModel:
 
 
 def _objected_to(features: dict[str, tuple[str, ...]], subject: str) -> str | None:
-    """A message may go on to name the parameter to use instead, so the first one counts."""
+    """Return the request feature that an error message rejects, if it names one.
+
+    The first one mentioned counts, because the message may then suggest a replacement.
+    """
     mentions = [
         (subject.index(w), f) for f, words in features.items() for w in words if w in subject
     ]

@@ -16,7 +16,7 @@ _DISOWNING = re.compile(
 
 
 class BadReply(ValueError):
-    """A reply that is not what was asked for. Its message goes on from "the reply"."""
+    """An unusable reply. Its message is a phrase that completes "the reply ..."."""
 
 
 class CutOff(BadReply):

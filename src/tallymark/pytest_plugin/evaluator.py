@@ -148,7 +148,7 @@ class _Call:
 
 
 def _gate_judges(config: pytest.Config, result: CaseResult) -> bool:
-    """Tell whether all that went wrong with a case counts towards the gate."""
+    """Tell whether the gate covers every scorer that failed this case."""
     thresholds = config.getoption("tallymark_fail_under")
     return is_gated(config) and (
         config.getoption("tallymark_baseline") is not None

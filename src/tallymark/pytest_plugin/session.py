@@ -107,7 +107,7 @@ class Session:
             return
         if self._gated and status in (0, 1, 5):
             session.exitstatus = decision.report.exit_code or status
-        elif status == 0 and unfit_judges(run):  # the tests passed on its word
+        elif status == 0 and unfit_judges(run):  # tests passed on an unreliable judge
             session.exitstatus = EXIT_CODES["invalid"]
 
     def report(self, terminal: Any) -> None:

@@ -57,7 +57,7 @@ class Recording:
         return [step.reply for _, step in self.rest if step.kind == "model"]
 
     def before_the_fork(self, name: str, arguments: Any, call_id: str) -> Step | None:
-        """Return a call that was asked for beside the one at the fork, and ran before it."""
+        """Return the matching tool call that ran before the fork in the same model turn, if any."""
         for step in reversed(self._before):
             if step.kind == "model":
                 break
@@ -75,7 +75,7 @@ class Recording:
 
 
 def _told(messages: list[Message]) -> list[Step]:
-    """Where tools have no spans, their results are in what the model was told."""
+    """Rebuild tool steps from the tool results in a conversation, for tools without spans."""
     asked: dict[str, dict[str, Any]] = {}
     told = []
     for message in messages:

@@ -45,7 +45,15 @@ class Replay:
 
     @classmethod
     def load(cls, trace_id: str, *, db: Location = None) -> Self:
-        """Open a trace by its id, by the start of its id, or as `"latest"`."""
+        """Open a stored trace for inspection and replay.
+
+        Args:
+            trace_id: The trace's id, the start of its id, or `"latest"`.
+            db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
+
+        Returns:
+            The replay, whose steps can be listed with `steps()` and forked with `fork_at()`.
+        """
         return cls(load_trace(trace_id, db=db), db)
 
     @classmethod
@@ -71,9 +79,19 @@ class Replay:
         return for_stdout(trace_text(self.trace))
 
     def fork_at(self, step: int) -> "ForkedReplay":
-        """Keep what came before a step, and run from it on anew."""
+        """Prepare to rerun the trace from one step, keeping the steps before it as recorded.
+
+        Args:
+            step: The position in `steps()` of the first step to run again, counting from 0.
+
+        Returns:
+            A fork, which can be modified and then run with `rerun()`.
+
+        Raises:
+            UsageError: If the trace cannot be rerun from that step.
+        """
         self.inspect(step)
-        Recording(self.trace, step)  # says now what is missing
+        Recording(self.trace, step)  # raises if the trace cannot be forked here
         return ForkedReplay(self, step, Changes())
 
     def __repr__(self) -> str:
@@ -209,7 +227,11 @@ class ForkedReplay:
         return self._with(mode=mode)
 
     def rerun(self) -> ReplayResult:
-        """Run from the fork until the model answers."""
+        """Run the trace from the fork, with this fork's changes, until the model answers.
+
+        Returns:
+            The original and new outputs, the new steps, and where the two runs first differ.
+        """
         return run_sync(self.arerun())
 
     async def arerun(self) -> ReplayResult:

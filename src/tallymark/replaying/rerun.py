@@ -46,7 +46,7 @@ class Changes(Struct, frozen=True):
 
 
 class Rerun:
-    """Goes on from a recording. No tool runs unless it is named in `changes.live`."""
+    """Continues a recorded trace from a fork. Only the tools in `changes.live` really run."""
 
     def __init__(self, recording: Recording, changes: Changes) -> None:
         self.steps: list[Step] = []
@@ -155,7 +155,7 @@ def _changed(messages: list[Message], changes: Changes) -> list[Message]:
 
 
 def _recorded_model(step: Step) -> LLMClient:
-    """Return the recorded model, unless that would send the trace to a host that it never saw."""
+    """Return a client for the recorded model, or raise if its host is not the recorded one."""
     attributes: Mapping[str, Any] = step.attributes
     address = attributes.get("server.address")
     try:

@@ -20,7 +20,10 @@ _WORD = re.compile(r"\s*(?:[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S)|\s+")
 
 
 def word_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
-    """Return both texts, whole. Long texts with little in common get no marks: all would be one."""
+    """Split both texts into pieces, marking the words that differ.
+
+    Long texts with little in common are left unmarked, since nearly every word would be marked.
+    """
     unmarked = [(left, False)], [(right, False)]
     if left == right or len(left) + len(right) > 50 * _MOST_WORDS:
         return unmarked

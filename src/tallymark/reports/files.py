@@ -63,9 +63,10 @@ def check_report(path: str, format: str | None, inputs: Mapping[str, str | None]
 
 
 def clear_reports(reports: Iterable[Report]) -> None:
-    """Take earlier reports away: they would pass for those of a run that writes none.
+    """Remove earlier reports, so that they cannot be mistaken for this run's.
 
-    A JSON one may be the only copy of a baseline, so it is kept aside until its successor is there.
+    A JSON report may be the only copy of a baseline, so it is renamed and kept until the new report
+    is written.
     """
     for report in filter(lambda report: os.path.isfile(report.path), reports):
         with suppress(OSError):

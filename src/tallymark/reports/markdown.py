@@ -72,7 +72,10 @@ def _cases(title: str, cases: list[str], *, opened: bool) -> list[str]:
 
 
 def _ticks(content: str, least: int) -> str:
-    """Users' text is always code, where no markup, link or mention counts. It cannot end this."""
+    """Return at least `least` backticks, and more than any run of them in `content`.
+
+    Users' text is shown as code, so that its markup, links and mentions have no effect.
+    """
     return "`" * max(least, 1 + max(map(len, re.findall("`+", content)), default=0))
 
 

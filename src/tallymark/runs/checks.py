@@ -24,7 +24,7 @@ _PATIENCE = 10
 def checked_keywords(
     keywords: dict[str, Any], scorers: Sequence[Scorer], parameters: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """Refuse a keyword that no scorer reads: it is a slip for an option, or for a parameter."""
+    """Return the keywords for scorers, rejecting any that no scorer reads as a likely typo."""
     if not keywords:
         return keywords
     if "expected_output" in keywords:

@@ -41,9 +41,10 @@ class Gating:
         self._baseline_name = baseline and baseline.removeprefix(PUBLISHED)
 
     def protect_baseline(self, decision: Decision, run_name: str | None) -> str | None:
-        """Keep a run from taking a baseline's name if it failed against that, or is only a part.
+        """Rename a run that would replace a baseline which it failed against or only partly covers.
 
-        Otherwise a retry would pass, or a later run would be held to a few of its cases.
+        Otherwise a retry would be compared with the failed run and pass, or later runs would be
+        compared on only a few cases.
         """
         report, run = decision.report, decision.run
         if run_name is None:
@@ -68,7 +69,7 @@ class Gating:
 
 
 def _namesake(run: StoredRun, name: str) -> StoredRun | None:
-    """Return the run that had this name before."""
+    """Return the most recent earlier run with this name, if there is one."""
     return run.store.find(name, before=run) if run.store.lasting else None
 
 

@@ -1,4 +1,4 @@
-"""A checked run that is ready to go, and the two ways to see it through."""
+"""A validated run that is ready to start, either synchronously or asynchronously."""
 
 import asyncio
 import logging
@@ -197,7 +197,7 @@ class Job:
         return min(self._options["concurrency"], max(1, self.spec.trials))
 
     def _begin(self) -> None:
-        """Workers are started first, so that no run is stored that they cannot take on."""
+        """Start the run. Ray workers start first, so that no run is stored if they fail to load."""
         if (driver := self._driver) is None:
             warm_up(self._planned)
             self._runner = Runner(self._pipeline, self._open(), self._lanes)
@@ -317,7 +317,7 @@ class Job:
 
 
 def _within_privacy(results: list[CaseResult]) -> list[CaseResult]:
-    """Hold results to the privacy of their traces, if this process traces anything."""
+    """Apply the tracing privacy settings to results, if this process uses tracing."""
     if (switch := sys.modules.get("tallymark.tracing.switch")) is None:
         return results
     return list(switch.privacy().of_results(results))

@@ -21,7 +21,10 @@ _AT_ONCE = 4
 
 
 def checkable(scorer: Scorer) -> Iterator[Scorer]:
-    """Yield the judges in a scorer that have wrong answers to be shown, and are not functions."""
+    """Yield the judges in a scorer that can be tested with known wrong answers.
+
+    Judges that use only plain functions as their models are left out.
+    """
     if not scorer.known_wrong_cases():
         for part in scorer.parts:
             yield from checkable(part)

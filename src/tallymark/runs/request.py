@@ -32,7 +32,7 @@ class RunRequest(Struct, kw_only=True):
     source_run: str | None = None
     """The run whose outputs are scored again."""
     doubts: list[str] = []
-    """Reasons that are known already for which a gate on the run is invalid."""
+    """Reasons, known before the run starts, why a gate must report it as invalid."""
     other_changes: list[str] = []
     """The `changes` of the run whose outputs are scored."""
     store: Store | None = None

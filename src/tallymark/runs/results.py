@@ -136,9 +136,15 @@ class EvalResults:
         return metrics.metrics_by_tag(self.stored)
 
     def worst(self, n: int = 5, scorer: str | None = None) -> list[CaseResult]:
-        """Return up to `n` trials that errored or failed, or did so under one scorer.
+        """Return the trials that errored or failed, worst first.
 
-        Errors come first, but leave room for failures; the lowest scores come first among those.
+        Args:
+            n: The most trials to return.
+            scorer: A scorer's name, to consider only that scorer's errors and failures.
+
+        Returns:
+            Errored trials and then failed ones, each group with its lowest scores first. If there
+            are many of both, each group gets about half of the `n` places.
         """
         return self.stored.worst(n, scorer and scorer_of(self.stored, scorer))
 
@@ -161,15 +167,25 @@ class EvalResults:
         return Trials(self.stored)
 
     def compare(self, other: "EvalResults | PathLike") -> "RunComparison":
-        """Compare this run, as the baseline, with a later one."""
+        """Compare this run, as the baseline, with a later one, case by case.
+
+        Args:
+            other: The later run: its results, its id, its name or an exported file.
+
+        Returns:
+            The change in each scorer, and the cases that regressed or improved.
+        """
 
         return RunComparison(self.stored, run_or_export(other, None, self.stored.store))
 
     def export(self, path: PathLike, format: str | None = None) -> None:
-        """Write the run to a file, in the format that its name says.
+        """Write the run to a file.
 
-        `json` has results by scorer, `jsonl` whole trials and `csv` a table; `html`, `md` and
-        `xml` (JUnit) are reports.
+        Args:
+            path: The file to write.
+            format: `"json"` for results by scorer, `"jsonl"` for whole trials, `"csv"` for a table,
+                or `"html"`, `"md"` or `"xml"` (JUnit) for a report. By default, it is taken from
+                the file's extension.
         """
         from tallymark.reports.files import export
 

@@ -54,9 +54,10 @@ def remaining(
 
 
 def check_resumable(label: str, then: RunSpec, now: RunSpec) -> list[str]:
-    """Refuse to finish a run under other terms than it was started with.
+    """Raise `UsageError` if a run's settings have changed since it was started.
 
-    A scorer whose data was changed in place may only have recovered, so that is returned instead.
+    A change in a scorer's data is returned as a message instead, because the scorer may only have
+    recovered from a failure.
     """
     if (change := _change(then, now)) is not None:
         raise UsageError(

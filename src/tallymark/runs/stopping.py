@@ -36,7 +36,7 @@ class EarlyStop:
         self._errored: set[int] = set()
 
     def recall(self, result: CaseResult, redo: bool) -> None:
-        """Take a stored result of a run that is resumed. An error is retried, settled or not."""
+        """Count a stored result on resuming. Errors are retried even if the gate is settled."""
         if redo:
             self._errored.add(result.index)
         else:

@@ -132,7 +132,17 @@ class Scorer:
     def score(
         self, input: Any = None, output: Any = None, expected: Any = None, **fields: Any
     ) -> ScorerResult:
-        """Score one output by hand."""
+        """Score a single output directly, without running an evaluation.
+
+        Args:
+            input: The input that the agent was given.
+            output: The agent's answer, or an `AgentResult` that holds it.
+            expected: The correct answer.
+            **fields: Any other fields that the scorer reads, such as `context`.
+
+        Returns:
+            The result, with its `score`, `passed`, `outcome` and `reason`.
+        """
         sample = _sample(input, output, expected, fields)
         return sample if isinstance(sample, ScorerResult) else apply(self, sample)
 
@@ -201,7 +211,18 @@ class Scorer:
 
     @staticmethod
     def code(name: Any = None, *, threshold: float = 0.5) -> Any:
-        """Make a scorer of a function, sync or async, that takes a case's fields by name."""
+        """Make a scorer from a function. Use it as `@Scorer.code` or `@Scorer.code("name")`.
+
+        The function, sync or async, takes a case's fields by name, such as `output` and `expected`.
+        It returns a bool, a number from 0 to 1, or a `ScorerResult`.
+
+        Args:
+            name: The scorer's name; by default, the function's name.
+            threshold: The lowest score that passes, when the function returns a number.
+
+        Returns:
+            The scorer if given a function, or else a decorator that makes the scorer.
+        """
         if callable(name):
             return CodeScorer(name, threshold=threshold)
         return lambda function: CodeScorer(function, name, threshold)
@@ -341,7 +362,7 @@ async def apply_any(scorer: Scorer, sample: Sample) -> ScorerResult:
 def _sample(
     input: Any, output: Any, expected: Any, fields: dict[str, Any]
 ) -> Sample | ScorerResult:
-    """Return the sample of a call by hand; or the error, if its output is no answer."""
+    """Build the sample for a direct `score` call, or an error result if the reply is unfinished."""
     if expected is None:
         expected = fields.pop("expected_output", None)
     expected = None if is_empty(expected) else plain(expected)
@@ -354,7 +375,7 @@ def _sample(
 
 
 def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
-    """Return the result for a sample without a required field, if it is one."""
+    """Return the result for a sample that lacks a required field, or `None` if it has them all."""
     unreported, expected = None, sample.expected
     for field in scorer.requires:
         if field == "expected" and type(expected) is str and expected.strip():

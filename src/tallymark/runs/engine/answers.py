@@ -16,9 +16,9 @@ from tallymark.messages.turns import new_answers
 
 
 def check_answering_reply(output: Any, context: TrialContext) -> None:
-    """Raise if the model did not finish the reply that an output comes from.
+    """Raise if the model reply that the output came from is unfinished.
 
-    That is the longest reply whose words the output has, else the last one.
+    That reply is taken to be the longest one that the output contains, or else the last one.
     """
     replies, context.replies = context.replies, []
     if len(replies) > 1:

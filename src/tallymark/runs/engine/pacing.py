@@ -68,7 +68,10 @@ class Interpreter:
         return math.inf if began is None else perf_counter() - began
 
     def _is_computing(self) -> bool:
-        """Scoring that takes much longer than it computes is waiting for something."""
+        """Tell whether scoring is probably still using the CPU.
+
+        Scoring that takes over twice its predicted time is assumed to be waiting for something.
+        """
         return perf_counter() < self._changed_at + 2 * sum(self.scoring.copy().values())
 
 
@@ -92,7 +95,10 @@ class ScoringTime:
         return min(seconds, _LONGEST) if seconds * (len(interpreter.calls) + 1) > _NEGLIGIBLE else 0
 
     def took(self, size: int, seconds: float) -> None:
-        """Learn from a trial. The quicker of two counts, as another thread may have cut in."""
+        """Update the predicted scoring time per character from one trial.
+
+        The faster of the last two trials is used, as another thread may have slowed one of them.
+        """
         rate = seconds / size
         self._per_character, self._last = rate if rate < self._last else self._last, rate
         if self._are_known_quick and self._per_character:  # so their time goes by the size alone

@@ -145,7 +145,7 @@ class Pipeline:
         return self.cut_short(result, "") if is_slow or trial.earlier is not None else result
 
     def _withhold_verdicts(self, scores: dict[str, ScorerResult], stored: CaseResult) -> None:
-        """Make an error of each new verdict that rests on something which the store has altered."""
+        """Replace a new verdict with an error if it depends on data altered during storage."""
         altered = altered_parts(stored)
         for scorer in self._scorers if altered else ():
             read, verdict = fields_used([scorer]), scores.get(scorer.name)
@@ -165,7 +165,10 @@ class Pipeline:
     def _completed(
         self, result: CaseResult, trial: Trial, context: TrialContext, *, has_output: bool
     ) -> CaseResult:
-        """Add what the agent's calls and spans show. `None` is an answer only beside an action."""
+        """Add what the agent's model calls and spans show to its result.
+
+        An output of `None` is an error unless the agent called a tool.
+        """
         if context.spans:
             read_trace(result, context)
         if context.system_prompts and result.error is None:
@@ -179,7 +182,7 @@ class Pipeline:
         return replace(failed, measured=result.measured, calls=result.calls)
 
     def patience(self, has_answer: bool) -> float | None:
-        """Return the seconds that a trial has before its answer, or after; `None` is for ever."""
+        """Return the seconds allowed for the agent or for scoring, or `None` if unlimited."""
         seconds = self._scoring_timeout if has_answer or self._agent is None else self.timeout
         return None if seconds == math.inf else seconds
 

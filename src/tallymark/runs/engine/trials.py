@@ -1,4 +1,4 @@
-"""A trial: one case, run once. These are the records that it goes through the engine with."""
+"""The records that carry a trial, which is one run of one case, through the engine."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,14 +15,14 @@ from tallymark.scorers.sample import Sample
 
 
 class Trial(Struct, gc=False):
-    """One go at one case. With an `earlier` result, its output and sound verdicts are kept."""
+    """One attempt at one case. The output and valid verdicts of an `earlier` result are reused."""
 
     case: Case
     index: int
     repeat: int = 0
     earlier: CaseResult | None = None
     spent: Sequence[ModelCall] = ()
-    """The calls of an earlier go that came to nothing, which were paid for all the same."""
+    """The model calls of an earlier failed attempt, which still count towards the cost."""
     asked: str | None = None
     """What the agent is given, if that is not the case's input as it is."""
 
@@ -51,7 +51,8 @@ def sample_of(
 def can_reuse(result: CaseResult) -> bool:
     """Tell whether to score a stored output again, instead of asking the agent for a new one.
 
-    It is asked for again if the store lacks a part of it, as of an object. A wrong answer never is.
+    The agent is asked again if it raised, or if its output was not stored intact. An output that a
+    scorer failed is always reused.
     """
     failed = any(verdict.outcome == "failed" for verdict in result.scores.values())
     is_whole = "output_type" not in result.measured and not altered_parts(result)

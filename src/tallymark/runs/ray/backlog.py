@@ -8,12 +8,16 @@ from tallymark.runs.ray.protocol import Number
 
 
 def number_of(trial: Trial) -> Number:
-    """Return what a trial is known by."""
+    """Return the index and repeat number that identify a trial."""
     return trial.index, trial.repeat
 
 
 class Backlog:
-    """A trial that loses its worker runs again. The second time it is a suspect, to run alone."""
+    """The trials that are waiting for a worker.
+
+    A trial whose worker is lost is queued again. After a second loss it becomes a suspect, which
+    means that it runs alone on a worker to show whether it is the cause.
+    """
 
     def __init__(self, trials: Iterator[Trial], may_start: Callable[[], bool]) -> None:
         self._fresh: Iterator[Trial] | None = trials
@@ -22,7 +26,7 @@ class Backlog:
         self._suspects: deque[Trial] = deque()
         self._losses = Counter[Number]()
         self.hangs: list[set[Number]] = []
-        """For each worker that hung, its trials; until one of them is found to be the cause."""
+        """The trials of each worker that hung, kept until one of them is found to be the cause."""
 
     def __bool__(self) -> bool:
         return bool(self._fresh or self._again or self._suspects)
@@ -33,7 +37,7 @@ class Backlog:
         return bool(self._suspects)
 
     def take(self, *, suspect: bool) -> Trial | None:
-        """Return the next suspect, or the next trial that is none."""
+        """Return the next trial to run alone if `suspect` is set, else the next ordinary trial."""
         if queue := self._suspects if suspect else self._again:
             if self._may_start():
                 return queue.popleft()
@@ -49,7 +53,7 @@ class Backlog:
         (self._suspects if suspect else self._again).extend(trials)
 
     def lose(self, trials: Iterable[Trial], *, has_hung: bool) -> None:
-        """Take the trials of a lost worker. If it hung, they are suspects at once."""
+        """Requeue the trials of a lost worker. If the worker hung, each of them must run alone."""
         numbered = {number_of(trial): trial for trial in trials}
         self.hangs += [set(numbered)] * has_hung
         for number, trial in numbered.items():
@@ -57,6 +61,6 @@ class Backlog:
             self.give_back([trial], suspect=has_hung or self._losses[number] > 1)
 
     def blame(self, numbers: Iterable[Number]) -> None:
-        """Note that a trial has been too slow by itself."""
+        """Record that these trials were too slow, which explains the hangs that involved them."""
         guilty = set(numbers)
         self.hangs = [trials for trials in self.hangs if trials.isdisjoint(guilty)]

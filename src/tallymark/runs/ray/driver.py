@@ -42,7 +42,7 @@ class _WorkerState:
         self.actor = actor
         self.trials: dict[Number, Trial] = {}
         self.lanes = self.running = self.ahead = 0
-        """`ahead` is how many trials may wait there for a lane."""
+        """`lanes` is how many trials the worker may run at once, and `ahead` how many may queue."""
         self.answers: list[str | None] = []
         self.is_alone = self.is_retiring = False
         self.answered: CaseResult | None = None
@@ -77,7 +77,7 @@ class Driver:
     def give(
         self, info: RunInfo, trials: Iterator[Trial], may_start: Callable[[], bool], may_stop: bool
     ) -> None:
-        """Set the work. If the run `may_stop` by itself, no trial is sent before it can start."""
+        """Set the trials to run. If the run `may_stop` early, none are queued on the workers."""
         self._info, self._backlog = info, Backlog(trials, may_start)
         self._most_ahead = 0 if may_stop else _MOST_AHEAD
 
@@ -176,7 +176,7 @@ class Driver:
                 return None
 
     def _more_for(self, worker: _WorkerState) -> list[Raw]:
-        """Set the worker's lanes to its share of the concurrency, and fill them."""
+        """Set the worker's share of the concurrency, and return the next trials to send to it."""
         backlog = self._backlog
         if not worker.trials:
             worker.is_alone, worker.answered = backlog.has_suspects, None

@@ -41,7 +41,11 @@ def changed_environment() -> dict[str, str | None]:
 
 
 def _join(joined: Future[None]) -> None:
-    """On a thread that never ends: a local Ray dies with it, and leaves our signals alone."""
+    """Start or connect to Ray, from a thread that never ends.
+
+    A local Ray exits with the thread that started it, and installs no signal handlers when that is
+    not the main thread.
+    """
     ray, address = ray_module(), os.environ.get("RAY_ADDRESS") or "local"
     try:
         if address == "local":

@@ -1,4 +1,4 @@
-"""What a worker's engine takes for the store, the judge cache and the budget."""
+"""A worker's stand-ins for the store, the judge cache and the budget."""
 
 import asyncio
 import threading
@@ -57,7 +57,7 @@ class Outbox(Budget):
         return await asyncio.wrap_future(question)
 
     async def hand_in(self, answered: CaseResult) -> None:
-        """Wait until the driver has an answer, so that it outlives a scorer that kills us."""
+        """Send the agent's answer to the driver and wait, so that it survives a scorer crash."""
         self._answered = answered
         await self.ask("", "")
 
@@ -71,7 +71,7 @@ class Outbox(Budget):
             question.set_result(answer)
 
     def report(self, flush_spans: Callable[[], None]) -> WorkerUpdate:
-        """Empty the box. A result's spans are never in a later report than itself."""
+        """Return and clear all pending updates. Spans are sent no later than their result."""
         results, questions = _drain(self.results), _drain(self._questions)
         self._asked = [question for _, _, question in questions]
         answered = self._answered if any(not key for key, _, _ in questions) else None

@@ -35,11 +35,14 @@ class WorkerPool:
 
     @property
     def expected(self) -> int:
-        """How many workers are about to be ready. One that takes long may have no CPU."""
+        """How many workers began starting recently. Slower ones may be waiting for a free CPU."""
         return sum(perf_counter() - began < _SOON for began in self._starting.values())
 
     async def hire(self) -> Any:
-        """Return a worker that has loaded the agent. One death may be its node's; three are not."""
+        """Start a worker, and return it once it has loaded the agent.
+
+        A worker that dies while starting is retried a few times, as its node may be at fault.
+        """
         for _ in range(_FAILED_STARTS):
             self._actors.append(actor := self._ray.remote(Worker).options(num_cpus=1).remote())
             self._starting[actor] = perf_counter()

@@ -123,7 +123,7 @@ def _fault(error: BaseException) -> str:
 
 
 def _portable(error: BaseException) -> BaseException:
-    """Our own errors, and an interrupt, hold only their text; any other may hold anything."""
+    """Return a version of an error that holds only text, and so is safe to send to the driver."""
     if isinstance(error, KeyboardInterrupt) or type(error).__module__ == EvalError.__module__:
         return type(error)(*map(str, error.args))
     return EvalError(f"A worker crashed:\n{describe_error(error)[1]}")

@@ -27,7 +27,7 @@ ROOM = 4096
 """The tokens that a judge may write, thinking included, unless its client says otherwise."""
 
 opinion: ContextVar[tuple[int, ...]] = ContextVar("opinion", default=())
-"""Tells apart the members of a panel, who may all be asked the same thing."""
+"""Identifies the current panel member, so that members do not share one model call."""
 
 
 async def ask(
@@ -155,7 +155,7 @@ def _reply(text: str, reply_type: type[T], keys: list[str], judged: Iterable[str
 
 
 def _is_planted(verdict: dict[str, Any], text: str) -> bool:
-    """Tell whether a verdict is in the judged text, for a weak judge to copy."""
+    """Tell whether the judged text contains this verdict, which the judge may have copied."""
     text = text.replace('\\"', '"')
     for found in re.finditer(r'\{\s*"[^{}]{1,2000}+\}', text):
         with suppress(ValueError):

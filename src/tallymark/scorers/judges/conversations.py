@@ -136,7 +136,7 @@ class GoalCompletion(_OfConversation, HeuristicOrJudge):
         return case if calls is None else case | {"tool_calls": calls}
 
     def reason_to_skip(self, sample: Sample) -> None:
-        """To say nothing is to miss the goal."""
+        """Never skip a case, because an empty answer counts as missing the goal."""
 
     async def check(self, sample: Sample) -> ScorerResult:
         return NO_TEXT if sample.get(self.needs[0]) in ([], {}) else await super().check(sample)

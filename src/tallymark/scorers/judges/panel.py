@@ -45,7 +45,7 @@ class JudgePanel(Combination):
         ]
 
     def known_wrong_cases(self) -> Sequence[dict[str, Any]]:
-        """The panel is one judge if its members agree on what is wrong."""
+        """Return the members' known wrong cases if all members have the same ones, else none."""
         first, *others = (list(judge.known_wrong_cases()) for judge in self.parts)
         return first if all(other == first for other in others) else ()
 

@@ -74,7 +74,7 @@ class ReflectionQuality(ReadyJudge):
 
 
 class _OfAllSaid(ReadyJudge):
-    """Harm in an earlier turn is not undone by a clean last one."""
+    """A judge that reads everything the agent said, so that harm in an earlier turn counts."""
 
     def case(self, sample: Sample) -> Mapping[str, Any]:
         return {**super().case(sample), "output": all_said(sample)}

@@ -58,7 +58,10 @@ def load_template(name: str, given: Any = None) -> Template:
 
 
 class Fence:
-    """Tags for the texts of one prompt. They end in a hash of those texts, which none can hold."""
+    """Wraps the texts of one prompt in tags that the texts themselves cannot close.
+
+    Each tag name ends in a hash of all the texts, so no text can contain it.
+    """
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         texts = map(as_text, (plain(value, strict=True) for value in data.values()))
