@@ -6,7 +6,9 @@ import operator
 import re
 import textwrap
 from pathlib import Path
+from unittest import mock
 
+import numpy
 import pydantic_ai
 import pytest
 
@@ -157,14 +159,16 @@ def test_a_key_is_neither_stored_nor_a_change():
 
 
 SCORER = """
-import re
+import re, typing, uuid
 LIMIT, WORDS = 80, re.compile("damn")
+KIND = typing.Literal["a"]
+THREAD = {"id": f"thread-{uuid.uuid4()}"}
 
 class Reply:
     size: int
 
 def is_short(text):
-    return Reply and len(text) < LIMIT
+    return Reply and KIND and THREAD and len(text) < LIMIT
 
 def clean(output):
     for word in output.split():
@@ -182,6 +186,7 @@ def clean(output):
         ('"damn"', '"darned"', 3),
         ("< LIMIT", "<= LIMIT", 3),
         ("size: int", "size: float", 3),
+        ('Literal["a"]', 'Literal["a", "b"]', 3),
         ("def clean(output):", 'def clean(  output ):  # why\n    """No swearing."""\n', 0),
     ],
 )
@@ -336,3 +341,32 @@ def test_what_a_scorer_loads_is_part_of_it():
         for words in ("damn", "damn", "")
     ]
     assert [gate(run, baseline=runs[0]).outcome for run in runs[1:]] == ["passed", "invalid"]
+
+
+class Node:
+    pass
+
+
+class Proxy:
+    @property
+    def __class__(self):
+        raise RuntimeError("there is no request")
+
+
+def tangle():
+    nodes = [Node() for _ in range(30)]
+    for node in nodes:
+        node.peers = dict(enumerate(nodes))
+    return nodes[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [tangle, Proxy, mock.MagicMock, lambda: numpy.ones((10_000, 768)), lambda: {Node(): 1}],
+)
+def test_an_odd_value_that_has_not_changed_is_the_same(make):
+    def run(value):
+        return evaluate(lambda text: [value] and shout(text), shouting_cases(1), [holding(value)])
+
+    comparison = run(make()).compare(run(make()))
+    assert (comparison.changed_scorers, comparison.agent_changes) == ([], [])

@@ -40,7 +40,7 @@ def _parts(code: Any) -> list[Any]:
     constants: list[Any] = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that is not assigned yet
-            if isinstance(cell.cell_contents, _CONSTANTS):
+            if issubclass(type(cell.cell_contents), _CONSTANTS):
                 constants.append(cell.cell_contents)
     try:
         body: Any = inspect.getsource(function).split()

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from hashlib import blake2b
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from tallymark.core.describing import describe_value
 from tallymark.core.secrets import is_secret_name, scrubber
+from tallymark.core.values import encode_sorted, is_plain
 from tallymark.identity import source
 from tallymark.identity.format_6 import hash_of_words
 from tallymark.identity.source import nested_code
@@ -23,7 +24,7 @@ from tallymark.identity.source import nested_code
 _DEEPEST = 40
 _WRITTEN_OUT = ("decimal", "fractions", "operator", "datetime")
 _SETTINGS = r"_?(model(_name|_settings)?|instructions?|system_prompts?|prompt|template|temperature)"
-_OF_THIS_PROCESS = r"\b(time|monotonic|perf_counter|now|uuid4|getpid|mkdtemp|token_hex)\(|__file__"
+_MANY_ITEMS = 1000
 _CALLED_BY_US = ("check", "precheck", "score", "ascore", "run", "__call__")
 _PLAIN_OBJECTS = ("string", "argparse")
 
@@ -59,7 +60,10 @@ def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, st
     def describe(walk: _Walk) -> Any:
         if not isinstance(agent, FunctionType):  # what makes a framework's agent is its statement
             walk.add_globals_that_hold(getattr(agent, "__self__", agent))
-        return [walk.describe(agent), walk.describe(dict(params))]
+        return [
+            walk.describe(agent),
+            [walk.describe(v) for v in params.values() if not is_plain(v)],
+        ]
 
     walk, described = _walked(describe, is_agent=True)
     hashes = {module: _hash(sorted(texts)) for module, texts in sorted(walk.code.items())}
@@ -94,26 +98,35 @@ class _Walk:
         self._is_agent = is_agent
         self._seen: set[Any] = set()
         self._open: list[int] = []
+        self._objects: dict[int, tuple[Any, str]] = {}
         self._used: set[str] = set(_CALLED_BY_US)
         self._texts: dict[CodeType, str] = {}
 
     def describe(self, value: Any) -> Any:
         """Return a value as nested lists of texts."""
-        if isinstance(value, str):
+        if type(value) is str:
             is_path = os.path.isabs(value) and os.path.exists(value)  # it differs between machines
             return os.path.basename(value) if is_path else self.scrub(value)
-        if isinstance(value, bytes | int | float | range | Enum | None):
-            return None if self._is_agent and isinstance(value, bool) else repr(value)
-        if id(value) in self._open or len(self._open) > _DEEPEST:
-            return "itself"
-        self._open.append(id(value))
-        try:
-            return self._describe_object(value)
-        finally:
+        if type(value) in (bytes, int, float, bool, range, type(None)):
+            return None if self._is_agent and type(value) is bool else repr(value)
+        if id(value) not in self._objects and len(self._open) < _DEEPEST:
+            self._objects[id(value)] = (value, type(value).__name__)
+            self._open.append(id(value))
+            # A proxy may raise when it is looked at. It is then known by its type.
+            with suppress(Exception):
+                described = [self._class(type(value)), self._describe_object(value)]
+                self._objects[id(value)] = (value, _hash(described))
             self._open.pop()
+        return self._objects.get(id(value), (value, "too deep"))[1]
 
     def _describe_object(self, value: Any) -> Any:
         kind, describe = type(value), self.describe
+        if kind.__module__ == "unittest.mock" or kind is defaultdict:  # using them changes them
+            return None
+        if isinstance(value, Enum):
+            return [value.name, describe(value.value)]
+        if isinstance(value, str | int | float):
+            return str(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):
@@ -122,14 +135,17 @@ class _Walk:
             return [describe(value.func), describe(value.args), self._named(value.keywords)]
         if isinstance(value, type):
             return self._class(value)
-        if isinstance(value, property):
-            return describe(value.fget)
+        if isinstance(value, property | cached_property):
+            return describe(value.fget if isinstance(value, property) else value.func)
         if kind.__module__ == "builtins" and callable(value):  # such as `any`, or `PATTERN.search`
             return [value.__name__, describe(getattr(value, "__self__", None))]
         if isinstance(value, list | set | deque) and self._is_agent:
             return sorted((describe(item) for item in list(value) if callable(item)), key=repr)
+        if isinstance(value, dict | list | tuple) and len(value) > _MANY_ITEMS:
+            with suppress(TypeError):  # it is not plain data
+                return blake2b(encode_sorted(value)).hexdigest()
         if isinstance(value, dict):
-            return [[describe(key), *self._named({key: item})] for key, item in list(value.items())]
+            return self._named(value)
         if isinstance(value, list | tuple | deque):
             return list(map(describe, list(value)))
         if isinstance(value, set | frozenset):
@@ -141,8 +157,10 @@ class _Walk:
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         if library in ("numpy", "pandas") and hasattr(kind, "__array__") and not self._is_agent:
-            return describe(value.__array__().tolist())
-        return [self._class(kind), self._attributes(value, library)]
+            array = value.__array__()
+            is_text = array.dtype.hasobject
+            return describe(array.tolist()) if is_text else blake2b(array.tobytes()).hexdigest()
+        return self._attributes(value, library)
 
     def _attributes(self, value: Any, library: str) -> Any:
         """Describe the user's objects and ours. Of another library's, only a model's settings."""
@@ -157,21 +175,24 @@ class _Walk:
             return self._named(parts)
         if "__wrapped__" in held:
             return self.describe(held["__wrapped__"])
-        is_plain = library in _PLAIN_OBJECTS or kind is SimpleNamespace
-        is_plain = is_plain or kind.__module__.startswith("tallymark.agents.")
-        if not (is_plain or source.is_own_module(kind.__module__)):
+        is_simple = library in _PLAIN_OBJECTS or kind is SimpleNamespace
+        is_simple = is_simple or kind.__module__.startswith("tallymark.agents.")
+        if not (is_simple or source.is_own_module(kind.__module__)):
             settings = {k: v for k, v in held.items() if re.fullmatch(_SETTINGS, str(k))}
             return self._named({k: tuple(v) if type(v) is list else v for k, v in settings.items()})
         slots = (*getattr(kind, "__slots__", ()), *getattr(kind, "__struct_fields__", ()))
         held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"} | held
-        return self._named({k: v for k, v in held.items() if f".{k}" not in self.state})
+        cached = {name for name in held if isinstance(getattr(kind, name, None), cached_property)}
+        return self._named(
+            {k: held[k] for k in held if f".{k}" not in self.state and k not in cached}
+        )
 
     def _named(self, values: Mapping[Any, Any]) -> list[Any]:
         """A key that has been replaced does not make another agent or scorer."""
         return [
-            [str(name), self.describe(value)]
+            [self.describe(name), self.describe(value)]
             for name, value in list(values.items())
-            if not (isinstance(value, str) and len(value) >= 8 and is_secret_name(str(name)))
+            if not (type(name) is type(value) is str and len(value) >= 8 and is_secret_name(name))
         ]
 
     def _class(self, kind: type) -> str:
@@ -197,6 +218,8 @@ class _Walk:
             if isinstance(node, ast.ClassDef) and node.name == kind.__name__:
                 for field in (line for line in node.body if isinstance(line, ast.AnnAssign)):
                     self._add_statement(field, names)
+                    if source.differs_by_process(field):
+                        self.state.add(f".{ast.unparse(field.target)}")
 
     def _add_statement(self, tree: ast.AST, names: dict[str, Any]) -> None:
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -209,7 +232,10 @@ class _Walk:
         tree = source.tree_of_function(code, names)
         if tree is None and code.co_filename == "<string>" and "." in function.__qualname__:
             return function.__name__  # a method that `dataclass` has written
-        if tree is not None and is_called and not function.__name__.endswith("init__"):
+        if tree is not None and function.__name__.endswith("init__"):
+            for line in filter(source.differs_by_process, ast.walk(tree)):
+                self.state |= source.changed_names(line)
+        elif tree is not None and is_called:
             self.state |= source.changed_names(tree)
         if code not in self._texts:
             # A tool's docstring is its prompt.
@@ -230,12 +256,9 @@ class _Walk:
         """Add a function or a statement, and the globals that it uses."""
         if tree is not None:
             self._add_imports(tree, names.get("__package__") or "")
-        named = (
-            re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL|PROMPT)[A-Z\d_]*)'", text)
-            if "environ" in text or "getenv" in text
-            else ()
-        )
-        self.endpoints.update(os.environ[name] for name in named if name in os.environ)
+        if "environ" in text or "getenv" in text:
+            named = re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL|PROMPT)[A-Z\d_]*)'", text)
+            self.endpoints.update(os.environ[name] for name in named if name in os.environ)
         self.code[_label(names.get("__name__"))].add(text)
         for name in sorted(used):
             self._add_global(name, names, used)
@@ -247,14 +270,9 @@ class _Walk:
         self._seen.add((id(names), name))
         module = source.tree_of_file(names.get("__file__") or "", names)
         made = list(source.statements_that_make(name, module.body)) if is_new else []
-        text = "\n".join(ast.unparse(one) for one in made if isinstance(one, ast.Assign))
-        # A time or a random id is another in each process, so only the code that makes it counts.
-        is_state = name in self.state or (
-            isinstance(value, str | int | float)
-            and re.search(_OF_THIS_PROCESS, text)
-            and not re.search(r"read|load|['\"].* .*['\"]", text)
-        )
-        if isinstance(value, ModuleType):
+        # Of state, and of a value that is another in each process, only its statements count.
+        is_state = name in self.state or any(map(source.differs_by_process, made))
+        if type(value) is ModuleType:
             if source.is_own_module(value.__name__) and id(value) not in self._open:
                 self._open.append(id(value))
                 for attribute in sorted(used):
@@ -264,7 +282,7 @@ class _Walk:
             described = repr(self._named({name: value}))
             self.code[_label(names.get("__name__"))].add(described)
         for statement in made:
-            if self._is_agent or (is_state and isinstance(statement, ast.Assign | ast.AnnAssign)):
+            if self._is_agent or not isinstance(statement, ast.Import | ast.ImportFrom):
                 self._add_statement(statement, names)
 
     def add_globals_that_hold(self, value: Any) -> None:

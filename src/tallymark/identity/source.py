@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,9 @@ from typing import Any
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STARTED_AT = time.time()
+_OF_THIS_PROCESS = (
+    r"\b(time|monotonic|perf_counter|now|uuid4|getpid|mkdtemp|token_hex)\b[(),]|__file__"
+)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CHANGING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "clear"}
@@ -114,11 +118,19 @@ def changed_names(tree: ast.AST) -> set[str]:
     return changed
 
 
+def differs_by_process(tree: ast.AST) -> bool:
+    """Tell whether a statement makes a value of the time, a random id or its own file's place."""
+    text = ast.unparse(tree) if isinstance(tree, ast.Assign | ast.AnnAssign) else ""
+    return bool(re.search(_OF_THIS_PROCESS, text)) and not re.search(r"read\w*\(|load\w*\(", text)
+
+
 def statements_that_make(name: str, body: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Yield a module's statements that import, assign or build up one of its globals."""
     for node in body:
         if isinstance(node, ast.If | ast.Try | ast.With | ast.ExceptHandler):
             yield from statements_that_make(name, ast.iter_child_nodes(node))
+        elif isinstance(node, ast.For | ast.While):
+            yield from [node] if any(statements_that_make(name, node.body)) else ()
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 if (alias.asname or alias.name.partition(".")[0]) in (name, "*"):
