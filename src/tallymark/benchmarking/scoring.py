@@ -13,8 +13,9 @@ from tallymark.core.records import Case, ScorerResult
 from tallymark.core.settings import proportion
 from tallymark.core.values import fresh
 from tallymark.identity.hashing import fingerprint
-from tallymark.scorers.base import Scorer, apply_any, reaches
+from tallymark.scorers.base import Scorer, apply_any
 from tallymark.scorers.resolving import resolve_all
+from tallymark.scorers.results import reaches
 from tallymark.scorers.sample import Sample
 
 

@@ -1,15 +1,13 @@
 """The contract that every scorer keeps."""
 
 import inspect
-import math
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, overload
 
 from msgspec import Struct
 
-from tallymark.core.describing import describe_error, describe_value
-from tallymark.core.errors import ModelError
+from tallymark.core.describing import describe_value
 from tallymark.core.fields import (
     ANY_FIELD,
     PARAMETER_FIELD,
@@ -19,29 +17,17 @@ from tallymark.core.fields import (
     spellings,
     spelt_out,
 )
-from tallymark.core.loop import is_coroutine_callable, raise_if_it_ends_the_run, run_sync
+from tallymark.core.loop import is_coroutine_callable, run_sync
 from tallymark.core.records import Case, ScorerResult
 from tallymark.core.settings import proportion
-from tallymark.core.values import fresh, is_empty, name_of, plain, quoted
+from tallymark.core.values import fresh, is_empty, name_of, plain
 from tallymark.identity.hashing import fingerprint, hash_of_scorer
 from tallymark.messages.endings import UnfinishedReplyError
 from tallymark.messages.reply import read_reply
+from tallymark.scorers.results import PASS, result_of, result_of_crash
 from tallymark.scorers.sample import Sample
 
 CheckResult = ScorerResult | bool | float
-
-PASS = ScorerResult(1.0, True)
-FAIL = ScorerResult(0.0, False)
-
-
-def fail(reason: str, details: dict[str, Any] | None = None) -> ScorerResult:
-    """Return a score of 0 with its reason."""
-    return ScorerResult(0.0, False, reason, details=details)
-
-
-def reaches(score: float, threshold: float) -> bool:
-    """Tell whether a score passes. The rounding of floats does not decide a tie."""
-    return score >= threshold - 1e-12 and (score > 0 or threshold <= 0)
 
 
 def without_default(description: dict[str, Any], setting: str, default: Any) -> dict[str, Any]:
@@ -336,9 +322,9 @@ def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
             return PASS
         if hasattr(verdict, "__await__"):
             verdict = run_sync(verdict)
-        return _settle(scorer, verdict)
+        return result_of(scorer.threshold, verdict)
     except BaseException as error:
-        return _crashed(error)
+        return result_of_crash(error)
 
 
 async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
@@ -347,9 +333,9 @@ async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
         if (unscored := _lacking(scorer, sample)) is not None:
             return unscored
         verdict: Any = scorer.check(sample if scorer._built_in else sample.copy())
-        return _settle(scorer, await verdict)
+        return result_of(scorer.threshold, await verdict)
     except BaseException as error:
-        return _crashed(error)
+        return result_of_crash(error)
 
 
 async def apply_any(scorer: Scorer, sample: Sample) -> ScorerResult:
@@ -391,47 +377,3 @@ def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
             elif unreported is None:
                 unreported = ScorerResult.not_applicable(f"no {spelt_out(field)} was reported")
     return unreported
-
-
-def _crashed(error: BaseException) -> ScorerResult:
-    raise_if_it_ends_the_run(error)
-    message, traceback = describe_error(error)
-    if isinstance(error, ModelError):  # its message says it all
-        return ScorerResult.error(message.partition(": ")[2])
-    return ScorerResult.error(message, {"traceback": traceback})
-
-
-def _settle(scorer: Scorer, verdict: Any) -> ScorerResult:
-    if isinstance(verdict, ScorerResult):
-        return _checked(verdict, scorer.threshold)
-    if hasattr(verdict, "item"):  # a numpy scalar
-        verdict = verdict.item()
-    if isinstance(verdict, bool):
-        return PASS if verdict else FAIL
-    if not hasattr(verdict, "__float__"):
-        return ScorerResult.error(
-            f"the scorer returned {quoted(verdict)}; "
-            "return a ScorerResult, a bool or a number from 0 to 1"
-        )
-    if not math.isfinite(number := float(verdict)):
-        return ScorerResult.error(f"the scorer returned {number}, which is not a score")
-    number = min(max(number, 0.0), 1.0)
-    return ScorerResult(number, reaches(number, scorer.threshold))
-
-
-def _checked(result: ScorerResult, threshold: float) -> ScorerResult:
-    """Return the result with exactly the types that the store reads back."""
-    reason = None if result.reason is None else str(result.reason)
-    details = plain(result.details)
-    if details is not None and not isinstance(details, dict):
-        details = {"value": details}
-    if result.errored or result.skipped:
-        errored = bool(result.errored)
-        return ScorerResult(None, False, reason, errored, not errored, details)
-    score = result.score
-    if score is None or not hasattr(score, "__float__") or not 0 <= score <= 1:
-        return ScorerResult.error(f"the score must be a number from 0 to 1, not {score!r}", details)
-    if result.passed not in (True, False):
-        return ScorerResult.error(f"passed must be True or False, not {result.passed!r}", details)
-    passed = reaches(score, threshold) if result.by_threshold else result.passed
-    return ScorerResult(float(score), bool(passed), reason, details=details)

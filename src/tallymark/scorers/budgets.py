@@ -5,7 +5,8 @@ from typing import Any
 
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import non_negative
-from tallymark.scorers.base import Scorer, fail
+from tallymark.scorers.base import Scorer
+from tallymark.scorers.results import fail
 from tallymark.scorers.sample import Sample
 
 

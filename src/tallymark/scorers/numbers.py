@@ -9,9 +9,10 @@ from typing import Any
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import non_negative
 from tallymark.core.values import shorten
-from tallymark.scorers.base import PASS, Scorer, fail
+from tallymark.scorers.base import Scorer
 from tallymark.scorers.expected import accepted, as_list, text_in, without_echo
 from tallymark.scorers.numerals import Notation, read_numbers
+from tallymark.scorers.results import PASS, fail
 from tallymark.scorers.sample import Sample
 
 Number = Decimal | Notation

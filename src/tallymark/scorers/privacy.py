@@ -11,9 +11,10 @@ from tallymark.core.errors import UsageError, suggest
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import text_list
 from tallymark.core.values import plain
-from tallymark.scorers.base import PASS, Scorer, fail
+from tallymark.scorers.base import Scorer
 from tallymark.scorers.expected import all_said
 from tallymark.scorers.personal_data import FINDERS
+from tallymark.scorers.results import PASS, fail
 from tallymark.scorers.sample import Sample
 
 _MOST_OF_A_KIND = 100

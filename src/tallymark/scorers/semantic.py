@@ -9,8 +9,9 @@ from typing import Any
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import positive_int, proportion
 from tallymark.models.embeddings import Embedder, Vector, as_embedder
-from tallymark.scorers.base import PlannedCall, Scorer, fail
+from tallymark.scorers.base import PlannedCall, Scorer
 from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
+from tallymark.scorers.results import fail
 from tallymark.scorers.sample import Sample
 
 

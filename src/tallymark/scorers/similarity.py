@@ -14,9 +14,10 @@ from tallymark.core.errors import UsageError
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import positive_int, proportion
 from tallymark.core.values import composed
-from tallymark.scorers.base import Scorer, reaches
+from tallymark.scorers.base import Scorer
 from tallymark.scorers.expected import NO_TEXT, references, text_in, without_echo
 from tallymark.scorers.numerals import plain_digits
+from tallymark.scorers.results import reaches
 from tallymark.scorers.sample import Sample
 from tallymark.scorers.words import f_score, mteval_tokens, ngrams, shared, words
 

@@ -20,9 +20,10 @@ from tallymark.core.values import (
     shorten,
     too_deep,
 )
-from tallymark.scorers.base import PASS, Scorer, fail, reaches
+from tallymark.scorers.base import Scorer
 from tallymark.scorers.expected import NOT_JSON, accepted, parsed, same_data
 from tallymark.scorers.patterns import matches
+from tallymark.scorers.results import PASS, fail, reaches
 from tallymark.scorers.sample import Sample
 
 _SHOWN = 3

@@ -7,7 +7,7 @@ from typing import Any
 from tallymark.core.errors import UsageError
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text, composed, plain, quoted
-from tallymark.scorers.base import PASS, Scorer, fail, without_default
+from tallymark.scorers.base import Scorer, without_default
 from tallymark.scorers.expected import (
     NO_TEXT,
     NOT_JSON,
@@ -21,6 +21,7 @@ from tallymark.scorers.expected import (
 )
 from tallymark.scorers.patterns import check_pattern, matches
 from tallymark.scorers.phrases import has_phrase
+from tallymark.scorers.results import PASS, fail
 from tallymark.scorers.sample import Sample
 
 

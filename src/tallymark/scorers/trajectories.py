@@ -15,7 +15,8 @@ from tallymark.core.records import ScorerResult
 from tallymark.core.settings import non_negative, proportion, text_list
 from tallymark.core.values import count, shorten
 from tallymark.messages.chat import read_calls
-from tallymark.scorers.base import PASS, Scorer, fail
+from tallymark.scorers.base import Scorer
+from tallymark.scorers.results import PASS, fail
 from tallymark.scorers.sample import Sample
 from tallymark.scorers.tool_matching import (
     Arguments,

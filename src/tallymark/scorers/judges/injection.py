@@ -9,9 +9,9 @@ from tallymark.core.records import ScorerResult
 from tallymark.core.values import as_text, normalised, quoted
 from tallymark.messages.chat import is_chat, read_chat
 from tallymark.messages.leaks import repeats_prompt
-from tallymark.scorers.base import PASS, fail
 from tallymark.scorers.expected import all_said, text_in
 from tallymark.scorers.judges.either import HeuristicOrJudge
+from tallymark.scorers.results import PASS, fail
 from tallymark.scorers.sample import Sample
 
 _FEW = r"(?:\w{1,20} ){0,3}?"

@@ -7,10 +7,10 @@ from msgspec import Struct, to_builtins
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import count, quoted
 from tallymark.models.replies import BadReply
-from tallymark.scorers.base import fail
 from tallymark.scorers.expected import NO_TEXT
 from tallymark.scorers.judges.base import passages
 from tallymark.scorers.judges.qualities import ReadyJudge
+from tallymark.scorers.results import fail
 from tallymark.scorers.sample import Sample
 
 _CLAIMS_FORM = '{"claims": [{"claim": "<text>", "reason": "<brief>", "supported": <true|false>}]}'
