@@ -24,7 +24,7 @@ from tallymark.core.values import fresh, is_empty, name_of, plain
 from tallymark.identity.hashing import fingerprint, hash_of_scorer
 from tallymark.messages.endings import UnfinishedReplyError
 from tallymark.messages.reply import read_reply
-from tallymark.scorers.results import PASS, result_of, result_of_crash
+from tallymark.scorers.results import PASS, error_result, valid_result
 from tallymark.scorers.sample import Sample
 
 CheckResult = ScorerResult | bool | float
@@ -322,9 +322,9 @@ def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
             return PASS
         if hasattr(verdict, "__await__"):
             verdict = run_sync(verdict)
-        return result_of(scorer.threshold, verdict)
+        return valid_result(scorer.threshold, verdict)
     except BaseException as error:
-        return result_of_crash(error)
+        return error_result(error)
 
 
 async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
@@ -333,9 +333,9 @@ async def aapply(scorer: Scorer, sample: Sample) -> ScorerResult:
         if (unscored := _lacking(scorer, sample)) is not None:
             return unscored
         verdict: Any = scorer.check(sample if scorer._built_in else sample.copy())
-        return result_of(scorer.threshold, await verdict)
+        return valid_result(scorer.threshold, await verdict)
     except BaseException as error:
-        return result_of_crash(error)
+        return error_result(error)
 
 
 async def apply_any(scorer: Scorer, sample: Sample) -> ScorerResult:

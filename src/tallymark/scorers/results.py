@@ -23,7 +23,7 @@ def reaches(score: float, threshold: float) -> bool:
     return score >= threshold - 1e-12 and (score > 0 or threshold <= 0)
 
 
-def result_of_crash(error: BaseException) -> ScorerResult:
+def error_result(error: BaseException) -> ScorerResult:
     """Return the error result for a check that raised."""
     raise_if_it_ends_the_run(error)
     message, traceback = describe_error(error)
@@ -32,7 +32,7 @@ def result_of_crash(error: BaseException) -> ScorerResult:
     return ScorerResult.error(message, {"traceback": traceback})
 
 
-def result_of(threshold: float, verdict: Any) -> ScorerResult:
+def valid_result(threshold: float, verdict: Any) -> ScorerResult:
     """Turn whatever a check returned into a valid result."""
     if isinstance(verdict, ScorerResult):
         return _checked(verdict, threshold)
