@@ -65,6 +65,44 @@ def test_a_reference_is_built_by_each_worker_unless_the_driver_has_changed_it(cl
     assert ["is not as it is on the driver" in line for line in printed[1:]] == [True, True]
 
 
+HIDDEN_STATE = """
+    import functools, logging
+    _client, FORMAT = None, logging.Formatter()
+
+    @functools.lru_cache
+    def settings(name="a"): return {"tone": "old"}
+    def cached(text): return settings()["tone"]
+
+    def client():
+        global _client
+        _client = _client or {"tone": "old"}
+        return _client
+    def singleton(text): return client()["tone"]
+
+    def lazy(text):
+        from state import SETTINGS
+        return SETTINGS.tone
+
+    def foreign(text): return FORMAT.datefmt or "old"
+"""
+
+
+def test_a_change_in_a_cache_a_singleton_or_a_late_import_is_refused(cluster):
+    write("hidden.py", HIDDEN_STATE)
+    printed = attempts("""
+        import hidden
+        names = ("cached", "singleton", "lazy", "foreign")
+        for name in names:
+            attempt(f"hidden:{name}")
+        hidden.settings()["tone"] = hidden.client()["tone"] = "new"
+        state.SETTINGS.tone = hidden.FORMAT.datefmt = "new"
+        for name in names:
+            attempt(f"hidden:{name}")
+    """)
+    assert printed[:4] == ["old"] * 4
+    assert ["is not as it is on the driver" in line for line in printed[4:]] == [True] * 4
+
+
 def test_what_cannot_be_copied_whole_is_refused_with_the_remedy(cluster):
     write("lazy.py", "def answer(text):\n    import state\n    return state.helper()")
     write("cached.py", "import functools\n@functools.cache\ndef answer(text): return text")

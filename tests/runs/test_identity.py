@@ -36,6 +36,15 @@ FILES = {
 
         PROMPT, TOOLS = open("prompt.txt").read(), {"depth": 2}
 
+        RULES, IS_STRICT = open("rules.txt").readlines(), "strict" in open("mode.txt").read()
+        LOG = "log.txt"
+
+        def style():
+            return RULES, IS_STRICT, open("style.md").read(), note() or open(LOG).read()
+
+        def note():
+            print("asked", file=open(LOG, "a"))
+
         def unused():
             return 1
 
@@ -43,12 +52,15 @@ FILES = {
             from late import tail
             if text == "q1" and not os.path.exists("up"):
                 raise ConnectionError
-            return STARTED and PROMPT and TOOLS and polish(text) + tail() + ending
+            return STARTED and PROMPT and TOOLS and style() and polish(text) + tail() + ending
     """,
     "helpers.py": "from deeper import loud\ndef polish(text): return loud(text)",
     "deeper.py": "def loud(text): return text.upper()",
     "late.py": "def tail(): return ''",
     "prompt.txt": "Be loud.",
+    "rules.txt": "Never swear.",
+    "mode.txt": "strict",
+    "style.md": "Be brief.",
     "cases.json": json.dumps(shouting_cases(2)),
 }
 RUN = ("eval", "run", "--agent", "bot.py:answer", "--dataset", "cases.json")
@@ -71,6 +83,9 @@ def resumed_after(name, old, new, *flags):
         ("bot.py", "+ ending", "+ ending * 2", "code in bot changed"),
         ("bot.py", '"depth": 2', '"depth": 3', "code in bot changed"),
         ("prompt.txt", "loud", "quiet", "code in bot changed"),
+        ("rules.txt", "Never", "Always", "code in bot changed"),
+        ("mode.txt", "strict", "lax", "code in bot changed"),
+        ("style.md", "brief", "long", "code in bot changed"),
         ("deeper.py", "upper()", "upper().strip()", "code in deeper changed"),
         ("late.py", "''", "str()", "code in late changed"),
     ],
@@ -114,14 +129,13 @@ def test_a_script_may_be_edited_to_resume_its_own_run():
 
 
 def test_an_agents_own_state_is_no_change():
-    asked, down = [], [True]
+    asked = []
 
     def agent(text):
         asked.append(text)
-        return 1 / 0 if down and text == "q1" else shout(text)
+        return 1 / 0 if len(asked) == 1 else shout(text)
 
-    evaluate(agent, shouting_cases(2))
-    down.clear()
+    evaluate(agent, shouting_cases(2), concurrency=1)
     assert gate(evaluate(agent, shouting_cases(2), resume="latest"))
 
 
@@ -248,11 +262,12 @@ def test_any_kind_of_captured_value_is_part_of_a_scorer(old, new):
     assert [gate(run, baseline=before).outcome for run in (same, other)] == ["passed", "invalid"]
 
 
-def test_a_dict_of_settings_is_part_of_an_agent():
+@pytest.mark.parametrize("pair", [({"model": "a"}, {"model": "b"}), (["a"], ["b"]), (True, False)])
+def test_the_data_that_an_agent_holds_is_part_of_it(pair):
     def run(settings):
         return evaluate(lambda text: settings and text, shouting_cases(1))
 
-    assert run({"model": "a"}).compare(run({"model": "b"})).agent_changes != []
+    assert run(pair[0]).compare(run(pair[1])).agent_changes != []
 
 
 def test_the_code_that_runs_counts_and_not_its_edited_file():

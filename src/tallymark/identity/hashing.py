@@ -1,6 +1,7 @@
 """Hashes an agent or a scorer by following all of the user's code and data that it can reach."""
 
 import ast
+import gc
 import os
 import re
 import sys
@@ -8,10 +9,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from hashlib import blake2b
+from importlib import import_module
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from tallymark.core.describing import describe_value
@@ -27,6 +29,11 @@ _SETTINGS = r"_?(model(_name|_settings)?|instructions?|system_prompts?|prompt|te
 _MANY_ITEMS = 1000
 _CALLED_BY_US = ("check", "precheck", "score", "ascore", "run", "__call__")
 _PLAIN_OBJECTS = ("string", "argparse")
+_READS = r"\b(open|read\w*|load\w*|get_template)\("
+_WRITES = r"\b(write\w*|dump|touch|unlink)\(|'[awx][bt+]*'"
+_TEXT_FILE = r"[^\n\0]+\.(txt|md|jsonl?|ya?ml|toml|ini|csv|prompt|j2|jinja2?|xml|html)"
+CACHED_FUNCTION = type(cache(len))
+Subject = Literal["agent", "scorer", "state"]
 
 _fingerprints: "WeakKeyDictionary[FunctionType, set[str]]" = WeakKeyDictionary()
 
@@ -44,11 +51,14 @@ def are_of_one_function(*fingerprints: Any) -> bool:
     return any(had.issuperset(fingerprints) for had in list(_fingerprints.values()))
 
 
-def hash_of_scorer(code: Any, *, with_endpoints: bool = False) -> str:
-    """Hash a function, class or object by its syntax tree, its helpers and the data they use."""
-    walk, described = _walked(lambda walk: walk.describe(code), is_agent=False)
+def hash_of_scorer(code: Any, subject: Subject = "scorer") -> str:
+    """Hash a function, class or object by its syntax tree, its helpers and the data they use.
+
+    Its "state" also has its endpoints, its caches, and whatever it changes as it runs.
+    """
+    walk, described = _walked(lambda walk: walk.describe(code), subject)
     texts = sorted(text for texts in walk.code.values() for text in texts)
-    return _hash([described, texts, sorted(walk.endpoints) * with_endpoints])
+    return _hash([described, texts, sorted(walk.endpoints) * (subject == "state")])
 
 
 def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
@@ -60,22 +70,19 @@ def hashes_of_agent(agent: Any, params: Mapping[str, Any]) -> tuple[dict[str, st
     def describe(walk: _Walk) -> Any:
         if not isinstance(agent, FunctionType):  # what makes a framework's agent is its statement
             walk.add_globals_that_hold(getattr(agent, "__self__", agent))
-        return [
-            walk.describe(agent),
-            [walk.describe(v) for v in params.values() if not is_plain(v)],
-        ]
+        return [walk.describe(v) for v in (agent, *params.values()) if not is_plain(v)]
 
-    walk, described = _walked(describe, is_agent=True)
+    walk, described = _walked(describe, "agent")
     hashes = {module: _hash(sorted(texts)) for module, texts in sorted(walk.code.items())}
     urls = {os.environ[n] for n in os.environ if n.endswith(("_BASE_URL", "OPENAI_ENDPOINT"))}
     return hashes | {"": _hash(described)}, sorted(map(walk.scrub, urls | walk.endpoints))
 
 
-def _walked(describe: Callable[["_Walk"], Any], *, is_agent: bool) -> tuple["_Walk", Any]:
+def _walked(describe: Callable[["_Walk"], Any], subject: Subject) -> tuple["_Walk", Any]:
     """Walk twice if there is state, as a value may be met before the code that changes it."""
-    described = describe(walk := _Walk(is_agent, set()))
+    described = describe(walk := _Walk(subject, set()))
     if walk.state:
-        described = describe(walk := _Walk(is_agent, walk.state))
+        described = describe(walk := _Walk(subject, walk.state))
     return walk, described
 
 
@@ -84,18 +91,16 @@ def _hash(parts: Any) -> str:
 
 
 class _Walk:
-    """Describes values in a way that is the same in every process, and gathers the code in them.
+    """Describes values in a way that is the same in every process, and gathers the code in them."""
 
-    An agent's lists, sets and flags are taken for its state: only the code that makes them counts.
-    """
-
-    def __init__(self, is_agent: bool, state: set[str]) -> None:
+    def __init__(self, subject: Subject, state: set[str]) -> None:
         self.state = state
-        """The names of what the code changes as it runs."""
+        """The names of the variables and files that the code changes as it runs."""
         self.code = defaultdict[str, set[str]](set)
         self.endpoints: set[str] = set()
         self.scrub = scrubber()
-        self._is_agent = is_agent
+        self._is_agent, self._is_exact = subject == "agent", subject == "state"
+        self._trees: dict[str, ast.Module] = {}
         self._seen: set[Any] = set()
         self._open: list[int] = []
         self._objects: dict[int, tuple[Any, str]] = {}
@@ -108,7 +113,7 @@ class _Walk:
             is_path = os.path.isabs(value) and os.path.exists(value)  # it differs between machines
             return os.path.basename(value) if is_path else self.scrub(value)
         if type(value) in (bytes, int, float, bool, range, type(None)):
-            return None if self._is_agent and type(value) is bool else repr(value)
+            return repr(value)
         if id(value) not in self._objects and len(self._open) < _DEEPEST:
             self._objects[id(value)] = (value, type(value).__name__)
             self._open.append(id(value))
@@ -121,8 +126,10 @@ class _Walk:
 
     def _describe_object(self, value: Any) -> Any:
         kind, describe = type(value), self.describe
-        if kind.__module__ == "unittest.mock" or kind is defaultdict:  # using them changes them
-            return None
+        if kind.__module__ == "unittest.mock" or (kind is defaultdict and not self._is_exact):
+            return None  # using them changes them
+        if kind is CACHED_FUNCTION and self._is_exact and source.is_own_module(value.__module__):
+            return list(map(describe, gc.get_referents(value)))  # its results are among them
         if isinstance(value, Enum):
             return [value.name, describe(value.value)]
         if isinstance(value, str | int | float):
@@ -139,8 +146,6 @@ class _Walk:
             return describe(value.fget if isinstance(value, property) else value.func)
         if kind.__module__ == "builtins" and callable(value):  # such as `any`, or `PATTERN.search`
             return [value.__name__, describe(getattr(value, "__self__", None))]
-        if isinstance(value, list | set | deque) and self._is_agent:
-            return sorted((describe(item) for item in list(value) if callable(item)), key=repr)
         if isinstance(value, dict | list | tuple) and len(value) > _MANY_ITEMS:
             with suppress(TypeError):  # it is not plain data
                 return blake2b(encode_sorted(value)).hexdigest()
@@ -153,10 +158,10 @@ class _Walk:
         if isinstance(value, os.PathLike):
             return os.path.basename(value)
         if (library := str(kind.__module__).partition(".")[0]) in _WRITTEN_OUT:
-            return None if self._is_agent else repr(value)  # an agent may note when it started
+            return repr(value)
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
-        if library in ("numpy", "pandas") and hasattr(kind, "__array__") and not self._is_agent:
+        if library in ("numpy", "pandas") and hasattr(kind, "__array__"):
             array = value.__array__()
             is_text = array.dtype.hasobject
             return describe(array.tolist()) if is_text else blake2b(array.tobytes()).hexdigest()
@@ -178,14 +183,17 @@ class _Walk:
         is_simple = library in _PLAIN_OBJECTS or kind is SimpleNamespace
         is_simple = is_simple or kind.__module__.startswith("tallymark.agents.")
         if not (is_simple or source.is_own_module(kind.__module__)):
-            settings = {k: v for k, v in held.items() if re.fullmatch(_SETTINGS, str(k))}
-            return self._named({k: tuple(v) if type(v) is list else v for k, v in settings.items()})
+            plain = [k for k in held if self._is_exact and k[0] != "_" and is_plain(held[k])]
+            return self._named(
+                {k: held[k] for k in held if k in plain or re.fullmatch(_SETTINGS, k)}
+            )
         slots = (*getattr(kind, "__slots__", ()), *getattr(kind, "__struct_fields__", ()))
         held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"} | held
         cached = {name for name in held if isinstance(getattr(kind, name, None), cached_property)}
-        return self._named(
-            {k: held[k] for k in held if f".{k}" not in self.state and k not in cached}
+        kept = (
+            k for k in held if f".{k}" not in self.state and (self._is_exact or k not in cached)
         )
+        return self._named({name: held[name] for name in kept})
 
     def _named(self, values: Mapping[Any, Any]) -> list[Any]:
         """A key that has been replaced does not make another agent or scorer."""
@@ -214,12 +222,17 @@ class _Walk:
         hidden = {*methods, *(name for name in members if name.startswith(("__", "_abc")))}
         data = {k: v for k, v in members.items() if k not in hidden and f".{k}" not in self.state}
         self.code[_label(kind.__module__)].add(repr([described, self._named(data)]))
-        for node in ast.walk(source.tree_of_file(names.get("__file__") or "", names)):
+        for node in ast.walk(self._tree(names.get("__file__") or "", names)):
             if isinstance(node, ast.ClassDef) and node.name == kind.__name__:
                 for field in (line for line in node.body if isinstance(line, ast.AnnAssign)):
                     self._add_statement(field, names)
                     if source.differs_by_process(field):
                         self.state.add(f".{ast.unparse(field.target)}")
+
+    def _tree(self, path: str, names: dict[str, Any]) -> ast.Module:
+        if path not in self._trees:
+            self._trees[path] = source.tree_of_file(path, names)
+        return self._trees[path]
 
     def _add_statement(self, tree: ast.AST, names: dict[str, Any]) -> None:
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -229,13 +242,13 @@ class _Walk:
         code, names = function.__code__, function.__globals__
         if not source.is_own_file(code.co_filename):
             return [function.__name__, self.describe(getattr(function, "__wrapped__", None))]
-        tree = source.tree_of_function(code, names)
+        tree = source.tree_of_function(code, self._tree(code.co_filename, names))
         if tree is None and code.co_filename == "<string>" and "." in function.__qualname__:
             return function.__name__  # a method that `dataclass` has written
         if tree is not None and function.__name__.endswith("init__"):
             for line in filter(source.differs_by_process, ast.walk(tree)):
                 self.state |= source.changed_names(line)
-        elif tree is not None and is_called:
+        elif tree is not None and is_called and not self._is_exact:
             self.state |= source.changed_names(tree)
         if code not in self._texts:
             # A tool's docstring is its prompt.
@@ -247,8 +260,27 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that is not assigned yet
                 captured |= {} if name in self.state else {name: cell.cell_contents}
+        if tree is not None:
+            given = [
+                *captured.values(),
+                *(function.__defaults__ or ()),
+                *map(names.get, code.co_names),
+            ]
+            self._add_files(self._texts[code], [*source.texts_in(tree), *given], names)
         is_named = "<" not in function.__qualname__  # a lambda is known only by its text
         return [function.__name__ if is_named else self._texts[code], self._named(captured)]
+
+    def _add_files(self, text: str, values: list[Any], names: dict[str, Any]) -> None:
+        """Add the files that a function names and reads, unless some function writes them."""
+        paths = [os.fspath(value) for value in values if issubclass(type(value), str | os.PathLike)]
+        for path in (path for path in paths if re.fullmatch(_TEXT_FILE, str(path))):
+            if re.search(_WRITES, text):
+                self.state.add(path)
+            elif re.search(_READS, text) and path not in self.state:
+                for folder in ("", os.path.dirname(names.get("__file__") or "")):
+                    with suppress(OSError), open(os.path.join(folder, path), "rb") as file:
+                        content = file.read().replace(b"\r\n", b"\n")
+                        self.code[_label(names.get("__name__"))].add(blake2b(content).hexdigest())
 
     def _add_code(
         self, tree: ast.AST | None, text: str, used: set[str], names: dict[str, Any]
@@ -256,6 +288,10 @@ class _Walk:
         """Add a function or a statement, and the globals that it uses."""
         if tree is not None:
             self._add_imports(tree, names.get("__package__") or "")
+            for name, _ in (
+                source.own_imports(tree, names.get("__package__") or "") if self._is_exact else ()
+            ):
+                self._add_attributes(import_module(name), used)
         if "environ" in text or "getenv" in text:
             named = re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL|PROMPT)[A-Z\d_]*)'", text)
             self.endpoints.update(os.environ[name] for name in named if name in os.environ)
@@ -268,22 +304,25 @@ class _Walk:
             return
         value, is_new = names[name], (id(names), name) not in self._seen
         self._seen.add((id(names), name))
-        module = source.tree_of_file(names.get("__file__") or "", names)
+        module = self._tree(names.get("__file__") or "", names)
         made = list(source.statements_that_make(name, module.body)) if is_new else []
         # Of state, and of a value that is another in each process, only its statements count.
         is_state = name in self.state or any(map(source.differs_by_process, made))
         if type(value) is ModuleType:
-            if source.is_own_module(value.__name__) and id(value) not in self._open:
-                self._open.append(id(value))
-                for attribute in sorted(used):
-                    self._add_global(attribute, vars(value), used)
-                self._open.pop()
+            self._add_attributes(value, used)
         elif is_new and not is_state:
             described = repr(self._named({name: value}))
             self.code[_label(names.get("__name__"))].add(described)
         for statement in made:
             if self._is_agent or not isinstance(statement, ast.Import | ast.ImportFrom):
                 self._add_statement(statement, names)
+
+    def _add_attributes(self, module: ModuleType, used: set[str]) -> None:
+        if source.is_own_module(module.__name__) and id(module) not in self._open:
+            self._open.append(id(module))
+            for attribute in sorted(used):
+                self._add_global(attribute, vars(module), used)
+            self._open.pop()
 
     def add_globals_that_hold(self, value: Any) -> None:
         """Add the code that made an object, if one of the user's modules has it as a global."""

@@ -52,31 +52,36 @@ def _parsed(source: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def tree_of_function(code: CodeType, names: dict[str, Any]) -> ast.AST | None:
-    """Return the definition that a function was compiled from, if its source can be found."""
-    found, tree = [], tree_of_file(code.co_filename, names)
-    if _is_edited(code, tree):
+def tree_of_function(code: CodeType, tree: ast.Module) -> ast.AST | None:
+    """Return the definition in a file's tree that a function was compiled from, if it is there."""
+    path = code.co_filename
+    is_new = os.path.exists(path) and os.path.getmtime(path) >= _STARTED_AT
+    if is_new and code not in _compiled(tree, path):  # it was edited after it was imported
         return None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
-            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-            if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name):
-                found.append(node)
+    found = _functions(tree).get((code.co_firstlineno, code.co_name), [])
     if len(found) > 1:  # of several lambdas on a line, the last to begin before its instructions
         start = min(((a, b) for a, _, b, end in code.co_positions() if a and b and end), default=())
         found = [node for node in found if (node.lineno, node.col_offset) <= start] or found
     return max(found, key=lambda node: (node.lineno, node.col_offset), default=None)
 
 
-def _is_edited(code: CodeType, tree: ast.Module) -> bool:
-    """Tell whether a function's file has changed since it was imported, as under a notebook."""
-    path = code.co_filename
-    if not os.path.exists(path) or os.path.getmtime(path) < _STARTED_AT:
-        return False
+@lru_cache(maxsize=256)
+def _functions(tree: ast.Module) -> dict[tuple[int, str], list[Any]]:
+    """Return a file's functions by their first lines and their names."""
+    found: dict[tuple[int, str], list[Any]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            found.setdefault((first, getattr(node, "name", "<lambda>")), []).append(node)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _compiled(tree: ast.Module, path: str) -> set[CodeType]:
     try:
-        return code not in nested_code(compile(tree, path, "exec", dont_inherit=True))
+        return set(nested_code(compile(tree, path, "exec", dont_inherit=True)))
     except SyntaxError:
-        return True
+        return set()
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -139,10 +144,9 @@ def statements_that_make(name: str, body: Iterable[ast.AST]) -> Iterator[ast.AST
                     yield only_this
         elif isinstance(node, ast.stmt):
             made = [*getattr(node, "targets", ()), getattr(node, "target", None)]
-            made += (
-                [node.value] if isinstance(node, ast.Expr) else []
-            )  # as `graph.add_node(…)` does
-            if isinstance(node, _DEFINITIONS):  # as `@agent.tool` does
+            if isinstance(node, ast.Expr):  # as `graph.add_node(…)` does
+                made = [node.value]
+            elif isinstance(node, _DEFINITIONS):  # as `@agent.tool` does
                 made = [one for one in node.decorator_list if not isinstance(one, ast.Name)]
             if any(name in _root_names(target) for target in made):
                 yield node
@@ -170,6 +174,15 @@ def own_imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
             for alias in node.names:
                 steps = (start, getattr(node, "module", None), alias.name)
                 yield from _files_along(".".join(filter(None, steps)).split("."))
+        elif isinstance(node, ast.Call) and "import_module" in vars(node.func).values():
+            for name in texts_in(node):
+                yield from _files_along(name.split("."))
+
+
+def texts_in(tree: ast.AST) -> list[str]:
+    """Return the texts that are written out in some code."""
+    constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
 
 
 def _files_along(steps: list[str]) -> Iterator[tuple[str, str]]:

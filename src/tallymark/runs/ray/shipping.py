@@ -9,7 +9,6 @@ import io
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
 from importlib import import_module
 from types import CodeType
 from typing import Any
@@ -21,7 +20,7 @@ from tallymark.core import references
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import RunScope, inside
-from tallymark.identity.hashing import hash_of_scorer
+from tallymark.identity.hashing import CACHED_FUNCTION, hash_of_scorer
 from tallymark.identity.source import is_own_file, is_own_module
 from tallymark.models.pricing import Rates, current_rates, rate_overrides
 from tallymark.runs.ray.joining import ray_module
@@ -32,7 +31,6 @@ from tallymark.tracing import switch
 from tallymark.tracing.privacy import Privacy
 
 USE_A_REFERENCE = 'Give it as a reference, such as "agent.py:answer", with any settings as params.'
-_CACHED = type(cache(len))
 
 
 class WorkerSetup(Struct, kw_only=True):
@@ -106,10 +104,8 @@ def _pickled(whole: Any, modules: Mapping[str, Module]) -> tuple[bytes, bool]:
         def reducer_override(self, value: Any) -> Any:
             if place := references.places.get(id(value)):
                 used.append(place)
-                is_untouched = references.is_only_importer or place.imported_before.isdisjoint(
-                    modules
-                )
-                state = None if is_untouched else hash_of_scorer(value, with_endpoints=True)
+                is_fresh = references.is_only_importer or place.imported_before.isdisjoint(modules)
+                state = None if is_fresh else hash_of_scorer(value, "state")
                 return _build, (place.module, place.attribute, state)
             _check_copy(value, modules)
             return super().reducer_override(value)
@@ -130,7 +126,7 @@ def _check_copy(value: Any, modules: Mapping[str, Module]) -> None:
     """Refuse what a worker would import for itself, and so get in another state than ours."""
     if type(value).__module__ == "unittest.mock":
         raise TypeError("it holds a mock")
-    if type(value) is _CACHED and is_own_module(value.__module__):
+    if type(value) is CACHED_FUNCTION and is_own_module(value.__module__):
         raise TypeError(f"{value.__name__} has a cache")
     if isinstance(value, CodeType) and is_own_file(value.co_filename):
         for step in dis.get_instructions(value):
@@ -143,10 +139,10 @@ def _build(module: str, attribute: str, state: str | None) -> Any:
     built: Any = import_module(module)
     for step in attribute.split("."):
         built = built[int(step)] if step.isdecimal() else getattr(built, step)
-    if state is not None and state != hash_of_scorer(built, with_endpoints=True):
+    if state is not None and state != hash_of_scorer(built, "state"):
         raise UsageError(
-            f"{module}:{attribute} is not as it is on the driver: a global that it uses, or its "
-            "file, has changed since it was imported. Pass settings as params, and leave it "
-            "to Tallymark to import the module."
+            f"{module}:{attribute} is not as it is on the driver: a global or a cache that it "
+            "uses, or its file, has changed since it was imported. Pass settings as params, and "
+            "start from a process that has not imported or run the module."
         )
     return built
