@@ -99,12 +99,9 @@ def _block(part: Any) -> Any:
         return part
     url = part["image_url"]["url"]
     kind, inline, data = url.removeprefix("data:").partition(";base64,")
-    source = (
-        {"type": "base64", "media_type": kind, "data": data}
-        if inline
-        else {"type": "url", "url": url}
-    )
-    return {"type": "image", "source": source}
+    if inline:
+        return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+    return {"type": "image", "source": {"type": "url", "url": url}}
 
 
 def _tool_uses(message: Message) -> list[dict[str, Any]]:

@@ -13,13 +13,14 @@ from tallymark.core.scope import current_trial
 from tallymark.core.settings import non_negative, positive_int
 from tallymark.core.values import plain
 from tallymark.messages.chat import asked_together, text_of
-from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools
+from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools, chat_message
 from tallymark.models.functions import FunctionModel
 from tallymark.models.providers import find_provider
 from tallymark.models.remote import Endpoint, RemoteModel
-from tallymark.models.replies import json_object, usable_text
+from tallymark.models.replies import BadReply, json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
-from tallymark.models.tracing import traced_chat
+from tallymark.tracing.messages import to_parts
+from tallymark.tracing.spans import span
 
 DEFAULT_JUDGE = "openai:gpt-6-luna"
 
@@ -126,7 +127,7 @@ class LLMClient:
         request = self.request(messages, tools, schema, **parameters)
         if (context := current_trial.get()) is not None and context.is_abandoned:
             raise ModelError("This case has timed out, so it may not call a model again.")
-        response = await traced_chat(self.backend, request)
+        response = await self._traced_chat(request)
         if context is not None and not context.scoring:
             context.replies.append(response)
             told = (m for m in request.messages if m["role"] in ("system", "developer"))
@@ -136,14 +137,32 @@ class LLMClient:
                 context.requested = [*(context.requested or ()), *calls]
         if output_type is not None and not response.tool_calls:
             try:
-                data = json_object(usable_text(response))
-            except ValueError as error:
+                response.parsed = convert(json_object(usable_text(response)), output_type)
+            except BadReply as error:
                 raise ModelError(f"The reply of {self.name} {error}") from None
-            try:
-                response.parsed = convert(data, output_type)
             except ValueError as error:
                 raise ModelError(f"The reply of {self.name} does not fit: {error}") from None
         return response
+
+    async def _traced_chat(self, request: Request) -> LLMResponse:
+        """Make a call, in a span if anything is being traced."""
+        about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": self.provider}
+        with span(f"chat {self.model}", about | {"gen_ai.request.model": self.model}) as opened:
+            if not opened:
+                return await self.backend.chat(request)
+            tools = [{"type": "function"} | tool for tool in request.tools]
+            opened.set({"server.address": self.backend.host})
+            opened.set({"gen_ai.request.temperature": request.temperature})
+            opened.content("gen_ai.input.messages", list(map(to_parts, request.messages)))
+            opened.content("gen_ai.tool.definitions", tools)
+            response = await self.backend.chat(request)
+            finished = {"finish_reason": response.finish_reason}
+            opened.content("gen_ai.output.messages", [to_parts(chat_message(response)) | finished])
+            if usage := response.usage:
+                opened.set({"gen_ai.usage.input_tokens": usage.input_tokens})
+                opened.set({"gen_ai.usage.output_tokens": usage.output_tokens})
+                opened.set({"operation.cost": usage.cost})
+            return response
 
     def request(
         self,

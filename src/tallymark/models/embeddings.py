@@ -119,8 +119,8 @@ class _Endpoint(Embedder):
             raise UsageError(f"{client.name} has no embeddings endpoint.")
         # A token has a byte at least, so this fits OpenAI's limit of 8,192 in any script.
         super().__init__(client.name, chunk_size or 6000)
-        self.client, self._backend, self._model = client, client.backend, client.model
-        self._extra = client.extra_body
+        self.client: LLMClient = client
+        self._backend = client.backend
 
     def _may_be_one_texts_fault(self, error: BaseException) -> bool:
         from tallymark.models.transport import Rejected
@@ -128,8 +128,8 @@ class _Endpoint(Embedder):
         return isinstance(error, Rejected)
 
     async def embed_batch(self, texts: list[str]) -> Sequence[Vector]:
-        body = {"model": self._model, "input": texts, "encoding_format": "float"} | self._extra
-        reply = await self._backend.operate("embeddings", body)
+        body = {"model": self.client.model, "input": texts, "encoding_format": "float"}
+        reply = await self._backend.operate("embeddings", body | self.client.extra_body)
         try:
             data = sorted(decode(reply)["data"], key=lambda entry: entry.get("index", 0))
             return [entry["embedding"] for entry in data]
@@ -161,9 +161,6 @@ class _UsersEmbedder(Embedder):
 
 class _Local(Embedder):
     batches_at_once = 2  # so that the model has work while the last batch's cases are scored
-
-    def __init__(self, model: str, chunk_size: int | None) -> None:
-        super().__init__(model, chunk_size)
 
     def load(self) -> Any:
         from tallymark.models.onnx_model import load_model

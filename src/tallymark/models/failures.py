@@ -82,9 +82,8 @@ def _kind(status: int, is_json: bool, codes: str, message: str, should_retry: st
         return "rejected"
     if status in (429, 529):
         return "throttled"
-    return (
-        "passing" if should_retry == "true" or status in (408, 409) or status >= 500 else "rejected"
-    )
+    may_pass = should_retry == "true" or status in (408, 409) or status >= 500
+    return "passing" if may_pass else "rejected"
 
 
 def _error(data: bytes) -> dict[str, Any]:

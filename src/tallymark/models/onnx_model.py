@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from tallymark.core.errors import ModelError, UsageError, optional_module
@@ -16,6 +17,8 @@ _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _USUAL_WINDOW = 256
 _BATCH_TOKENS = 256
 _MOST_CORES = 16
+# The place of the one token that stands for a text, in models that do not take the mean of all.
+_POOLED = {"pooling_mode_cls_token": 0, "pooling_mode_lasttoken": -1}
 
 _need = partial(optional_module, extra="embeddings", purpose="A local embedding model")
 _lock = threading.Lock()
@@ -46,13 +49,7 @@ class OnnxModel:
         window = _settings(find, "sentence_bert_config.json").get("max_seq_length")
         self._room = int(window or min(longest, _USUAL_WINDOW)) - len(framed) + len(inner)
         pooling = _settings(find, "1_Pooling/config.json")
-        self._pooled_token = (
-            0
-            if pooling.get("pooling_mode_cls_token")
-            else -1
-            if pooling.get("pooling_mode_lasttoken")
-            else None
-        )
+        self._pooled_token = next((n for mode, n in _POOLED.items() if pooling.get(mode)), None)
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         """Return a vector for each text."""
@@ -143,9 +140,6 @@ def _on_hub(name: str, offline: bool, file: str) -> str | None:
     return None
 
 
-def _settings(find: Find, file: str) -> dict[str, Any]:
-    if (path := find(file)) is None:
-        return {}
-    with open(path, "rb") as opened:
-        settings: dict[str, Any] = json.load(opened)
-    return settings
+def _settings(find: Find, file: str) -> Any:
+    path = find(file)
+    return {} if path is None else json.loads(Path(path).read_bytes())

@@ -59,15 +59,15 @@ def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
     reply = decode(data)
     choice = reply["choices"][0]
     message = {key: value for key, value in choice["message"].items() if value not in (None, [])}
-    calls = [
-        ToolCall(
-            call.get("id", ""), tool["name"], arguments_of(tool.get("arguments", tool.get("input")))
-        )
-        for call in message.get("tool_calls", ())
-        for tool in [call.get("function") or call["custom"]]
-    ]
+    calls = [_tool_call(call) for call in message.get("tool_calls", ())]
     content, finish = text_of(message.get("content")), choice.get("finish_reason") or "stop"
     if message.get("refusal"):
         content, finish = str(message["refusal"]), "refusal"
     response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
     return response, read_tokens(reply.get("usage"))
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    tool = call.get("function") or call["custom"]
+    arguments = arguments_of(tool.get("arguments", tool.get("input")))
+    return ToolCall(call.get("id", ""), tool["name"], arguments)

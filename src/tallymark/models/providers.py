@@ -21,35 +21,21 @@ class Provider(Struct, frozen=True):
 
     url: str
     key_variables: tuple[str, ...]
-    url_variable: str | None = None
     prices: str | None = None
     """Its id in the table of prices; `None` if it runs on the user's own hardware."""
     length: str = "max_tokens"
-    protocol: Literal["openai", "anthropic"] = "openai"
     structure: Literal["json_schema", "json_object"] = "json_schema"
 
 
 PROVIDERS = {
     "openai": Provider(
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        "OPENAI_BASE_URL",
-        "openai",
-        "max_completion_tokens",
+        "https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", "max_completion_tokens"
     ),
     "azure": Provider(
-        "",
-        ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
-        "AZURE_OPENAI_ENDPOINT",
-        "azure",
-        "max_completion_tokens",
+        "", ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"), "azure", "max_completion_tokens"
     ),
     "anthropic": Provider(
-        "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        "ANTHROPIC_BASE_URL",
-        "anthropic",
-        protocol="anthropic",
+        "https://api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "anthropic"
     ),
     "ollama": Provider("http://localhost:11434/v1", ("OLLAMA_API_KEY",)),
     "lmstudio": Provider("http://localhost:1234/v1", ("LMSTUDIO_API_KEY",)),
@@ -110,17 +96,22 @@ def find_provider(name: str) -> Provider:
 
 def url_variable(name: str) -> str:
     """Return the environment variable that moves a provider to another URL."""
-    return PROVIDERS[name].url_variable or f"{name.upper().replace('.', '_')}_BASE_URL"
+    return (
+        "AZURE_OPENAI_ENDPOINT" if name == "azure" else f"{name.upper().replace('.', '_')}_BASE_URL"
+    )
 
 
 def address(name: str, model: str, base_url: str | None, api_key: str | None) -> Address:
     """Work out an address from the arguments, else from the environment."""
     provider = PROVIDERS[name]
     chosen = base_url or os.environ.get(url_variable(name))
-    base, _, query = _checked_url(name, chosen or _default_url(name)).partition("?")
+    url = chosen or _default_url(name)
+    if not is_web_address(url.strip()):
+        raise UsageError(f"The URL of {name} must be like https://host/v1, not {scrub(url)!r}.")
+    base, _, query = url.strip().partition("?")
     base = base.rstrip("/").removesuffix("/chat/completions")
     source = next((v for v in provider.key_variables if os.environ.get(v, "").strip()), None)
-    if source and api_key is None and name == "openai" and _is_elsewhere(base, provider):
+    if source and api_key is None and name == "openai" and _is_elsewhere(base):
         raise UsageError(
             f"{source} is not sent to {urlsplit(base).hostname} unasked. Pass that server's key as "
             'api_key=, or api_key="" if it has none.'
@@ -153,9 +144,9 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
     return Address(base, query and f"?{query}", headers, source)
 
 
-def _is_elsewhere(url: str, provider: Provider) -> bool:
+def _is_elsewhere(url: str) -> bool:
     """Many companies speak OpenAI's protocol, and the environment's key is for only one."""
-    usual = (provider.url, os.environ.get(provider.url_variable or "", ""))
+    usual = (PROVIDERS["openai"].url, os.environ.get(url_variable("openai"), ""))
     hosts = {*THIS_MACHINE, *(urlsplit(one).hostname for one in usual)}
     host = urlsplit(url).hostname or ""
     return host not in hosts and not host.endswith(".api.openai.com")
@@ -168,9 +159,3 @@ def _default_url(name: str) -> str:
         variable = "AWS_REGION" if url else url_variable(name)
         raise UsageError(f"{name} needs to know its endpoint. Set {variable}, or pass base_url=.")
     return url.format(region=region)
-
-
-def _checked_url(name: str, url: str) -> str:
-    if is_web_address(url.strip()):
-        return url.strip()
-    raise UsageError(f"The URL of {name} must be like https://host/v1, not {scrub(url)!r}.")

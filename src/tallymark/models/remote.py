@@ -32,12 +32,11 @@ _BYTES_PER_TOKEN = 3
 _LONG_REPLY_TOKENS = 4096
 
 
-class _Lessons:
+class _Lessons(Struct):
     """The request features that a model has rejected, and the first calls that test for them."""
 
-    def __init__(self) -> None:
-        self.refused: frozenset[str] = frozenset()
-        self.first_calls: dict[frozenset[str], asyncio.Future[None]] = {}
+    refused: frozenset[str] = frozenset()
+    first_calls: dict[frozenset[str], asyncio.Future[None]] = {}
 
 
 _lessons: dict[tuple[Any, ...], _Lessons] = {}
@@ -107,7 +106,7 @@ class RemoteModel:
 
     @property
     def _protocol(self) -> Any:
-        return anthropic_messages if self._provider.protocol == "anthropic" else openai_chat
+        return anthropic_messages if self._endpoint.provider == "anthropic" else openai_chat
 
     def sibling(self, model: str) -> "RemoteModel":
         """Return another model at this endpoint."""
@@ -133,9 +132,8 @@ class RemoteModel:
         url = f"{self._address.base.removesuffix('/v1')}/api/tags"
         listed = await on_loop(network_loop(), self._connect().get(url))
         with suppress(LookupError, TypeError, ValueError, AttributeError):
-            digests = {
-                one["name"].lower(): one["digest"] for one in decode(listed or b"")["models"]
-            }
+            installed = decode(listed or b"")["models"]
+            digests = {one["name"].lower(): one["digest"] for one in installed}
             name = self._model.lower()
             if digest := digests.get(name) or digests[f"{name}:latest"]:
                 return [self.identity, digest]
@@ -153,9 +151,8 @@ class RemoteModel:
     def cost(self, tokens: Tokens | None, operation: str = "") -> float | None:
         """Return what a call of this size costs, if that is known."""
         # The table has the standard rates only.
-        prices = {"decisions": "openai-decisions", "tier": "unknown"}.get(
-            operation, self._provider.prices
-        )
+        unlisted = {"decisions": "openai-decisions", "tier": "unknown"}
+        prices = unlisted.get(operation, self._provider.prices)
         return price(self.name, prices, tokens, current_rates())
 
     async def chat(self, request: Request) -> LLMResponse:

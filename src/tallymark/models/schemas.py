@@ -19,10 +19,10 @@ def schema_of(output_type: Any) -> dict[str, Any]:
 @lru_cache(maxsize=256)
 def _schema_of_type(output_type: Any) -> dict[str, Any]:
     try:
-        is_pydantic = hasattr(output_type, "model_json_schema")
-        schema = (
-            output_type.model_json_schema() if is_pydantic else msgspec.json.schema(output_type)
-        )
+        if hasattr(output_type, "model_json_schema"):  # pydantic
+            schema: dict[str, Any] = output_type.model_json_schema()
+        else:
+            schema = msgspec.json.schema(output_type)
     except TypeError as error:
         raise UsageError(f"output_type {output_type!r} has no JSON schema: {error}") from None
     if "$ref" in schema:  # providers want an object at the top

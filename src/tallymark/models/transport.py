@@ -112,9 +112,8 @@ class ProviderEndpoint:
             return Rejected(f"{name} rejected the request {what}.", failure)
         if failure.kind == "passing":
             return ModelError(f"{name} failed {count(tried, 'time')} {what}.")
-        waited = (
-            f"for {failure.wait:.0f} s" if (failure.wait or 0) > MAX_WAIT else "again and again"
-        )
+        wait = failure.wait or 0
+        waited = f"for {wait:.0f} s" if wait > MAX_WAIT else "again and again"
         return ModelAccessError(
             {
                 "key": f"{name} refused access {what}. Check {self._address.key_source}.",
