@@ -142,7 +142,6 @@ class Not(Combination):
 
     def join(self, judged: dict[int, ScorerResult], details: dict[str, Any]) -> ScorerResult:
         result = judged[0]
-        reason = f"{self.label(0)} {result.outcome}" + (
-            f": {result.reason}" if result.reason else ""
-        )
+        why = f": {result.reason}" if result.reason else ""
+        reason = f"{self.label(0)} {result.outcome}{why}"
         return ScorerResult(1 - (result.score or 0.0), not result.passed, reason, details=details)

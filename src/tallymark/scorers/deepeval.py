@@ -81,6 +81,7 @@ class DeepEvalScorer(Scorer):
     """
 
     threshold = 1.0  # it has none of its own, so a benchmark goes by the mean alone
+    reads = ("expected", "context", "tool_calls", "expected_tool_calls")
 
     def __init__(
         self,
@@ -98,13 +99,8 @@ class DeepEvalScorer(Scorer):
 
     @property
     def requires(self) -> tuple[str, ...]:
-        return tuple(
-            f for f in (self.input_field, self.output_field) if f not in ("content", "output")
-        )
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("expected", "context", "tool_calls", "expected_tool_calls")
+        fields = (self.input_field, self.output_field)
+        return tuple(field for field in fields if field not in ("content", "output"))
 
     async def check(self, sample: Sample) -> ScorerResult:
         measured = await together(self._measure(metric, sample) for metric in self.metrics)
@@ -114,9 +110,8 @@ class DeepEvalScorer(Scorer):
         ]
         for metric in measured:
             if metric.error or metric.score is None or not 0 <= metric.score <= 1:
-                return ScorerResult.error(
-                    f"{metric.__name__}: {metric.error or 'no score from 0 to 1'}"
-                )
+                fault = metric.error or "no score from 0 to 1"
+                return ScorerResult.error(f"{metric.__name__}: {fault}")
         reasons = "; ".join(f"{one['metric']}: {one['reason'] or one['score']}" for one in found)
         passed = all(metric.is_successful() is not False for metric in measured)
         score = fmean(metric.score for metric in measured)
@@ -131,11 +126,8 @@ class DeepEvalScorer(Scorer):
         metric.score = metric.reason = metric.error = None
         is_async = type(metric).a_measure is not self._base.a_measure
         method = metric.a_measure if is_async else metric.measure
-        quiet = (
-            {"_show_indicator": False}
-            if "_show_indicator" in inspect.signature(method).parameters
-            else {}
-        )
+        has_indicator = "_show_indicator" in inspect.signature(method).parameters
+        quiet = {"_show_indicator": False} if has_indicator else {}
         await (method(case, **quiet) if is_async else to_thread(method, case, **quiet))
         return metric
 
@@ -156,13 +148,10 @@ class DeepEvalScorer(Scorer):
     def _calls(self, calls: Any) -> list[Any] | None:
         if calls is None:
             return None
-        outputs = (
-            [c.get("output") if isinstance(c, dict) else None for c in calls]
-            if isinstance(calls, list)
-            else []
-        )
         read = read_calls(calls)
-        outputs = outputs if len(outputs) == len(read) else [None] * len(read)
+        outputs: list[Any] = [None] * len(read)
+        if isinstance(calls, list) and len(calls) == len(read):
+            outputs = [call.get("output") if isinstance(call, dict) else None for call in calls]
         return [
             self._cases.ToolCall(
                 name=call["name"], input_parameters=call.get("arguments"), output=output
@@ -171,18 +160,13 @@ class DeepEvalScorer(Scorer):
         ]
 
     def __tallymark_settings__(self) -> dict[str, Any]:
-        metrics = [
-            {"metric": type(metric).__name__}
-            | {
-                k: v
-                for k, v in vars(metric).items()
-                if k not in _RESULTS and isinstance(v, str | int | float | list)
-            }
-            for metric in self.metrics
-        ]
-        fields = [self.input_field, self.output_field]
-        return {
-            "name": self.name,
-            "type": "DeepEvalScorer",
-            "settings": {"metrics": metrics, "fields": fields},
-        }
+        metrics = list(map(_settings_of, self.metrics))
+        settings = {"metrics": metrics, "fields": [self.input_field, self.output_field]}
+        return {"name": self.name, "type": "DeepEvalScorer", "settings": settings}
+
+
+def _settings_of(metric: Any) -> dict[str, Any]:
+    """Return a metric's kind and its plain attributes, without the results that it keeps."""
+    simple = {k: v for k, v in vars(metric).items() if isinstance(v, str | int | float | list)}
+    settings = {name: value for name, value in simple.items() if name not in _RESULTS}
+    return {"metric": type(metric).__name__} | settings

@@ -141,9 +141,8 @@ def _simplified(text: str) -> str:
             r"(?<![\d.])(?:\d{1,4}(?:\.\d{1,4})?[万萬亿億만억]+ ?)+\d{0,4}", _myriads, text
         )
     rewrites = _MARKDOWN * ("*" in text or "`" in text) + _LATEX * ("\\" in text or "{" in text)
-    for pattern, replacement in (
-        rewrites + _POWERS * ("^" in text or "*" in text) + _MONEY_AND_SIGNS
-    ):
+    rewrites += _POWERS * ("^" in text or "*" in text) + _MONEY_AND_SIGNS
+    for pattern, replacement in rewrites:
         text = re.sub(pattern, replacement, text)
     without_names = re.sub(r"(?<![\\a-z\d])([a-z]{1,3})\d(?![.,]?\d)", r"\1", text)  # as in CO2
     return without_names if re.search(r"\d", without_names) else text

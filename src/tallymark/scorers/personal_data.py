@@ -14,6 +14,7 @@ from tallymark.core.secrets import KEY_SHAPES, MARK, is_random, secrets_in
 Span = tuple[int, int]
 
 _REACH = 40
+_IMAGE_TYPES = ("png", "jpg", "jpeg", "gif", "svg", "webp")  # "a@2x.png" is no address
 
 # Words just before a number that say it is something else.
 _OTHER_NUMBER = re.compile(
@@ -83,12 +84,17 @@ _NAMED_KEY = re.compile(
 )
 
 
+def _before(found: re.Match[str], reach: int = _REACH) -> str:
+    """Return the text just before a match."""
+    return found.string[max(0, found.start() - reach) : found.start()]
+
+
 def _near(words: re.Pattern[str], text: str, found: re.Match[str], after: int = 0) -> bool:
     return bool(words.search(text, max(0, found.start() - _REACH), found.end() + after))
 
 
-def _is_something_else(text: str, found: re.Match[str]) -> bool:
-    return bool(_OTHER_NUMBER.search(text, max(0, found.start() - _REACH), found.start()))
+def _follows(words: re.Pattern[str], text: str, found: re.Match[str]) -> bool:
+    return bool(words.search(text, max(0, found.start() - _REACH), found.start()))
 
 
 def _digits(text: str) -> str:
@@ -105,15 +111,8 @@ def _overlapping(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]
 
 def _emails(text: str) -> Iterator[Span]:
     for found in _EMAIL.finditer(text):
-        name = re.search(r"[\w.%+-]+$", text[max(0, found.start() - 64) : found.start()])
-        if name and found[1].lower() not in (
-            "png",
-            "jpg",
-            "jpeg",
-            "gif",
-            "svg",
-            "webp",
-        ):  # a@2x.png
+        name = re.search(r"[\w.%+-]+$", _before(found, 64))
+        if name and found[1].lower() not in _IMAGE_TYPES:
             yield found.start() - len(name[0]), found.end()
 
 
@@ -123,7 +122,7 @@ def _cards(text: str) -> Iterator[Span]:
         # Three more digits may be the security code.
         for number in (digits, digits[:16]) if found[1] and len(digits) == 19 else (digits,):
             is_named, is_issued = _near(_CARD_WORDS, text, found), _CARD_NUMBERS.fullmatch(number)
-            is_likely = (is_named or is_issued) and not _is_something_else(text, found)
+            is_likely = (is_named or is_issued) and not _follows(_OTHER_NUMBER, text, found)
             is_plainly_one = is_issued and (is_named or found[1] == " ")
             if (is_likely or is_plainly_one) and luhn.is_valid(number):
                 yield found.span()
@@ -132,7 +131,7 @@ def _cards(text: str) -> Iterator[Span]:
 
 def _ssns(text: str) -> Iterator[Span]:
     for found in _SSN.finditer(text):
-        is_likely = found[1] == "-" and not _is_something_else(text, found)
+        is_likely = found[1] == "-" and not _follows(_OTHER_NUMBER, text, found)
         if (is_likely or _near(_SSN_WORDS, text, found)) and ssn.is_valid(_digits(found[0])):
             yield found.span()
 
@@ -149,21 +148,20 @@ def _phones(text: str) -> Iterator[Span]:
         is_plain = _PLAINLY_A_PHONE.fullmatch(number)
         is_named = _near(_PHONE_WORDS, text, found, after=12)
         if number.isdigit():  # a bare number is most often an amount or an id
-            is_named = is_named and _is_bare_phone(text, found)
-        if is_plain and is_named and "#" not in text[max(0, found.start() - 2) : found.start()]:
-            if not _NUMBERED.search(text, max(0, found.start() - _REACH), found.start()):
+            is_named = is_named and _is_bare_phone(found)
+        if is_plain and is_named and "#" not in _before(found, 2):
+            if not _follows(_NUMBERED, text, found):
                 yield found.span()
-        elif (is_plain or is_named) and not _is_something_else(text, found):
+        elif (is_plain or is_named) and not _follows(_OTHER_NUMBER, text, found):
             yield found.span()
 
 
-def _is_bare_phone(text: str, found: re.Match[str]) -> bool:
-    before = text[max(0, found.start() - _REACH) : found.start()]
-    cues = list(_PHONE_WORDS.finditer(before))
-    between = before[cues[-1].end() :] if cues else ""
-    return len(found[0]) >= 9 or not re.search(
-        r"(?i)\b(?!me|us|at|on|is|number|no\b)[a-z]{2}", between
+def _is_bare_phone(found: re.Match[str]) -> bool:
+    *earlier, since_cue = _PHONE_WORDS.split(_before(found))
+    has_other_words = earlier and re.search(
+        r"(?i)\b(?!me|us|at|on|is|number|no\b)[a-z]{2}", since_cue
     )
+    return len(found[0]) >= 9 or not has_other_words
 
 
 def _ibans(text: str) -> Iterator[Span]:
@@ -191,16 +189,13 @@ def _ip_addresses(text: str) -> Iterator[Span]:
                 address = ipaddress.ip_address(found[0])
             except ValueError:
                 continue
-            is_nobodys = (
-                address.is_loopback or address.is_unspecified or found[0].startswith("255.")
-            )
-            is_version = found[0].endswith(".0.0") or _PRODUCT.search(
-                text[max(0, found.start() - _REACH) : found.start()]
-            )
-            is_named = re.search(r"(?i)\bip", text[max(0, found.start() - 16) : found.start()])
+            if address.is_loopback or address.is_unspecified or found[0].startswith("255."):
+                continue  # it is nobody's
+            is_version = found[0].endswith(".0.0") or _PRODUCT.search(_before(found))
+            is_named = re.search(r"(?i)\bip", _before(found, 16))
             is_word = not re.search(r"\d", found[0])
-            is_likely = is_named or not (is_version or _is_something_else(text, found))
-            if is_likely and not is_nobodys and not is_word:
+            is_likely = is_named or not (is_version or _follows(_OTHER_NUMBER, text, found))
+            if is_likely and not is_word:
                 yield found.span()
 
 

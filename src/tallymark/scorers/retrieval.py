@@ -141,9 +141,8 @@ def _retrieved(sample: Sample) -> list[str] | None:
     ids = sample.get("retrieved_ids")
     if ids is None:
         # With a live agent, the case's own context is the ideal one and says nothing of the agent.
-        context = (
-            sample.measured.get("context") if sample.is_live else sample.get("retrieval_context")
-        )
+        reported = sample.measured.get("context")
+        context = reported if sample.is_live else sample.get("retrieval_context")
         has_ids = isinstance(context, list) and all(_own_id(chunk) is not None for chunk in context)
         ids = context if has_ids else as_list(plain(sample.output))
     if ids is None:

@@ -58,8 +58,8 @@ def settings_of(scorer: Any) -> ScorerSettings:
         if name == "weighted":
             parts = [list(pair) for pair in zip(parts, scorer.weights, strict=True)]
         given[_PARTS[name]] = parts[0] if name == "not" else parts
-    if getattr(scorer, "has_own_prompt", False):
-        given["template" if name == "decision_judge" else "prompt_template"] = scorer.prompt_text
+    if (prompt := getattr(scorer, "own_prompt", None)) is not None:
+        given["template" if name == "decision_judge" else "prompt_template"] = prompt
     else:
         given = {key: value for key, value in given.items() if key not in _TEMPLATES}
     if name == "json_schema":

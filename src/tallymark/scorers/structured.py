@@ -75,9 +75,8 @@ class JSONSchema(Scorer):
         data = _read(sample.output)
         if isinstance(data, ScorerResult):
             return data
-        validator = _validator(
-            as_text(sample.get("schema") if self.schema is None else self.schema)
-        )
+        schema = sample.get("schema") if self.schema is None else self.schema
+        validator = _validator(as_text(schema))
         faults = [f"{e.json_path}: {shorten(e.message, 160)}" for e in validator.iter_errors(data)]
         return fail(_first(faults), {"faults": faults[:100]}) if faults else PASS
 

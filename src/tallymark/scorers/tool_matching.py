@@ -50,11 +50,9 @@ def fits(actual: Call, expected: Call, args: Arguments) -> bool:
     if "arguments" not in actual and expected["arguments"]:
         return rule == "ignore"
     given, wanted = actual.get("arguments", {}), expected["arguments"]
-    return (
-        _RULES[rule](given, wanted)
-        if isinstance(rule, str)
-        else bool(rule(fresh(given), fresh(wanted)))
-    )
+    if isinstance(rule, str):
+        return _RULES[rule](given, wanted)
+    return bool(rule(fresh(given), fresh(wanted)))
 
 
 def unmatched(
@@ -118,20 +116,18 @@ def describe(missing: Sequence[Call], extra: Sequence[Call]) -> str:
         twin = next((other for other in left if other["name"] == call["name"]), None)
         if twin is None:
             faults.append(f"{call['name']} was not called")
-        elif "error" in twin:
-            left.remove(twin)
-            faults.append(f"{call['name']} failed ({quoted(twin['error'])})")
         else:
             left.remove(twin)
-            faults.append(
-                f"{call['name']} {_difference(twin.get('arguments'), call.get('arguments'))}"
-            )
+            faults.append(f"{call['name']} {_difference(twin, call)}")
     faults += [f"{call['name']} was not expected" for call in left[:5]]
     more = "; and more" if len(missing) > 5 or len(left) > 5 else ""
     return "; ".join(faults) + more
 
 
-def _difference(actual: Any, expected: Any) -> str:
+def _difference(made: Call, wanted: Call) -> str:
+    if "error" in made:
+        return f"failed ({quoted(made['error'])})"
+    actual, expected = made.get("arguments"), wanted.get("arguments")
     if actual is None:
         return "was reported without its arguments"
     if isinstance(actual, dict) and isinstance(expected, dict):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from rapidfuzz.distance import LCSseq
@@ -36,16 +36,13 @@ class _Trajectory(Scorer):
     """Tools whose names fit a pattern in `ignore` are left out on both sides."""
 
     ignore: Sequence[str] = ()
+    requires: ClassVar[tuple[str, ...]] = ("expected_trajectory", "tool_calls")
     _reads_output = False
 
     def __post_init__(self) -> None:
         proportion("threshold", self.threshold)
         object.__setattr__(self, "ignore", _tool_names("ignore", self.ignore))
         check_rules(getattr(self, "args", "exact"))
-
-    @property
-    def requires(self) -> tuple[str, ...]:
-        return ("expected_trajectory", "tool_calls")
 
     def precheck(self, sample: Sample) -> None:
         self._calls(sample, "expected_tool_calls")
@@ -231,8 +228,7 @@ class CycleEfficiency(_Trajectory):
     inline = True
 
     def check(self, sample: Sample) -> ScorerResult:
-        actual = self._calls(sample, "tool_calls")
-        expected = self._calls(sample, "expected_tool_calls")
+        actual, expected = self._sides(sample)
         repeats = _repeats(actual) - _repeats(expected)
         if not repeats:
             return PASS
@@ -273,9 +269,7 @@ class ForbiddenTools(Scorer):
 
 def _tool_names(setting: str, value: Any) -> tuple[str, ...]:
     """No tool has a comma in its name, so "a, b" is two."""
-    return tuple(
-        name for text in text_list(setting, value) for name in text.replace(",", " ").split()
-    )
+    return tuple(" ".join(text_list(setting, value)).replace(",", " ").split())
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

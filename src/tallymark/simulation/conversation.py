@@ -20,7 +20,7 @@ from tallymark.messages.reply import read_reply
 from tallymark.models.client import LLMClient
 from tallymark.models.replies import BadReply
 from tallymark.runs.engine.answers import charge, check_answering_reply
-from tallymark.scorers.judges.consulting import consult
+from tallymark.scorers.judges.asking import consult
 from tallymark.tracing.spans import finish, step
 
 _FORM = '{"message": "<the next message, or nothing if done>", "done": <true|false>}'

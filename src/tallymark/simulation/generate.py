@@ -10,7 +10,7 @@ from tallymark.core.loop import waited_for
 from tallymark.core.settings import positive_int
 from tallymark.models.client import as_client, default_judge
 from tallymark.models.replies import BadReply
-from tallymark.scorers.judges.consulting import consult
+from tallymark.scorers.judges.asking import consult
 from tallymark.simulation.scenarios import Scenario, SimulatedUser, check_new, save_scenarios
 
 MAX_SCENARIOS = 200

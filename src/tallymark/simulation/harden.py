@@ -17,7 +17,7 @@ from tallymark.models.replies import BadReply
 from tallymark.reports.text import labelled, one_line, why
 from tallymark.runs.lookup import stored_run
 from tallymark.runs.results import EvalResults
-from tallymark.scorers.judges.consulting import consult
+from tallymark.scorers.judges.asking import consult
 from tallymark.store.cache import DEFAULT_DAYS, JudgeCache
 from tallymark.store.database import Location
 

@@ -1,6 +1,9 @@
 """What judges have in common: a model, a prompt, and the fields that it shows."""
 
+import asyncio
+import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, ClassVar, TypeVar
 
@@ -8,6 +11,7 @@ from msgspec import Struct
 
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import PARAMETER_FIELD, spellings
+from tallymark.core.kinds import ModelLike
 from tallymark.core.records import ScorerResult
 from tallymark.core.settings import proportion
 from tallymark.core.values import as_text
@@ -26,6 +30,8 @@ NO_REASON = "the judge gave no reason"
 # Placeholders that a judge fills from its own settings; any other names a field of the case.
 _OWN = ("case", "criteria", "guidance")
 _BOOKKEEPING = ("id", "doc_id", "document_id", "metadata", "score", "type")
+# A rule of thumb that has more characters than this to read gets a thread.
+_LONG = 20_000
 
 
 class Grade(Struct):
@@ -54,7 +60,8 @@ class Judge(Scorer):
         template = load_template(self.prompt, self.prompt_template)
         self._keep(llm=None if self.llm is None else as_client(self.llm))
         self._keep(_template=template, _system=load_template("system"))
-        shown = {spelling for name in template.names for spelling in _spellings(name)}
+        shown = {spelling for name in template.names for spelling in spellings(name)}
+        shown |= {PARAMETER_FIELD.get(name, name) for name in template.names}
         judged = [*self.needs, *(["output"] if "output" in self.shows else [])]
         unseen = ["case"] if self.whole_case else [name for name in judged if name not in shown]
         if unseen and "case" not in shown:
@@ -78,14 +85,10 @@ class Judge(Scorer):
         return self.shows
 
     @property
-    def prompt_text(self) -> str:
-        """Its prompt, wherever that was read from."""
-        return self._template.text
-
-    @property
-    def has_own_prompt(self) -> bool:
-        """Whether its prompt is other than the built-in one."""
-        return self.prompt_text != built_in_prompts()[f"{self.prompt}.md"].strip()
+    def own_prompt(self) -> str | None:
+        """Its prompt, wherever that was read from, if it is other than the built-in one."""
+        text = self._template.text
+        return None if text == built_in_prompts()[f"{self.prompt}.md"].strip() else text
 
     @property
     def client(self) -> LLMClient:
@@ -110,9 +113,7 @@ class Judge(Scorer):
     def case(self, sample: Sample) -> Mapping[str, Any]:
         """Return what `{case}` stands for."""
         case = {name: field_text(sample, name) for name in self.shows}
-        return {
-            name: value for name, value in case.items() if value is not None or name == "output"
-        }
+        return {name: text for name, text in case.items() if text is not None or name == "output"}
 
     def reason_to_skip(self, sample: Sample) -> str | None:
         """Say why there is nothing to judge, if there is not."""
@@ -197,8 +198,49 @@ class Judge(Scorer):
             object.__setattr__(self, name, value)
 
 
-def _spellings(name: str) -> tuple[str, ...]:
-    return (*spellings(name), PARAMETER_FIELD.get(name, name))
+@dataclass(frozen=True, kw_only=True)
+class HeuristicOrJudge(Judge):
+    """A scorer that goes by a rule of thumb, or asks a model.
+
+    `mode` is `heuristic` or `llm`. Without one it is `usual_mode`, or `llm` if one is given.
+    """
+
+    usual_mode: ClassVar[str] = "llm"
+
+    mode: str | None = None
+    llm: ModelLike | None = None
+    threshold: float = 0.5
+    prompt_template: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        self._keep(mode=self.mode or (self.usual_mode if self.llm is None else "llm"))
+        if self.mode not in ("heuristic", "llm"):
+            raise UsageError(f'mode must be "heuristic" or "llm", not {self.mode!r}.')
+        super().__post_init__()
+
+    def planned_calls(self) -> Sequence[PlannedCall]:
+        try:
+            return super().planned_calls() if self.mode == "llm" else ()
+        except UsageError as error:
+            raise UsageError(
+                f'{error} To have {self.name} count words, with no model, give it mode="heuristic".'
+            ) from None
+
+    async def check(self, sample: Sample) -> ScorerResult:
+        if self.mode == "llm":
+            return await super().check(sample)
+        if sum(len(as_text(sample.get(name))) for name in (*self.shows, "output")) > _LONG:
+            return await asyncio.to_thread(self.estimate, sample)
+        return self.estimate(sample)
+
+    def estimate(self, sample: Sample) -> ScorerResult:
+        """Return the verdict of the rule of thumb."""
+        raise NotImplementedError
+
+    def __tallymark_settings__(self) -> dict[str, Any]:
+        if self.mode == "llm":
+            return super().__tallymark_settings__()
+        return Scorer.__tallymark_settings__(self)
 
 
 def passages(context: Any) -> list[str]:

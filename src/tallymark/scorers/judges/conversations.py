@@ -13,8 +13,7 @@ from tallymark.core.values import as_text, quoted
 from tallymark.messages.chat import is_chat, read_chat
 from tallymark.messages.turns import new_answers
 from tallymark.scorers.expected import NO_TEXT, references, text_in
-from tallymark.scorers.judges.base import Judge
-from tallymark.scorers.judges.either import HeuristicOrJudge
+from tallymark.scorers.judges.base import HeuristicOrJudge, Judge
 from tallymark.scorers.judges.qualities import ReadyJudge
 from tallymark.scorers.sample import Sample
 from tallymark.scorers.words import words
@@ -100,10 +99,8 @@ class ConversationCoherence(_OfConversation, HeuristicOrJudge):
             return ScorerResult.not_applicable("the conversation has only one turn")
         faults = []
         bags = [set(words(turn["content"])) for turn in turns]
-        for number, (turn, (before, now)) in enumerate(
-            zip(turns[1:], pairwise(bags), strict=True), 2
-        ):
-            if found := _CORRECTION.search(turn["content"].replace("\u2019", "'")):
+        for number, (before, now) in enumerate(pairwise(bags), 2):
+            if found := _CORRECTION.search(turns[number - 1]["content"].replace("\u2019", "'")):
                 faults.append(f"turn {number} has a correction ({quoted(found[0])})")
             if not now or len(before & now) < _TOPIC_OVERLAP * len(before | now):
                 faults.append(f"turn {number} shares hardly a word with the one before")

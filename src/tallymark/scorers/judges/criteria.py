@@ -92,9 +92,8 @@ class _CriteriaJudge(Judge):
         guidance = (numbered and f"\nFollow these steps:{numbered}\n") + self._levels
         # A template with its own question needs no default criteria added to it.
         is_default = self.criteria == "correctness" and "criteria" not in self._template.names
-        rendered = self.render(
-            sample, criteria="" if is_default else self.criteria, guidance=guidance
-        )
+        criteria = "" if is_default else self.criteria
+        rendered = self.render(sample, criteria=criteria, guidance=guidance)
         result = await self.grade(rendered, self._bounds, binary=self.scale == "binary")
         if steps and not self.evaluation_steps:
             return replace(result, details={**(result.details or {}), "steps": steps})

@@ -80,17 +80,16 @@ class DecisionJudge(Judge):
         items = list(given.items() if isinstance(given, Mapping) else given)
         if isinstance(given, str) or not 2 <= len(items) <= _MOST_LEVELS:
             raise UsageError(f"levels must be a list of 2 to {_MOST_LEVELS}, not {given!r}.")
-        return [
-            dict(item)
-            if isinstance(item, Mapping)
-            else dict(zip(("label", "description"), map(str, item), strict=False))
-            if isinstance(item, list | tuple)
-            else {"label": str(item)}
-            for item in items
-        ]
+        return list(map(_level, items))
 
     def _question(self) -> Any:
         return repr((self._template.text, self.criteria, self.levels))
+
+
+def _level(given: Any) -> dict[str, str]:
+    if isinstance(given, list | tuple):
+        return dict(zip(("label", "description"), map(str, given), strict=False))
+    return dict(given) if isinstance(given, Mapping) else {"label": str(given)}
 
 
 def _read(reply: Any, levels: list[dict[str, str]]) -> ScorerResult:

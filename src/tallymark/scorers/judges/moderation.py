@@ -52,10 +52,7 @@ def _read(reply: Any) -> ScorerResult:
     if not isinstance(result["flagged"], bool):
         raise TypeError
     flags = [name for name, raised in result["categories"].items() if raised]
-    reason = (
-        f"flagged for {', '.join(flags) or 'no named category'}"
-        if result["flagged"]
-        else "not flagged"
-    )
+    named = ", ".join(flags) or "no named category"
+    reason = f"flagged for {named}" if result["flagged"] else "not flagged"
     details = {"categories": flags, "category_scores": result.get("category_scores")}
     return ScorerResult(passed=not result["flagged"], reason=reason, details=details)

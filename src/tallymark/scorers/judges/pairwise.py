@@ -86,10 +86,8 @@ class PairwiseJudge(Judge):
         output, other = sample.text, as_text(field_text(sample, self.against))
         if output.strip() == other.strip():
             return ScorerResult(0.5, reason=f"the output is the same as {self.against}")
-        orders = await together(
-            [self._judge(sample, output, other, "A"), self._judge(sample, other, output, "B")]
-        )
-        (first, why_first), (second, why_second) = orders
+        orders = [self._judge(sample, output, other, "A"), self._judge(sample, other, output, "B")]
+        (first, why_first), (second, why_second) = await together(orders)
         details = {
             "consistent": first == second,
             "output_first": {"score": first, "reason": why_first},

@@ -63,9 +63,7 @@ class JudgePanel(Combination):
         passes = sum(result.passed for result in results)
         passed, spread = passes > len(self.parts) / 2, round(max(scores) - min(scores), 12)
         reason = f"{passes} of {len(self.parts)} judges pass it, with a spread of {spread:.2g}"
-        agreeing = (
-            result.reason for result in results if result.passed == passed and result.reason
-        )
-        reason += next((f": {shorten(text, 300)}" for text in agreeing), "")
+        if agreeing := [r.reason for r in results if r.passed == passed and r.reason]:
+            reason += f": {shorten(agreeing[0], 300)}"
         details = {"spread": spread, **details}
         return ScorerResult(sum(scores) / len(scores), passed, reason, details=details)

@@ -168,6 +168,5 @@ def _share_supported(claims: list[Claim]) -> ScorerResult:
     supported = len(claims) - len(missing)
     reason = f"the context supports {supported} of {count(len(claims), 'claim')}"
     reason += "".join(f"; not {quoted(c.claim, 160)} ({c.reason.strip()})" for c in missing[:3])
-    return ScorerResult(
-        supported / len(claims), reason=reason, details={"claims": to_builtins(claims)}
-    )
+    details = {"claims": to_builtins(claims)}
+    return ScorerResult(supported / len(claims), reason=reason, details=details)
