@@ -249,11 +249,11 @@ class Dataset:
             case "jsonl":
                 self.to_jsonl(path)
             case "json":
-                saving.write_json(path, self.__iter__)
+                saving.write_json(path, self)
             case "csv":
                 self.to_csv(path)
             case "tsv":
-                saving.write_table(path, self.__iter__, "\t")
+                saving.write_table(path, self, "\t")
             case _:
                 raise UsageError(f"Cannot save {path}: name it .jsonl, .json, .csv or .tsv.")
 
@@ -261,13 +261,13 @@ class Dataset:
         """Write one case on each line."""
         from tallymark.datasets import saving
 
-        saving.write_jsonl(path, self.__iter__, append)
+        saving.write_jsonl(path, self, append)
 
     def to_csv(self, path: PathLike) -> None:
         """Write a CSV file that loads back as the same cases."""
         from tallymark.datasets import saving
 
-        saving.write_table(path, self.__iter__, ",")
+        saving.write_table(path, self, ",")
 
     def _subset(self, cases: Iterable[Case], how: str) -> Self:
         subset = type(self).__new__(type(self))
@@ -307,13 +307,12 @@ class Dataset:
     def __hash__(self) -> int:
         return len(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = {
-            "version": self.version,
-            "_selection": self._selection,
-            "_identity": self._identity,
-        }
-        return _restore, (type(self), self.name, list(self.cases())), state
+    def __getstate__(self) -> dict[str, Any]:
+        """A snapshot may be an open file, so its cases travel in its place."""
+        return vars(self) | {"_snapshot": list(self.cases())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _snapshot=Snapshot(map(encode, state["_snapshot"])))
 
     def __repr__(self) -> str:
         return f"<Dataset {self.info.label!r}: {count(len(self), 'case')}>"
@@ -336,10 +335,6 @@ def _path_in_project(path: str) -> str:
         if os.path.exists(os.path.join(folder, ".git")):
             return os.path.relpath(path, folder).replace(os.sep, "/")
     return path
-
-
-def _restore(kind: type[Dataset], name: str, cases: list[Case]) -> Dataset:
-    return kind([], name=name)._subset(cases, "")
 
 
 def _format(path: str) -> str:

@@ -31,9 +31,8 @@ def frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
     whole = [position for position, name in enumerate(frame.columns) if name in gapped]
     for start in range(0, len(frame), _CHUNK):
         chunk = frame.iloc[start : start + _CHUNK]
-        for row, gaps in zip(
-            chunk.to_numpy(object).tolist(), chunk.isna().to_numpy().tolist(), strict=True
-        ):
+        rows, missing = chunk.to_numpy(object).tolist(), chunk.isna().to_numpy().tolist()
+        for row, gaps in zip(rows, missing, strict=True):
             if all(gaps):
                 continue
             values = [None if gap else plain(value) for value, gap in zip(row, gaps, strict=True)]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice, repeat
 from typing import Any
 
 from tallymark.core.errors import DatasetError
@@ -63,7 +63,7 @@ def read_document(path: str, encoding: str | None) -> Rows:
     if in_list:
         yield from values
         return
-    head = [row for _, row in zip(range(2), values, strict=False)]
+    head = list(islice(values, 2))
     if len(head) == 1 and _is_columns(head[0][1]):
         raise DatasetError(
             f"{path}: this has a list for each column. Write an object for each case, "
@@ -75,18 +75,19 @@ def read_document(path: str, encoding: str | None) -> Rows:
         places = [found.end() for found in re.finditer(rf"{key}\s*:\s*\[", text)]
         rows = head[0][1][inner]
         numbers = (n for n, _ in _values(text, places[0], path, True)) if len(places) == 1 else ()
-        yield from (
-            (n, row) for row, n in zip(rows, chain(numbers, iter(lambda: 1, 0)), strict=False)
-        )
+        yield from ((n, row) for row, n in zip(rows, chain(numbers, repeat(1)), strict=False))
     else:
         yield from chain(head, values)
 
 
+def _has_input(row: dict[str, Any]) -> bool:
+    """Tell whether a row has an input, under any of its usual names."""
+    return any(OWN_FIELD.get(field_name(key)) == "input" for key in row)
+
+
 def _is_columns(document: Any) -> bool:
     """Tell `{"input": ["a", "b"], "expected": ["x", "y"]}` from one case."""
-    if not isinstance(document, dict) or "input" not in map(
-        OWN_FIELD.get, map(field_name, document)
-    ):
+    if not isinstance(document, dict) or not _has_input(document):
         return False
     sizes = {len(value) if isinstance(value, list | dict) else 0 for value in document.values()}
     return len(document) > 1 and len(sizes) == 1 and 0 not in sizes
@@ -99,12 +100,8 @@ def _wrapped_list(document: Any, path: str) -> str | None:
     keys = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if any(field_name(key) == "input" for key in document):
         return None
-    holding_cases = [
-        key
-        for key in keys
-        if any(OWN_FIELD.get(field_name(name)) == "input" for name in document[key][0])
-    ]
-    if not holding_cases and any(OWN_FIELD.get(field_name(key)) == "input" for key in document):
+    holding_cases = [key for key in keys if _has_input(document[key][0])]
+    if not holding_cases and _has_input(document):
         return None
     keys = holding_cases or keys
     if len(keys) > 1:
@@ -117,9 +114,7 @@ def _wrapped_list(document: Any, path: str) -> str | None:
 
 def _values(text: str, position: int, path: str, in_list: bool) -> Rows:
     """Yield consecutive values, each with the line that it starts on."""
-    parse = json.JSONDecoder(
-        parse_constant=lambda _: None, object_pairs_hook=each_key_once
-    ).raw_decode
+    decoder = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=each_key_once)
     line, counted = 1, 0
     while (position := _skip(text, position)) < len(text):
         line += text.count("\n", counted, position)
@@ -132,7 +127,7 @@ def _values(text: str, position: int, path: str, in_list: bool) -> Rows:
                 )
             return
         try:
-            value, position = parse(text, position)
+            value, position = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             raise _broken(error, path, line, 0) from None
         yield line, value

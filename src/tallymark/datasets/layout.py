@@ -88,10 +88,8 @@ class Columns:
 
     def _check_roles(self, own: dict[str, tuple[str, ...]], left: list[str]) -> None:
         for field, keys in own.items():
-            if (
-                field not in self.mapping
-                and (role := self._roles.setdefault(keys[0], field)) != field
-            ):
+            role = field if field in self.mapping else self._roles.setdefault(keys[0], field)
+            if role != field:
                 raise RowError(
                     f"{keys[0]!r} would be the {field} here, but is the {role} in earlier rows. "
                     + _how_to_map("output", keys[0])

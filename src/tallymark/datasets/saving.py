@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -12,55 +12,57 @@ from tallymark.core.files import PathLike, append_lines, is_formula, replacing
 from tallymark.core.values import as_text, encode
 from tallymark.datasets import cells
 
-Items = Callable[[], Iterable[dict[str, Any]]]
+Items = Iterable[dict[str, Any]]
 
 
 def write_jsonl(path: PathLike, items: Items, append: bool) -> None:
     """Write one object on each line."""
     if append:
-        lines = (encode(item) + b"\n" for item in _unmistakable(items()))
+        lines = (encode(item) + b"\n" for item in _unmistakable(items))
         while batch := b"".join(islice(lines, 1000)):
             append_lines(path, batch)
         return
     with replacing(path) as file:
-        file.writelines(f"{encode(item).decode()}\n" for item in _unmistakable(items()))
+        file.writelines(f"{encode(item).decode()}\n" for item in _unmistakable(items))
 
 
 def write_json(path: PathLike, items: Items) -> None:
     """Write one list."""
     with replacing(path) as file:
         file.write("[")
-        for position, item in enumerate(_unmistakable(items())):
+        for position, item in enumerate(_unmistakable(items)):
             file.write(f"{',' if position else ''}\n  {as_text(item)}")
         file.write("\n]\n")
 
 
 def write_table(path: PathLike, items: Items, separator: str) -> None:
-    """Write a table. A column that would not load back from plain cells is written as JSON."""
+    """Write a table. A column that would not load back from plain cells is written as JSON.
+
+    The items are read twice, so they cannot be an iterator.
+    """
     typed: dict[str, bool] = {}
     present = Counter[str]()
-    for item in _unmistakable(items()):
+    for item in _unmistakable(items):
         present.update(item.keys())
         for field, value in item.items():
             typed[field] = typed.get(field, False) or not _survives(field, value)
     # An empty cell of text is an empty text, except in the fields that we know.
     known = {*ALIASES, *cells.KNOWN_FIELDS}
-    typed |= {
-        field: True for field in typed if present[field] < present["input"] and field not in known
-    }
+    for field in typed.keys() - known:
+        typed[field] |= present[field] < present["input"]
     typed = typed or {"input": False}
     # Without the byte-order mark, Excel garbles every letter outside ASCII.
     with replacing(path, "utf-8-sig") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(_heading(field) if as_json else field for field, as_json in typed.items())
-        for item in _unmistakable(items()):
+        for item in _unmistakable(items):
             writer.writerow(
                 _cell(item[field], as_json) if field in item else ""
                 for field, as_json in typed.items()
             )
 
 
-def _unmistakable(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _unmistakable(items: Items) -> Iterator[dict[str, Any]]:
     """Add an explicit null for a missing field that an alias such as `reference` would fill."""
     for item in items:
         empty = _at_risk(tuple(item))

@@ -45,9 +45,8 @@ def find_header(head: Table, columns: Columns) -> Header | None:
         # A row of known column names that is no wider than the rows above may be a case.
         # Taking it as the header would drop those rows, so more evidence is required.
         apart = after_gap or (len(known) > 1 and "input" in map(field_name, short))
-        if "input" in known and (
-            len(filled) > widest or (apart and (len(known) > 1 or widest == 1))
-        ):
+        stands_out = len(filled) > widest or (apart and (len(known) > 1 or widest == 1))
+        if "input" in known and stands_out:
             header = Header(number, row, (len(known), len(filled)))
             if best is None or header.rank[0] > best.rank[0]:
                 best = header
@@ -83,7 +82,8 @@ def table_source(name: str, unit: str, header: Header, table: Table) -> Source:
 
 def _rows(source: Source, header: Header, table: Table) -> Iterator[tuple[int, dict[str, Any]]]:
     keys: dict[str, int] = {}
-    for position, heading in enumerate(cell.strip() for cell in header.headings):
+    headings = [cell.strip() for cell in header.headings]
+    for position, heading in enumerate(headings):
         key = heading.removesuffix(cells.JSON_SUFFIX)
         if key == heading and not (key := field_name(heading)):
             continue
@@ -92,7 +92,6 @@ def _rows(source: Source, header: Header, table: Table) -> Iterator[tuple[int, d
     first, width = min(keys.values()), len(header.headings)
     # Values left of the first name are row numbers, as pandas writes them.
     unnamed = sorted(set(range(first, width)) - set(keys.values()))
-    headings = [cell.strip() for cell in header.headings]
 
     for number, row in table:
         if number <= header.number or not any(row) or row == headings:

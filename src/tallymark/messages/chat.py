@@ -153,10 +153,8 @@ def read_calls(calls: Any, expected: bool = False) -> list[dict[str, Any]]:
         calls = decode_unambiguous(calls)
     if is_chat(calls):
         return read_chat(calls).calls
-    return [
-        read_call(call, expected)
-        for call in (calls if isinstance(calls, list | tuple) else [calls])
-    ]
+    listed = calls if isinstance(calls, list | tuple) else [calls]
+    return [read_call(call, expected) for call in listed]
 
 
 def read_chat(messages: Any) -> Chat:
@@ -178,10 +176,8 @@ def read_chat(messages: Any) -> Chat:
             reply = asked_together([*reply[-1:], entry])
         for piece in pieces:
             bedrock = part(piece, "toolResult")
-            is_result = part(piece, "type") in _RESULT_TYPES or (
-                piece is message and role == "tool"
-            )
-            if is_result or bedrock:
+            is_from_tool = piece is message and role == "tool"
+            if bedrock or is_from_tool or part(piece, "type") in _RESULT_TYPES:
                 piece = bedrock or piece
                 entry = waiting.pop(part(piece, *_RESULT_IDS), {})
                 result = part(piece, "output", "content")

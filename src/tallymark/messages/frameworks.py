@@ -85,14 +85,8 @@ def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
     for message in new:
         if usage := part(message, "usage_metadata"):
             about = part(message, "response_metadata")
-            spent.append(
-                (
-                    part(about, "model_provider"),
-                    part(about, "model_name", "model"),
-                    read_tokens(usage),
-                    None,
-                )
-            )
+            provider, model = part(about, "model_provider"), part(about, "model_name", "model")
+            spent.append((provider, model, read_tokens(usage), None))
     chat = read_chat(new)
     if last := next((m for m in reversed(new) if role_of(m) == "assistant"), None):
         has_more = part(last, "tool_calls", "function_call", "refusal") or part(last, "type")
@@ -118,9 +112,8 @@ def _gist(message: Any) -> tuple[Any, ...]:
 def _sdk(reply: Any, messages: Any, ending: Any, provider: str, spent: Spent) -> AgentResult:
     spent.append((provider, part(reply, "model"), read_tokens(part(reply, "usage")), None))
     chat = read_chat(messages)
-    parsed = part(reply, "output_parsed", "parsed_output") or part(
-        messages and messages[0], "parsed"
-    )
+    first = messages[0] if messages else None
+    parsed = part(reply, "output_parsed", "parsed_output") or part(first, "parsed")
     is_blank = any(part(message, "content") == "" for message in messages)
     check_answer(ending, chat.answer or None, chat.calls or is_blank)
     return AgentResult(chat.answer if parsed is None else parsed, chat.calls)
@@ -137,10 +130,8 @@ def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
         before = len(made)
         if message.kind == "response":
             ending = _ending(message)
-            cost = part(message.usage, "cost")
-            spent.append(
-                (message.provider_name, message.model_name, read_tokens(message.usage), cost)
-            )
+            tokens, cost = read_tokens(message.usage), part(message.usage, "cost")
+            spent.append((message.provider_name, message.model_name, tokens, cost))
         for piece in message.parts:
             kind = piece.part_kind
             if kind.endswith("tool-call") and piece.tool_name not in own:
@@ -154,9 +145,8 @@ def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
     check_answer(ending, reply.output, has_more=True)
     roles = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
     history = reply.all_messages()
-    turns = [
-        {"role": "system", "content": text} for text in [part(history[0], "instructions")] if text
-    ]
+    instructions = part(history[0], "instructions")
+    turns = [{"role": "system", "content": instructions}] if instructions else []
     turns += [
         {"role": roles[piece.part_kind], "content": text_of(piece.content) or ""}
         for message in history
@@ -174,15 +164,13 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
     models = (item.agent.model for item in reply.new_items)
     names = {model if isinstance(model, str) else part(model, "model") for model in models}
     name = names.pop() if len(names) == 1 else None
-    spent += [
-        ("openai", name, read_tokens(response.usage), None) for response in reply.raw_responses
-    ]
+    for response in reply.raw_responses:
+        spent.append(("openai", name, read_tokens(response.usage), None))
     items = [item.raw_item for item in reply.new_items if role_of(item.raw_item)]
     check_answer(items and _ending(items[-1]), reply.final_output, has_more=True)
     turns = read_chat([item for item in reply.to_input_list() if role_of(item)]).turns
-    prompts = dict.fromkeys(
-        item.agent.instructions for item in reply.new_items if type(item.agent.instructions) is str
-    )
+    instructions = (item.agent.instructions for item in reply.new_items)
+    prompts = dict.fromkeys(text for text in instructions if type(text) is str)
     turns[:0] = [{"role": "system", "content": prompt} for prompt in prompts]
     return AgentResult(reply.final_output, read_chat(items).calls, messages=turns)
 

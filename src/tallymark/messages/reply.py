@@ -30,9 +30,8 @@ def read_reply(
     if isinstance(reply, BaseException):
         raise reply
     if type(reply).__name__ == "CompletedProcess" and reply.returncode:
-        said = (
-            reply.stderr.decode(errors="replace") if type(reply.stderr) is bytes else reply.stderr
-        )
+        said = reply.stderr
+        said = said.decode(errors="replace") if type(said) is bytes else said
         raise RuntimeError(f"the agent's command exited with {reply.returncode}: {said or ''}")
     if hasattr(reply, "check_finished"):  # an `LLMResponse`
         reply.check_finished()

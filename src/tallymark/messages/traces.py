@@ -96,12 +96,10 @@ class Trace:
         doubles = set()
         for span in known:
             if (owner := self._owners[span.id]) and span.kind == owner.kind:
+                is_alike = span.subject == owner.subject and span.error == owner.error
                 if span.kind == "model":
                     doubles.add(owner.id)
-                elif span.kind == "tool" and (span.subject, owner.error) == (
-                    owner.subject,
-                    span.error,
-                ):
+                elif span.kind == "tool" and is_alike:
                     doubles.add(span.id)
         return [span for span in known if span.id not in doubles]
 
@@ -210,16 +208,11 @@ class Trace:
     def _holders(self) -> list[Step]:
         """The spans around all of the agent's work, outermost first."""
         work = [step for step in self.steps if step.kind in ("model", "tool", "retriever")]
-        return [
-            span
-            for span in self.spans
-            if span.kind in ("agent", "other")
-            and (
-                span.start <= work[0].start and work[-1].start <= span.end
-                if work
-                else span.kind == "agent" or span is self.spans[0]
-            )
-        ]
+        outer = [span for span in self.spans if span.kind in ("agent", "other")]
+        if not work:
+            return [span for span in outer if span.kind == "agent" or span is self.spans[0]]
+        first, last = work[0].start, work[-1].start
+        return [span for span in outer if span.start <= first and last <= span.end]
 
     @cached_property
     def _owners(self) -> dict[str, Step | None]:

@@ -117,7 +117,7 @@ def save_scenarios(scenarios: Iterable[Scenario], path: PathLike) -> None:
         | ({"model_written": True} if s.model_written else {})
         for s in scenarios
     ]
-    write_jsonl(path, lambda: rows, append=False)
+    write_jsonl(path, rows, append=False)
 
 
 def check_new(path: PathLike) -> None:
