@@ -174,7 +174,7 @@ def test_a_gain_does_not_cover_a_drop_or_a_missing_scorer():
         return stored
 
     before, mixed, lacking = run(10, 40), run(40, 39), run(9, 40, scorers=1)
-    verdicts = [overall_verdict(before, now, compare(before, now)) for now in (mixed, lacking)]
+    verdicts = [overall_verdict(compare(before, now)) for now in (mixed, lacking)]
     assert verdicts == [("mixed", []), ("invalid", ["the current run lacks the scorer b"])]
 
 

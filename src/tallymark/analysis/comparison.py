@@ -83,6 +83,8 @@ class Unseen(Struct):
 class Comparison(Struct):
     """All that differs between two runs."""
 
+    baseline: StoredRun
+    current: StoredRun
     scorers: dict[str, ScorerChange] = {}
     regressed: list[CaseChange] = []
     improved: list[CaseChange] = []
@@ -134,6 +136,8 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     new = {s["name"]: s for s in current.info.spec.scorers if s["name"] in old}
     pairs, agents = {name: _Pairs() for name in new}, (baseline.info.agent, current.info.agent)
     comparison = Comparison(
+        baseline,
+        current,
         added=[id for id in after if id not in before],
         hides_edits=live and not any(case.content for case in before.values()),
         changed_scorers=[name for name in new if not is_same_scorer(old[name], new[name])],
@@ -154,9 +158,8 @@ def compare(baseline: StoredRun, current: StoredRun) -> Comparison:
     changes = _judged([p.change(name, name not in graded) for name, p in pairs.items() if p.n])
     for change in changes:
         if change.verdict == "unclear":
-            change = replace(
-                change, cases_needed=pairs[change.name].cases_needed(ALPHA / len(changes))
-            )
+            needed = pairs[change.name].cases_needed(ALPHA / len(changes))
+            change = replace(change, cases_needed=needed)
         comparison.scorers[change.name] = change
     slices = [(tag, name) for name, pair in pairs.items() for tag in sorted(pair.by_tag)]
     sliced = _judged(

@@ -1,14 +1,13 @@
 """Decides whether a run is good enough. When in doubt, it is not."""
 
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
-from tallymark.analysis.metrics import error_rate, errored_count
+from tallymark.analysis.metrics import error_rate
 from tallymark.analysis.statistics import RISK, rate_at_most
-from tallymark.analysis.thresholds import Threshold, Thresholds, parse_thresholds
-from tallymark.analysis.trust import SLACK, distrust
+from tallymark.analysis.thresholds import Threshold, parse_thresholds
+from tallymark.analysis.trust import SLACK, Rules, distrust
 from tallymark.core.values import count, for_stdout, percent
 from tallymark.store.runs import StoredRun
 
@@ -79,28 +78,13 @@ class GateReport(Struct, frozen=True):
         return f"<{self}>"
 
 
-def decide(
-    run: StoredRun, checks: list[Check], problems: list[str], notes: list[str]
-) -> GateReport:
-    """Return the report on a run, given its checks and problems."""
-    totals = run.totals
-    errored = errored_count(totals)
-    return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals), notes)
-
-
-def gate_run(
-    run: StoredRun,
-    fail_under: Thresholds,
-    max_error_rate: float,
-    max_skip_rate: float,
-    allow_changes: bool = False,
-) -> GateReport:
+def gate_run(run: StoredRun, rules: Rules) -> GateReport:
     """Check a run against its thresholds, and return the gate's report."""
-    thresholds = parse_thresholds(fail_under, run.info.spec.scorer_names)
-    doubts = partial(distrust, run, max_error_rate, max_skip_rate, allow_changes=allow_changes)
-    if checks := _settled_checks(run, thresholds):
-        return decide(run, checks, doubts(settled=True), [_bound_on_errors(run)])
-    for threshold in thresholds:
+    thresholds = parse_thresholds(rules.fail_under, run.info.spec.scorer_names)
+    checks = _settled_checks(run, thresholds)
+    notes = [_bound_on_errors(run)] if checks else []
+    problems = distrust(run, rules, settled=bool(checks))
+    for threshold in () if checks else thresholds:
         metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
         passed = value is not None and value >= minimum - SLACK
         if value is None:
@@ -115,7 +99,8 @@ def gate_run(
         checks.append(Check(metric, minimum, value, passed, text))
     if failed := run.info.failed_tests:
         checks.append(Check("tests", 1, 0, False, f"{count(failed, 'test')} failed, and none may"))
-    return decide(run, checks, doubts(), [])
+    totals, errored = run.totals, run.totals.cases.errored
+    return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals), notes)
 
 
 def _bound_on_errors(run: StoredRun) -> str:
@@ -140,14 +125,14 @@ def _settled_checks(run: StoredRun, thresholds: list[Threshold]) -> list[Check]:
     if passed := not decisive and all(str(threshold) in settled.met for threshold in thresholds):
         decisive = thresholds
     side, size = "at least" if passed else "under", count(run.info.spec.dataset.size, "case")
+    shown = f"on all {size}, as {settled.cases} at random show with 99% confidence"
     return [
         Check(
             t.metric,
             t.minimum,
             t.value(run.totals),
             passed,
-            f"{t.metric} is {side} {t.minimum:g} on all {size}, as {settled.cases} at random "
-            "show with 99% confidence",
+            f"{t.metric} is {side} {t.minimum:g} {shown}",
         )
         for t in decisive
     ]

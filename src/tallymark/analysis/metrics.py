@@ -59,11 +59,6 @@ def pooled(totals: Totals) -> Tally:
     )
 
 
-def errored_count(totals: Totals) -> int:
-    """Return how many trials have the outcome `errored`."""
-    return totals.cases.errored
-
-
 def error_rate(totals: Totals) -> float:
     """Return the share of trials that had an error, even if another scorer failed them."""
     return sum(totals.problems.values()) / totals.trials if totals.trials else 0.0

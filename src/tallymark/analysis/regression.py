@@ -2,13 +2,13 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from tallymark.analysis.comparison import Comparison, ScorerChange
-from tallymark.analysis.gate import Check, GateReport, decide
+from tallymark.analysis.gate import Check, GateReport, gate_run
 from tallymark.analysis.statistics import Z_ONE_SIDED
-from tallymark.analysis.trust import SLACK, distrust, unfinished
-from tallymark.core.settings import proportion
+from tallymark.analysis.trust import SLACK, Rules, distrust, unfinished
 from tallymark.core.values import count
-from tallymark.store.runs import StoredRun
 
 Verdict = Literal["worse", "invalid", "better", "mixed", "unclear", "same"]
 
@@ -18,41 +18,28 @@ _MAY_BE_NOISE = (
 )
 
 
-def gate_comparison(
-    baseline: StoredRun,
-    current: StoredRun,
-    comparison: Comparison,
-    tolerance: float,
-    max_error_rate: float,
-    max_skip_rate: float,
-    allow_changes: bool,
-) -> GateReport:
-    """Fail if any scorer has dropped by more than `tolerance`.
+def gate_comparison(comparison: Comparison, rules: Rules) -> GateReport:
+    """Hold the current run to the rules, and fail if a scorer has dropped past the tolerance.
 
     The result is invalid if a difference between the runs could be hiding such a drop.
     """
-    tolerance = proportion("tolerance", tolerance)
-    problems = distrust(current, max_error_rate, max_skip_rate, allow_changes=allow_changes)
-    problems += _mismatch(baseline, current, comparison)
+    report, tolerance = gate_run(comparison.current, rules), rules.tolerance
+    problems = distrust(comparison.current, rules) + _mismatch(comparison)
     found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
     failing = [change for change, check in found if not check.passed]
-    if not problems and not allow_changes and not failing:
-        problems = [
-            f"{doubt}; {_ACCEPT}" for doubt in _doubts(baseline, current, comparison, tolerance)
-        ]
+    if not problems and not rules.allow_changes and not failing:
+        problems = [f"{doubt}; {_ACCEPT}" for doubt in _doubts(comparison, tolerance)]
     doubtful = any(change.noise is None and change.verdict == "unclear" for change in failing)
     notes = [_MAY_BE_NOISE] if doubtful else []
     if comparison.added:
         notes.append(f"the baseline lacks {count(len(comparison.added), 'case')} of this run")
-    return decide(current, [check for _, check in found], problems, notes)
+    checks = [*report.checks, *(check for _, check in found)]
+    return replace(report, checks=checks, problems=problems, notes=notes)
 
 
-def overall_verdict(
-    baseline: StoredRun, current: StoredRun, comparison: Comparison
-) -> tuple[Verdict, list[str]]:
+def overall_verdict(comparison: Comparison) -> tuple[Verdict, list[str]]:
     """Return one word for a comparison, and whatever could be hiding a drop."""
-    doubts = distrust(current, 0.0) + _mismatch(baseline, current, comparison)
-    doubts += _doubts(baseline, current, comparison, 0.0)
+    doubts = distrust(comparison.current, Rules()) + _mismatch(comparison) + _doubts(comparison, 0)
     changes = comparison.scorers.values()
     verdicts = {change.verdict for change in changes}
     if "worse" in verdicts or doubts:
@@ -64,10 +51,10 @@ def overall_verdict(
     return "unclear" if has_moved else "same", []
 
 
-def _mismatch(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
-    if baseline.info.id == current.info.id:
+def _mismatch(comparison: Comparison) -> list[str]:
+    if comparison.baseline.info.id == comparison.current.info.id:
         return ["the baseline is the current run itself"]
-    if state := unfinished(baseline):
+    if state := unfinished(comparison.baseline):
         return [f"the baseline {state}"]
     if not comparison.shared:
         return ["the two runs have no case in common"]
@@ -98,9 +85,10 @@ def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
     ]
 
 
-def _gaps(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
+def _gaps(comparison: Comparison) -> list[str]:
     """Describe the ways in which the baseline does not cover the current run's cases."""
-    then, now, added = baseline.info.spec.dataset, current.info.spec.dataset, len(comparison.added)
+    then, now = comparison.baseline.info.spec.dataset, comparison.current.info.spec.dataset
+    added = len(comparison.added)
     lacks = f"lacks {added} of this run's {count(added + comparison.shared, 'case')}"
     if added and then.selection not in (None, now.selection):
         return [f"the baseline is of some cases only ({then.selection}), and {lacks}"]
@@ -112,14 +100,12 @@ def _gaps(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> li
     return []
 
 
-def _doubts(
-    baseline: StoredRun, current: StoredRun, comparison: Comparison, tolerance: float
-) -> list[str]:
+def _doubts(comparison: Comparison, tolerance: float) -> list[str]:
     doubts = [f"the scorer {name} has changed" for name in comparison.changed_scorers]
     doubts += [f"the keyword {name} has changed" for name in comparison.changed_keywords]
-    doubts += ["the baseline was resumed after a change"] * bool(baseline.info.changes)
-    doubts += _gaps(baseline, current, comparison)
-    for name in baseline.info.spec.scorer_names:
+    doubts += ["the baseline was resumed after a change"] * bool(comparison.baseline.info.changes)
+    doubts += _gaps(comparison)
+    for name in comparison.baseline.info.spec.scorer_names:
         if (unseen := comparison.unseen.get(name)) is None:
             doubts.append(f"the current run lacks the scorer {name}")
         elif unseen.cases:

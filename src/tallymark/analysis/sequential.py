@@ -81,14 +81,8 @@ class Settler:
             return threshold.minimum if outcome == "errored" else float(outcome == "passed")
         overall = threshold.subject == "overall"
         verdicts = result.scores.values() if overall else [result.scores[threshold.subject]]
-        values = [
-            threshold.minimum
-            if verdict.score is None
-            else verdict.score
-            if threshold.measure == "avg_score"
-            else float(verdict.passed)
-            for verdict in verdicts
-        ]
+        field = "score" if threshold.measure == "avg_score" else "passed"
+        values = [threshold.minimum if v.score is None else getattr(v, field) for v in verdicts]
         return sum(values) / len(values)
 
     def _verdict(self) -> Settled | None:

@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from tallymark.analysis.metrics import pooled, summarise
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.kinds import Thresholds
 from tallymark.core.totals import Totals
-
-Thresholds = str | Iterable[str] | Mapping[str, float] | None
 
 _MEASURES = ("pass_rate", "avg_score")
 

@@ -1,6 +1,9 @@
 """The reasons why a run can be invalid, however high or low its pass rates are."""
 
+from msgspec import Struct
+
 from tallymark.analysis.metrics import error_rate
+from tallymark.core.kinds import Thresholds
 from tallymark.core.run import COLLECTED, JudgeCheck
 from tallymark.core.settings import proportion
 from tallymark.core.values import count, percent, quoted
@@ -9,6 +12,21 @@ from tallymark.store.runs import StoredRun
 MAX_SKIP_RATE = 0.5
 SLACK = 1e-9
 """Keeps the rounding of floats from deciding a tie."""
+
+
+class Rules(Struct, frozen=True):
+    """The requirements that a run must meet to pass the gate."""
+
+    fail_under: Thresholds = None
+    max_error_rate: float = 0.0
+    max_skip_rate: float = MAX_SKIP_RATE
+    baseline: StoredRun | None = None
+    tolerance: float = 0.0
+    allow_changes: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("max_error_rate", "max_skip_rate", "tolerance"):
+            proportion(name, getattr(self, name))
 
 
 def unfinished(run: StoredRun) -> str | None:
@@ -27,17 +45,9 @@ def unfinished(run: StoredRun) -> str | None:
     return f"is unfinished, with {stored} of {count(info.spec.trials, 'result')}{cause}"
 
 
-def distrust(
-    run: StoredRun,
-    max_error_rate: float,
-    max_skip_rate: float = MAX_SKIP_RATE,
-    *,
-    settled: bool = False,
-    allow_changes: bool = False,
-) -> list[str]:
+def distrust(run: StoredRun, rules: Rules, *, settled: bool = False) -> list[str]:
     """Return every reason for which a gate on this run is invalid."""
-    allowed = proportion("max_error_rate", max_error_rate)
-    totals = run.totals
+    allowed, totals = rules.max_error_rate, run.totals
     problems = [f"the run {state}"] if not settled and (state := unfinished(run)) else []
     problems += run.info.doubts
     if error_rate(totals) > allowed + SLACK:
@@ -51,17 +61,17 @@ def distrust(
     elif not problems:
         idle = [name for name, tally in totals.scorers.items() if not tally.passed + tally.failed]
         problems += [f"{name} scored no case" for name in idle]
-    if not allow_changes and (changes := run.info.changes):
+    if not rules.allow_changes and (changes := run.info.changes):
         problems.append(
             f"the run was resumed after a change ({'; '.join(changes)}); start a new run, or "
             "accept that with --allow-changes (allow_changes=True)"
         )
-    return [*problems, *heavy_skips(run, max_skip_rate), *unfit_judges(run)]
+    return [*problems, *heavy_skips(run, rules.max_skip_rate), *unfit_judges(run)]
 
 
-def heavy_skips(run: StoredRun, max_skip_rate: float = MAX_SKIP_RATE) -> list[str]:
+def heavy_skips(run: StoredRun, allowed: float = MAX_SKIP_RATE) -> list[str]:
     """Name the scorers that skipped too many of the cases that expect something of them."""
-    allowed, found = proportion("max_skip_rate", max_skip_rate), []
+    found = []
     for name, tally in run.totals.scorers.items():
         due = run.totals.trials - tally.unexpected
         skipped = tally.skipped - tally.unexpected + tally.partial

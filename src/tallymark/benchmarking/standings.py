@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.analysis.metrics import errored_count, summarise
+from tallymark.analysis.metrics import summarise
 from tallymark.analysis.statistics import ALPHA, Interval, holm, paired_change
 from tallymark.analysis.trust import heavy_skips, unfit_judges
 from tallymark.core.totals import Tally, cluster_of
@@ -57,7 +57,7 @@ class Standing:
             "pass_rate": rates.pass_rate,
             "pass_rate_low": low,
             "pass_rate_high": high,
-            "error_rate": (errored_count(totals) + trials - totals.trials) / trials,
+            "error_rate": (totals.cases.errored + trials - totals.trials) / trials,
             "latency_ms": totals.mean_latency_ms,
             "cost": totals.agent.cost if totals.trials else None,
         }

@@ -1,5 +1,7 @@
 """The command that checks a judge against people's labels."""
 
+from typing import Any
+
 import click
 
 from tallymark.cli import options
@@ -24,28 +26,19 @@ from tallymark.reports.text import printable
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses the sample.")
 @options.show
 @options.db
-def audit(
-    run: str,
-    scorer: str | None,
-    labels: str | None,
-    save: bool,
-    sample: int | None,
-    seed: int,
-    show: int,
-    db: str | None,
-) -> None:
+def audit(run: str, scorer: str | None, labels: str | None, db: str | None, **rest: Any) -> None:
     """Compare a judge's verdicts in a RUN, or the latest one, with people's labels."""
     from tallymark.auditing.audit import audit_judge, sample_to_label
     from tallymark.auditing.text import disagreement_text
 
-    if sample is not None:
+    if (sample := rest["sample"]) is not None:
         if labels is None:
             raise UsageError("Name the file to write the sample to, as in --labels labels.csv.")
-        written = count(sample_to_label(run, labels, scorer, sample, seed=seed, db=db), "case")
-        say(printable(f"Wrote {written} to {labels}. Put pass or fail in its label column,"))
+        size = count(sample_to_label(run, labels, scorer, sample, seed=rest["seed"], db=db), "case")
+        say(printable(f"Wrote {size} to {labels}. Put pass or fail in its label column,"))
         say("then run this command again without --sample.")
         return
-    found = audit_judge(run, scorer, labels, save=save, db=db)
-    for disagreement in found.disagreements[:show]:
+    found = audit_judge(run, scorer, labels, save=rest["save"], db=db)
+    for disagreement in found.disagreements[: rest["show"]]:
         say(disagreement_text(found.scorer, disagreement) + "\n")
     say(str(found))

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from tallymark.analysis.trust import Rules
 from tallymark.cli import options
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
-from tallymark.core.files import check_writable, spare
+from tallymark.core.files import check_writable, names_a_file, spare
 from tallymark.core.references import load_object
-from tallymark.core.settings import proportion
 from tallymark.scorers.parsing import load_judge, load_scorers, pairs
 
 
@@ -37,24 +37,13 @@ from tallymark.scorers.parsing import load_judge, load_scorers, pairs
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")
 @options.validity
-def benchmark(
-    dataset: str,
-    models: Sequence[str],
-    prompt: str,
-    scorer: str,
-    pass_threshold: float,
-    max_error_rate: float,
-    max_skip_rate: float,
-    **rest: Any,
-) -> int:
+def benchmark(dataset: str, models: Sequence[str], prompt: str, scorer: str, **rest: Any) -> int:
     """Compare models on one prompt and dataset. Exits with 3 if any model's run is invalid."""
     from tallymark.analysis.gate import gate_run
     from tallymark.benchmarking.benchmark import Benchmark, rows_of
-    from tallymark.core.files import names_a_file
     from tallymark.scorers.judges.templates import load_template
 
-    proportion("--max-error-rate", max_error_rate)
-    proportion("--max-skip-rate", max_skip_rate)
+    rules = Rules(None, rest.pop("max_error_rate"), rest.pop("max_skip_rate"))
     files = {kind: path for kind in ("csv", "json", "svg") if (path := rest.pop(kind))}
     for path in files.values():
         check_writable(path)
@@ -68,15 +57,13 @@ def benchmark(
     given = {key: v for key in ("temperature", "max_tokens") if (v := rest.pop(key)) is not None}
     data, rest["judge"] = rows_of(dataset, **options.how_to_read(rest)), load_judge(rest["judge"])
     prompt = load_template("", prompt).text if names_a_file(prompt) else prompt
-    contest = Benchmark(prompt, data, scorers[0], pass_threshold, given)
+    contest = Benchmark(prompt, data, scorers[0], rest.pop("pass_threshold"), given)
     click.get_current_context().obj.abandoned = True  # a call may have timed out
     results = contest.run(clients, **{key: v for key, v in rest.items() if v is not None})
     say(results.summary())
     for kind, path in files.items():
         getattr(results, f"to_{kind}")(path)
-    if all(
-        gate_run(run.stored, None, max_error_rate, max_skip_rate) for run in results.runs.values()
-    ):
+    if all(gate_run(run.stored, rules) for run in results.runs.values()):
         return 0
     say(f"\nINVALID: some runs cannot be trusted. To retry errors, add --resume {results.name}")
     return 3

@@ -135,7 +135,7 @@ def _carry_out(
     settings["judge"] = load_judge(settings["judge"])
     job = Job(plan(*subjects, load_scorers(scorers) or None, **settings, **fields))
     parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
-    gate.rules.check_baseline()
+    gate.check_baseline()
     if publish:
         from tallymark.remote.connection import connection
 

@@ -14,7 +14,7 @@ from tallymark.core.run import LATEST
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports import text
-from tallymark.reports.comparison_text import comparison_text, regression_text, regressions
+from tallymark.reports.comparison_text import comparison_text, regression_text
 from tallymark.reports.terminal import blocks
 from tallymark.runs.lookup import run_or_export, scorer_of
 from tallymark.runs.verdicts import load_run
@@ -87,11 +87,10 @@ def compare(current: str, fail_on_regression: bool, **rest: Any) -> int:
     """Compare the run CURRENT, or the latest one, with BASELINE. Either may be an exported file."""
     gate = Gate(rest, run=current)
     decision = gate.decide(run_or_export(current, rest["db"]))
-    if decision.baseline and decision.comparison:
-        runs = (decision.baseline, decision.run, decision.comparison)
-        for found in regressions(*runs, gate.show):
-            say(regression_text(*found) + "\n")
-        say(comparison_text(*runs))
+    if found := decision.comparison:
+        for change in found.regressed[: gate.show]:
+            say(regression_text(found, change) + "\n")
+        say(comparison_text(found))
     code = gate.conclude(decision)
     if decision.report.outcome == "failed" and not fail_on_regression:
         say("Exiting with 0 all the same, as --no-fail-on-regression asks.")

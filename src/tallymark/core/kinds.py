@@ -54,3 +54,7 @@ Rows = Iterable[Mapping[str, Any]] | Table
 
 DatasetLike = str | os.PathLike[str] | Rows
 """The path of a file of cases, or the cases themselves."""
+
+
+Thresholds = str | Iterable[str] | Mapping[str, float] | None
+"""Texts such as `"contains=0.9"`, or a dict of each metric's minimum."""

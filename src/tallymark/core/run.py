@@ -161,9 +161,7 @@ class AgentSpec(Struct, frozen=True):
         if self.endpoints != later.endpoints:
             then, now = (", ".join(one.endpoints) or "the usual" for one in (self, later))
             changes.append(f"the endpoint was {then}, and is now {now}")
-        edited = [
-            key for key in self.code | later.code if self.code.get(key) != later.code.get(key)
-        ]
+        edited = [k for k in self.code | later.code if self.code.get(k) != later.code.get(k)]
         if edited and self.name.rpartition(":")[2] != later.name.rpartition(":")[2]:
             changes.append(f"{self.name} became {later.name}")
         elif edited:

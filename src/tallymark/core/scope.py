@@ -221,10 +221,8 @@ def _note_stray(run: RunScope, call: ModelCall) -> None:
 
 def settle_agent_cost(trial_context: TrialContext, measured: Measured) -> None:
     """Fill in what the agent did not report from the calls that it was seen to make."""
-    calls, budget = (
-        [call for call in trial_context.calls if not call.judge],
-        trial_context.run.budget,
-    )
+    calls = [call for call in trial_context.calls if not call.judge]
+    budget = trial_context.run.budget
     counted = sum(call.cost or 0.0 for call in calls)
     if trial_context.requested is not None and "tool_calls" not in measured:
         measured["tool_calls"] = trial_context.requested

@@ -60,6 +60,10 @@ def read_cases(source: Source, columns: Columns) -> Iterator[tuple[int, Case]]:
 
 
 def _case(row: Mapping[str, Any], layout: Layout, source: Source, reached: set[str]) -> Case:
+    if layout.pair:  # most rows have two texts and nothing else, which need no more checks
+        input, expected = row[layout.pair[0]], row[layout.pair[1]]
+        if type(input) is type(expected) is str and input and expected.strip():
+            return Case("", input, expected)
     values = {}
     for field, keys in layout.own.items():
         values[field] = row[keys[0]] if len(keys) == 1 else _agreed(field, row, keys)
@@ -80,16 +84,9 @@ def _case(row: Mapping[str, Any], layout: Layout, source: Source, reached: set[s
             "'messages' ends with the assistant's answer, which the agent would see. Move that "
             "to 'expected'; or, if it is meant, name the field 'input'."
         )
-    if type(expected) is str:
-        expected = expected if expected and not expected.isspace() else None
-    elif is_empty(expected):
-        expected = None
-    if (values or type(input) is not str or type(expected) is not str) and too_deep(
-        [input, expected, *values.values()]
-    ):
+    expected = None if is_empty(expected) else expected
+    if too_deep([input, expected, *values.values()]):
         raise RowError(f"nested more than {MAX_NESTING} levels deep. Flatten this case.")
-    if not values:
-        return Case("", input, expected)
 
     tags: tuple[str, ...] = ()
     fields = {}
@@ -126,11 +123,7 @@ def _read_cells(
 
 
 def _answered(messages: list[Any]) -> bool:
-    return (
-        bool(messages)
-        and isinstance(messages[-1], dict)
-        and messages[-1].get("role") == "assistant"
-    )
+    return any(isinstance(last, dict) and last.get("role") == "assistant" for last in messages[-1:])
 
 
 def _agreed(field: str, row: Mapping[str, Any], keys: tuple[str, ...]) -> Any:

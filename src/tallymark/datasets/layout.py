@@ -32,6 +32,8 @@ class Layout(Struct, frozen=True):
     """The field and the key of every other column."""
     nested: tuple[tuple[str, str, tuple[str, ...]], ...]
     """The field, key and path of each mapping that reaches into a column."""
+    pair: tuple[str, ...]
+    """The keys of the input and the expected value, if a row has those two and no others."""
 
 
 class Columns:
@@ -84,7 +86,9 @@ class Columns:
                 field = f"original_{field}"
             if others.setdefault(field, key) != key:
                 raise RowError(f"{others[field]!r} and {key!r} are the same field. Remove one.")
-        return Layout(own, tuple(others.items()), nested)
+        pair = (*own.get("input", ()), *own.get("expected", ()))
+        is_pair = own.keys() == {"input", "expected"} and len(pair) == 2 and not (others or nested)
+        return Layout(own, tuple(others.items()), nested, pair if is_pair else ())
 
     def _check_roles(self, own: dict[str, tuple[str, ...]], left: list[str]) -> None:
         for field, keys in own.items():

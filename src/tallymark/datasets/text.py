@@ -1,6 +1,5 @@
 """Opening a text file whatever it was saved with."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +30,8 @@ def check_whole_file(path: str, size: int) -> None:
 
 def json_encoding(path: str) -> str:
     """Return the encoding of a JSON file, which is always one of Unicode's."""
+    import json
+
     with open(path, "rb") as file:
         return json.detect_encoding(file.read(4))
 

@@ -1,13 +1,14 @@
 """Keeps a pytest invocation's results as one run, and gives the verdict on it."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 import pytest
 
-from tallymark.analysis.decision import Decision, Rules, apply_rules
+from tallymark.analysis.decision import Decision, apply_rules
 from tallymark.analysis.gate import EXIT_CODES
-from tallymark.analysis.trust import MAX_SKIP_RATE, unfit_judges
+from tallymark.analysis.trust import MAX_SKIP_RATE, Rules, unfit_judges
 from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.records import CaseResult
 from tallymark.core.run import JudgeCheck, check_run_name
@@ -48,15 +49,11 @@ class Session:
                 tolerance=option("tallymark_tolerance"),
                 allow_changes=option("tallymark_allow_changes"),
             )
-            self._gating.rules.check_baseline()
+            self._gating.check_baseline()
         except EvalError as error:
             raise pytest.UsageError(scrub(str(error))) from None
-        self._collector = Collector(
-            lambda: open_store(config),
-            config.stash[RUN_ID],
-            option("tallymark_run_name"),
-            _selection(config),
-        )
+        store, name = partial(open_store, config), option("tallymark_run_name")
+        self._collector = Collector(store, config.stash[RUN_ID], name, _selection(config))
 
     def add(self, report: Any) -> None:
         """Store the results on a report; note a test that should have given one, and did not."""

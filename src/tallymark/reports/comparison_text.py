@@ -1,6 +1,5 @@
 """A comparison of two runs as plain text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
@@ -33,7 +32,7 @@ def verdict_text(change: ScorerChange) -> str:
     return change.verdict + (f" (about {needed:,} cases would settle it)" if needed else "")
 
 
-def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> str:
+def comparison_text(comparison: Comparison) -> str:
     """Return what changed between two runs, and whatever could not be compared."""
     lines = ["Comparison", RULE]
     for change in comparison.scorers.values():
@@ -44,7 +43,7 @@ def comparison_text(baseline: StoredRun, current: StoredRun, comparison: Compari
         )
     if rows := tag_rows(comparison):
         lines += ["", table(TAG_HEADINGS, rows)]
-    return "\n".join([*lines, "", *comparison_notes(baseline, current, comparison)])
+    return "\n".join([*lines, "", *comparison_notes(comparison)])
 
 
 CHANGE_HEADINGS = ("scorer", "baseline", "current", "change", "95% CI", "p", "verdict")
@@ -67,8 +66,9 @@ def tag_rows(comparison: Comparison) -> list[list[str]]:
     return [[t, c.name, str(c.n), *change_cells(c)[:3], c.verdict] for t, c in moved[:_TAGS_SHOWN]]
 
 
-def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Comparison) -> list[str]:
+def comparison_notes(comparison: Comparison) -> list[str]:
     """Return what is said under a comparison's scorers."""
+    baseline, current = comparison.baseline, comparison.current
     counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
     if comparison.errored:
         counts.append(f"{len(comparison.errored)} judged in one run only")
@@ -84,12 +84,12 @@ def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Compar
         if name not in comparison.scorers:
             where = "baseline" if name not in new else "current run" if name not in old else None
             lines.append(f"{name}: " + (f"only in the {where}" if where else "no case to compare"))
-    if comparison.agent_changes:
-        lines.append(printable(f"What differs: {'; '.join(comparison.agent_changes)}"))
-    if comparison.changed_scorers:
-        lines.append(f"Scorers that changed in between: {', '.join(comparison.changed_scorers)}")
-    if comparison.changed_keywords:
-        lines.append(printable(f"Keywords that changed: {', '.join(comparison.changed_keywords)}"))
+    changes = {
+        "What differs": "; ".join(comparison.agent_changes),
+        "Scorers that changed in between": ", ".join(comparison.changed_scorers),
+        "Keywords that changed": ", ".join(comparison.changed_keywords),
+    }
+    lines += [printable(f"{label}: {text}") for label, text in changes.items() if text]
     if (latency := comparison.latency_ms) and max(latency.baseline, latency.current) >= 1:
         lines.append(f"Mean latency: {latency.baseline:,.0f} ms → {latency.current:,.0f} ms")
     if cost := comparison.cost:
@@ -100,35 +100,20 @@ def comparison_notes(baseline: StoredRun, current: StoredRun, comparison: Compar
     return lines
 
 
-def regressions(
-    baseline: StoredRun, current: StoredRun, comparison: Comparison, limit: int
-) -> Iterator[tuple[CaseChange, CaseResult, CaseResult]]:
-    """Yield regressed cases, each with a trial from before that passed and one that now fails."""
-    for change in comparison.regressed[:limit]:
-        yield change, *trials_of_change(baseline, current, change, regressed=True)
-
-
-def trials_of_change(
-    baseline: StoredRun, current: StoredRun, change: CaseChange, regressed: bool
-) -> tuple[CaseResult, CaseResult]:
+def trials_of_change(found: Comparison, change: CaseChange, regressed: bool) -> list[CaseResult]:
     """Return a trial from each run, whose verdicts differ in the way that the case moved."""
 
     def one(run: StoredRun, index: int, passed: bool) -> CaseResult:
         trials, outcome = run.results_at(index), "passed" if passed else "failed"
-        return next(
-            (t for t in trials if t.scores[change.scorers[0]].outcome == outcome), trials[0]
-        )
+        return min(trials, key=lambda trial: trial.scores[change.scorers[0]].outcome != outcome)
 
-    return (
-        one(baseline, change.baseline_index, regressed),
-        one(current, change.current_index, not regressed),
-    )
+    before = one(found.baseline, change.baseline_index, regressed)
+    return [before, one(found.current, change.current_index, not regressed)]
 
 
-def regression_rows(
-    change: CaseChange, before: CaseResult, after: CaseResult
-) -> list[tuple[str, Any]]:
+def regression_rows(found: Comparison, change: CaseChange) -> list[tuple[str, Any]]:
     """Return what there is to see of a regressed case."""
+    before, after = trials_of_change(found, change, regressed=True)
     rows: list[tuple[str, Any]] = [("input", after.input)]
     if after.expected is not None:
         rows.append(("expected", after.expected))
@@ -141,7 +126,6 @@ def regression_rows(
     return rows
 
 
-def regression_text(change: CaseChange, before: CaseResult, after: CaseResult) -> str:
+def regression_text(found: Comparison, change: CaseChange) -> str:
     """Return a regressed case."""
-    rows = regression_rows(change, before, after)
-    return "\n".join([f"REGRESSED case {change.id}", *labelled(rows)])
+    return "\n".join([f"REGRESSED case {change.id}", *labelled(regression_rows(found, change))])

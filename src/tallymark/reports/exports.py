@@ -9,10 +9,11 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, TextIO
 
 from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from tallymark.analysis.decision import Decision
 from tallymark.analysis.edits import case_digester, is_live
-from tallymark.analysis.metrics import error_rate, errored_count, scorer_metrics
+from tallymark.analysis.metrics import error_rate, scorer_metrics
 from tallymark.core.files import is_formula
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.values import as_text, encode
@@ -24,11 +25,9 @@ def write_json_report(decision: Decision, file: TextIO) -> None:
     """Write one JSON document with a run's gate, rates, comparison and cases."""
     run, gate = decision.run, decision.report
     head = {"gate": {"outcome": gate.outcome, **to_builtins(gate)}, **run_record(run)}
-    if decision.baseline is not None:
-        head["comparison"] = {
-            "baseline": decision.baseline.info.id,
-            **to_builtins(decision.comparison),
-        }
+    if found := decision.comparison:
+        runs = {"baseline": found.baseline.info.id, "current": run.info.id}
+        head["comparison"] = to_builtins(asdict(found) | runs)
     file.write(f'{as_text(head)[:-1]}, "cases": [')
     for position, result in enumerate(run.results()):
         file.write(f"{',' if position else ''}\n  {encode(case_record(result)).decode()}")
@@ -44,7 +43,7 @@ def run_record(run: StoredRun) -> dict[str, Any]:
             who: to_builtins(usage) | {"cost": usage.cost}
             for who, usage in (("agent", run.totals.agent), ("judges", run.totals.judges))
         },
-        "errored_count": errored_count(run.totals),
+        "errored_count": run.totals.cases.errored,
         "error_rate": error_rate(run.totals),
     }
 

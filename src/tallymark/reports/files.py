@@ -8,7 +8,8 @@ from typing import TextIO
 
 from msgspec import Struct
 
-from tallymark.analysis.decision import Decision, Rules, apply_rules
+from tallymark.analysis.decision import Decision, apply_rules
+from tallymark.analysis.trust import Rules
 from tallymark.core.errors import UsageError
 from tallymark.core.files import PathLike, check_writable, replacing, spare
 from tallymark.reports import exports

@@ -53,33 +53,23 @@ def write_html(decision: Decision, file: TextIO) -> None:
 
 def notebook_html(run: StoredRun) -> str:
     """Return a run's rates and its worst cases."""
-    parts = [
-        _table(text.METRIC_HEADINGS, text.metric_rows(run), _NOTEBOOK_CELL),
-        _notes(text.footnotes(run)),
-    ]
-    if worst := run.worst(5):
-        rows = [
-            [
-                shorten(as_text(value), 600)
-                for value in (c.id, c.input, c.expected, c.output, text.why(c))
-            ]
-            for c in worst
-        ]
-        parts.append(
-            _table(["worst cases", "input", "expected", "output", "why"], rows, _NOTEBOOK_CELL)
-        )
+    html = _table(text.METRIC_HEADINGS, text.metric_rows(run), _NOTEBOOK_CELL)
+    html += _notes(text.footnotes(run))
+    if worst := [(c.id, c.input, c.expected, c.output, text.why(c)) for c in run.worst(5)]:
+        rows = [[shorten(as_text(value), 600) for value in row] for row in worst]
+        html += _table(["worst cases", "input", "expected", "output", "why"], rows, _NOTEBOOK_CELL)
     # Notebooks typeset what is between dollar signs, unless it has one of these classes.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def _figures(decision: Decision) -> Iterator[str]:
-    run, baseline, comparison = decision.run, decision.baseline, decision.comparison
-    if baseline is not None and comparison is not None:
+    run = decision.run
+    if comparison := decision.comparison:
         yield "<h2>Against the baseline</h2>"
         yield _table(compared.CHANGE_HEADINGS, compared.change_rows(comparison))
         if tags := compared.tag_rows(comparison):
             yield _table(compared.TAG_HEADINGS, tags)
-        yield _notes(compared.comparison_notes(baseline, run, comparison))
+        yield _notes(compared.comparison_notes(comparison))
     yield f"<h2>Scores</h2>{_table(text.METRIC_HEADINGS, text.metric_rows(run))}"
     if by_tag := metrics_by_tag(run):
         yield _table(*text.tag_cells(by_tag))
@@ -87,11 +77,12 @@ def _figures(decision: Decision) -> Iterator[str]:
 
 
 def _cases(decision: Decision) -> Iterator[str]:
-    run, baseline, comparison = decision.run, decision.baseline, decision.comparison
-    if baseline is not None and comparison is not None and comparison.regressed:
+    run, comparison = decision.run, decision.comparison
+    if comparison and comparison.regressed:
         yield _heading("Regressed", len(comparison.regressed), "case")
-        for place, found in enumerate(compared.regressions(baseline, run, comparison, MOST_CASES)):
-            yield _case(found[2], compared.regression_rows(*found), place < 10)
+        for place, change in enumerate(comparison.regressed[:MOST_CASES]):
+            now = compared.trials_of_change(comparison, change, regressed=True)[1]
+            yield _case(now, compared.regression_rows(comparison, change), place < 10)
     passed, unit = run.totals.cases.passed, text.unit_of(run)
     if worst := run.worst(MOST_CASES):
         yield _heading("Not passed", run.totals.trials - passed, unit)

@@ -3,7 +3,6 @@
 from typing import TextIO
 
 from tallymark.analysis.decision import Decision
-from tallymark.analysis.metrics import errored_count
 from tallymark.core.values import shorten
 from tallymark.reports import text
 from tallymark.reports.text import escaped
@@ -12,13 +11,10 @@ from tallymark.reports.text import escaped
 def write_junit(decision: Decision, file: TextIO) -> None:
     """Write a test for each of the gate's checks, and for each trial."""
     run, report = decision.run, decision.report
-    errors = errored_count(run.totals)
+    errors = run.totals.cases.errored
     cases = (run.totals.trials, run.totals.trials - run.totals.cases.passed - errors, errors)
-    gate = (
-        len(report.checks) + 1,
-        sum(not c.passed for c in report.checks),
-        int(bool(report.problems)),
-    )
+    failures = sum(not check.passed for check in report.checks)
+    gate = (len(report.checks) + 1, failures, int(bool(report.problems)))
     totals = (a + b for a, b in zip(cases, gate, strict=True))
     file.write('<?xml version="1.0" encoding="utf-8"?>\n')
     file.write(f'<testsuites name="tallymark {escaped(run.info.label)}" {_counts(*totals)}>\n')
@@ -28,9 +24,8 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     file.write(_test("gate", "the run is valid", "error" if doubts else None, doubts, doubts))
     for check in report.checks:
         kind = None if check.passed else "failure"
-        file.write(
-            _test("gate", check.metric + _bound(check.minimum), kind, check.text, check.text)
-        )
+        bound = f">= {check.minimum:g}" if check.minimum > 0 else "against its limit"
+        file.write(_test("gate", f"{check.metric} {bound}", kind, check.text, check.text))
     file.write("</testsuite>\n")
 
     suite = run.info.spec.dataset.name
@@ -41,10 +36,6 @@ def write_junit(decision: Decision, file: TextIO) -> None:
         message, body = (text.why(case), text.case_text(case)) if kind else ("", "")
         file.write(_test(suite, name, kind, message, body, case.latency_ms or 0))
     file.write("</testsuite>\n</testsuites>\n")
-
-
-def _bound(minimum: float) -> str:
-    return f" >= {minimum:g}" if minimum > 0 else " against its limit"
 
 
 def _counts(tests: int, failures: int, errors: int) -> str:

@@ -8,16 +8,8 @@ from typing import TextIO
 from tallymark.analysis.decision import Decision
 from tallymark.core.files import append_lines
 from tallymark.core.values import count, encodable
+from tallymark.reports import comparison_text as compared
 from tallymark.reports import text
-from tallymark.reports.comparison_text import (
-    CHANGE_HEADINGS,
-    TAG_HEADINGS,
-    change_rows,
-    comparison_notes,
-    regression_text,
-    regressions,
-    tag_rows,
-)
 
 _CASES_SHOWN = 10
 _MOST_CHARACTERS = 4000
@@ -31,19 +23,15 @@ def markdown(decision: Decision) -> str:
     parts = ["## Evaluation results"]
     if decision.is_gated:
         parts = [f"## {_MARKS[report.outcome]} Gate {report.outcome}", _block(report.lines())]
-    baseline, comparison = decision.baseline, decision.comparison
-    if baseline is not None and comparison is not None:
-        rows = [
-            [_code(name), *cells, f"**{verdict}**"]
-            for name, *cells, verdict in change_rows(comparison)
-        ]
-        parts.append(_table(CHANGE_HEADINGS, rows))
-        if tags := tag_rows(comparison):
-            parts.append(_table(TAG_HEADINGS, [[*map(_code, row[:2]), *row[2:]] for row in tags]))
-        parts.append(_block(comparison_notes(baseline, run, comparison)))
-        found = regressions(baseline, run, comparison, _CASES_SHOWN)
-        title = count(len(comparison.regressed), "regressed case")
-        parts += _cases(title, [regression_text(*one) for one in found], opened=True)
+    if found := decision.comparison:
+        changes = compared.change_rows(found)
+        rows = [[_code(name), *cells, f"**{verdict}**"] for name, *cells, verdict in changes]
+        parts.append(_table(compared.CHANGE_HEADINGS, rows))
+        if tags := [[*map(_code, row[:2]), *row[2:]] for row in compared.tag_rows(found)]:
+            parts.append(_table(compared.TAG_HEADINGS, tags))
+        parts.append(_block(compared.comparison_notes(found)))
+        shown = [compared.regression_text(found, one) for one in found.regressed[:_CASES_SHOWN]]
+        parts += _cases(count(len(found.regressed), "regressed case"), shown, opened=True)
     rates = [[_code(name), *cells] for name, *cells in text.metric_rows(run)]
     parts += [_table(text.METRIC_HEADINGS, rates), _block(text.footnotes(run))]
     title = f"{run.totals.trials - run.totals.cases.passed} did not pass"

@@ -7,7 +7,7 @@ from tallymark.analysis.repeats import Trials
 from tallymark.core.errors import UsageError
 from tallymark.core.values import count, percent
 from tallymark.reports import text
-from tallymark.reports.comparison_text import comparison_text, regression_text, regressions
+from tallymark.reports.comparison_text import comparison_text, regression_text
 from tallymark.store.runs import StoredRun
 
 _FLAKY_SHOWN = 5
@@ -15,12 +15,11 @@ _FLAKY_SHOWN = 5
 
 def blocks(decision: Decision, limit: int, scorer: str | None = None) -> Iterator[str]:
     """Yield up to `limit` cases to fix, regressions first; then the rates and the comparison."""
-    run, baseline, comparison = decision.run, decision.baseline, decision.comparison
-    shown = set()
-    if baseline is not None and comparison is not None:
-        for change, before, after in regressions(baseline, run, comparison, limit):
+    run, comparison, shown = decision.run, decision.comparison, set()
+    if comparison:
+        for change in comparison.regressed[:limit]:
             shown.add(change.id)
-            yield regression_text(change, before, after)
+            yield regression_text(comparison, change)
     worst = [c for c in run.worst(limit, scorer) if c.id not in shown][: limit - len(shown)]
     yield from map(text.case_text, worst)
     unpassed = run.totals.trials - run.totals.cases.passed
@@ -29,8 +28,8 @@ def blocks(decision: Decision, limit: int, scorer: str | None = None) -> Iterato
     yield text.summary(run)
     if run.info.spec.repeats > 1:
         yield repeats_text(run)
-    if baseline is not None and comparison is not None:
-        yield comparison_text(baseline, run, comparison)
+    if comparison:
+        yield comparison_text(comparison)
 
 
 def repeats_text(run: StoredRun) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tallymark.analysis.metrics import MetricSummary, errored_count, scorer_metrics, summarise
+from tallymark.analysis.metrics import MetricSummary, scorer_metrics, summarise
 from tallymark.analysis.statistics import Interval
 from tallymark.analysis.trust import heavy_skips, unfinished, unfit_judges
 from tallymark.core.records import CaseResult
@@ -90,7 +90,7 @@ def summary(run: StoredRun) -> str:
 def footnotes(run: StoredRun) -> list[str]:
     """Return what is said under a run's rates."""
     totals, spec = run.totals, run.info.spec
-    errored = errored_count(totals)
+    errored = totals.cases.errored
     size = count(totals.trials, unit_of(run))
     if spec.repeats > 1:
         size += f" ({count(spec.dataset.size, 'case')}, {spec.repeats} times each)"
@@ -102,24 +102,22 @@ def footnotes(run: StoredRun) -> list[str]:
         line += f" ({causes}{f'; {among_failed} of those failed' if among_failed else ''})"
     lines = [line]
     for doubt in (*heavy_skips(run), *unfit_judges(run)):
-        lines.append(printable(f"Not to be trusted: {doubt}"))
+        lines.append(f"Not to be trusted: {doubt}")
     spent = []
     if (latency := totals.mean_latency_ms or 0) >= 1:
         spent.append(f"mean latency {latency:,.0f} ms")
     spent += _usage(totals.agent, unit_of(run))
     for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
         if parts:
-            lines.append(printable(f"{who}: {', '.join(parts)}"))
+            lines.append(f"{who}: {', '.join(parts)}")
     if changes := run.info.changes:
-        lines.append(
-            printable(f"Resumed after a change, so the results are mixed: {'; '.join(changes)}")
-        )
+        lines.append(f"Resumed after a change, so the results are mixed: {'; '.join(changes)}")
     if lost := run.info.lost_workers:
         lines.append(f"{count(lost, 'worker')} died or hung, so some cases were run again")
     state = unfinished(run)
     if state or run.store.lasting:
-        lines.append(printable(f"Run {run.info.label}" + (f" {state}" if state else "")))
-    return lines
+        lines.append(f"Run {run.info.label}" + (f" {state}" if state else ""))
+    return list(map(printable, lines))
 
 
 def provenance(run: StoredRun) -> str:
@@ -132,10 +130,8 @@ def provenance_rows(run: StoredRun) -> list[tuple[str, str]]:
     info = run.info
     rows = [("started", local_time(info.started_at))]
     agents = dict.fromkeys(agent.label for agent in info.agents)
-    origin = (
-        f"outputs of run {info.spec.source_run}" if info.spec.source_run else "recorded outputs"
-    )
-    rows.append(("agent", ", then ".join(agents) or origin))
+    origin = info.spec.source_run and f"outputs of run {info.spec.source_run}"
+    rows.append(("agent", ", then ".join(agents) or origin or "recorded outputs"))
     rows.append(("dataset", f"{info.spec.dataset.label} ({count(info.spec.dataset.size, 'case')})"))
     rows.append(("scorers", ", ".join(map(_scorer_call, info.spec.scorers))))
     for git in dict.fromkeys(attempt.git for attempt in info.attempts if attempt.git):
@@ -207,26 +203,17 @@ def rate_cell(metric: MetricSummary) -> str:
 
 def run_table(runs: Iterable[StoredRun]) -> str:
     """Return one line for each run."""
-    rows = []
-    for run in runs:
-        info, totals = run.info, run.totals
-        size = str(totals.trials) if run.complete else f"{totals.trials} of {info.spec.trials}"
-        rate = summarise("cases", totals.cases).pass_rate
-        rows.append(
-            [
-                info.id,
-                info.name or "",
-                local_time(info.started_at),
-                "finished" if run.complete else "unfinished",
-                size,
-                "-" if rate is None else percent(rate),
-                str(errored_count(totals)),
-                info.spec.dataset.label,
-                info.agent.label if info.agent else "",
-            ]
-        )
     headings = ["id", "name", "started", "state", "cases", "passed", "errors", "dataset", "agent"]
-    return table(headings, rows)
+    return table(headings, map(_run_cells, runs))
+
+
+def _run_cells(run: StoredRun) -> list[str]:
+    info, cases, size = run.info, summarise("cases", run.totals.cases), run.totals.trials
+    cells = [info.id, info.name or "", local_time(info.started_at)]
+    planned = info.spec.trials
+    cells += ["finished", str(size)] if run.complete else ["unfinished", f"{size} of {planned}"]
+    cells += ["-" if cases.pass_rate is None else percent(cases.pass_rate), str(cases.errored)]
+    return [*cells, info.spec.dataset.label, info.agent.label if info.agent else ""]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -252,9 +239,8 @@ def labelled(rows: Iterable[tuple[str, Any]], limit: int | None = _EXCERPT) -> l
     for label, value in rows:
         text = as_text(value).rstrip("\n")
         text = printable(text if limit is None else shorten(text, limit))
-        lines.append(
-            f"  {one_line(label):{_LABEL - 1}} " + text.replace("\n", f"\n{'|':>{_LABEL + 1}} ")
-        )
+        text = text.replace("\n", f"\n{'|':>{_LABEL + 1}} ")
+        lines.append(f"  {one_line(label):{_LABEL - 1}} {text}")
     return lines
 
 
@@ -281,9 +267,7 @@ def visible(output: Any) -> Any:
 
 def _last_frame(traceback: str | None) -> str | None:
     frames = re.findall(r'^  File "(.+)", line (\d+), in (.+)$', traceback or "", re.MULTILINE)
-    own = [
-        frame for frame in frames if not re.search(r"[/\\](site-packages|[Ll]ib)[/\\]", frame[0])
-    ]
+    own = [one for one in frames if not re.search(r"[/\\](site-packages|[Ll]ib)[/\\]", one[0])]
     return "{}:{} in {}".format(*(own or frames)[-1]) if frames else None
 
 

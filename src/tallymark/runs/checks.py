@@ -5,15 +5,10 @@ from itertools import islice
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
-from tallymark.core.fields import (
-    ANY_FIELD,
-    RECORDED,
-    can_be_measured,
-    spelt_out,
-)
+from tallymark.core.fields import ANY_FIELD, RECORDED, can_be_measured, spelt_out
 from tallymark.core.records import CaseResult
 from tallymark.core.values import is_empty, quoted
-from tallymark.runs.engine.trials import Trial
+from tallymark.runs.engine.trials import Trial, sample_of
 from tallymark.runs.options import DECLARED
 from tallymark.scorers.base import Scorer, fields_read
 from tallymark.scorers.sample import Sample
@@ -102,9 +97,7 @@ class AgentFields:
         if not self._needed or result.error is not None:
             return
         self._answers += 1
-        sample = Sample(
-            result.input, result.output, result.expected, result.case, {}, result.measured
-        )
+        sample = sample_of(result.case, result.output, result.measured, {})
         self._needed = {f: name for f, name in self._needed.items() if sample.get(f) is None}
         if self._needed and self._answers >= _PATIENCE and not self._awaited:
             (field, name), self._needed = next(iter(self._needed.items())), {}

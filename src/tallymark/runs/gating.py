@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tallymark.analysis.decision import Decision, Rules
+from tallymark.analysis.decision import Decision
 from tallymark.analysis.thresholds import threshold_texts
-from tallymark.core.errors import UsageError
+from tallymark.analysis.trust import Rules, unfinished
+from tallymark.core.errors import EvalError, UsageError
 from tallymark.core.run import PUBLISHED
 from tallymark.runs.lookup import run_or_export
 from tallymark.store.database import Location
@@ -39,6 +40,11 @@ class Gating:
         earlier = None if baseline is None else run_or_export(baseline, db)
         self.rules = Rules(baseline=earlier, **rules)
         self._baseline_name = baseline and baseline.removeprefix(PUBLISHED)
+
+    def check_baseline(self) -> None:
+        """Refuse, before a run is paid for, a baseline that it could never pass against."""
+        if (baseline := self.rules.baseline) and (state := unfinished(baseline)):
+            raise EvalError(f"The baseline {baseline.info.label} {state}. Resume it first.")
 
     def protect_baseline(self, decision: Decision, run_name: str | None) -> str | None:
         """Rename a run that would replace a baseline which it failed against or only partly covers.

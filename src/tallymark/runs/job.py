@@ -90,9 +90,8 @@ class Job:
             order = self._resumed.info.spec.scorer_names
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
-            self._observers.append(
-                AgentFields(from_agent, (request.early_stop or request).trials())
-            )
+            first = (request.early_stop or request).trials()
+            self._observers.append(AgentFields(from_agent, first))
         if request.agent and self._scope.budget:
             self._observers.append(self._scope.budget.note_result)
         if request.early_stop:
@@ -172,18 +171,16 @@ class Job:
 
     def _samples(self) -> Iterator[Sample]:
         """Yield what can be known of each trial before it is run."""
+        keywords = self._request.keywords
         for trial in self._request.trials():
             if (earlier := trial.earlier) is None:
                 output, measured = None, Measured()
                 with suppress(UnfinishedReplyError):  # its case will be an error
-                    output, measured = (
-                        (None, {}) if self._request.agent else read_recorded(trial.case)
-                    )
-                yield sample_of(trial.case, output, measured, self._request.keywords)
+                    if self._request.agent is None:
+                        output, measured = read_recorded(trial.case)
+                yield sample_of(trial.case, output, measured, keywords)
             elif earlier.error is None:
-                yield sample_of(
-                    trial.case, earlier.output, earlier.measured, self._request.keywords
-                )
+                yield sample_of(trial.case, earlier.output, earlier.measured, keywords)
 
     def _on_ray(self, scorers: Sequence[Scorer]) -> "Driver":
         from tallymark.runs.ray.driver import Driver
@@ -236,11 +233,8 @@ class Job:
         self._held_back: str | None = None
         if self._scope.budget:
             trials = takewhile(lambda _: self._may_start(), trials)
-        self._cache = None
-        if (
-            options["cache"]
-            and (store := self._request.host() if self._request.host else run.store).lasting
-        ):
+        self._cache, host = None, self._request.host
+        if options["cache"] and (store := host() if host else run.store).lasting:
             self._cache = self._scope.cache = JudgeCache(store, options["cache_days"])
         return trials
 

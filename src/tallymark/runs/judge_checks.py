@@ -74,12 +74,8 @@ def _sample(wrong: Mapping[str, Any], example: CaseResult, keywords: Mapping[str
     row = dict(wrong)
     if "input" not in row:
         context = {key: example.measured[key] for key in ("context",) if key in example.measured}
-        row = {
-            **example.fields,
-            **context,
-            "input": example.input,
-            "expected": example.expected,
-        } | row
+        asked = {"input": example.input, "expected": example.expected}
+        row = example.fields | context | asked | row
     input, output = row.pop("input"), row.pop("output")
     expected = row.pop("expected", row.pop("expected_output", None))
     return Sample(input, output, expected, Case("", input, expected, (), row), keywords)

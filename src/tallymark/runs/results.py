@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tallymark.analysis import metrics
 from tallymark.analysis.metrics import MetricSummary
-from tallymark.analysis.trust import MAX_SKIP_RATE
+from tallymark.analysis.trust import MAX_SKIP_RATE, Rules
 from tallymark.core.errors import optional_module
 from tallymark.core.files import PathLike
 from tallymark.core.records import CaseResult, ScorerResult
@@ -113,7 +113,7 @@ class EvalResults:
     @property
     def errored_count(self) -> int:
         """How many trials have the outcome `errored`."""
-        return metrics.errored_count(self.stored.totals)
+        return self.stored.totals.cases.errored
 
     @property
     def error_rate(self) -> float:
@@ -256,12 +256,10 @@ class RunComparison:
         """Fail if any scorer's pass rate has dropped by more than `tolerance` and the noise."""
         from tallymark.analysis.regression import gate_comparison
 
-        runs = (self.baseline.stored, self.current.stored)
-        return gate_comparison(
-            *runs, self._found, tolerance, max_error_rate, max_skip_rate, allow_changes
-        )
+        rules = Rules(None, max_error_rate, max_skip_rate, None, tolerance, allow_changes)
+        return gate_comparison(self._found, rules)
 
     def __repr__(self) -> str:
         from tallymark.reports.comparison_text import comparison_text
 
-        return for_stdout(comparison_text(self.baseline.stored, self.current.stored, self._found))
+        return for_stdout(comparison_text(self._found))

@@ -5,8 +5,9 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 
 from tallymark.analysis.sequential import Settler
-from tallymark.analysis.thresholds import Thresholds, parse_thresholds
+from tallymark.analysis.thresholds import parse_thresholds
 from tallymark.core.errors import UsageError
+from tallymark.core.kinds import Thresholds
 from tallymark.core.records import CaseResult
 from tallymark.runs.engine.trials import Trial
 

@@ -1,10 +1,10 @@
 """The functions that open a run, compare two runs, and gate on one."""
 
-from tallymark.analysis.decision import Rules, apply_rules
+from tallymark.analysis.decision import apply_rules
 from tallymark.analysis.gate import GateReport
-from tallymark.analysis.thresholds import Thresholds
-from tallymark.analysis.trust import MAX_SKIP_RATE
+from tallymark.analysis.trust import MAX_SKIP_RATE, Rules
 from tallymark.core.files import PathLike
+from tallymark.core.kinds import Thresholds
 from tallymark.runs.lookup import run_or_export
 from tallymark.runs.results import EvalResults, RunComparison
 from tallymark.store.database import Location
@@ -62,14 +62,8 @@ def gate(
     """
 
     run = run_or_export(results, db)
-    rules = Rules(
-        fail_under=fail_under,
-        max_error_rate=max_error_rate,
-        max_skip_rate=max_skip_rate,
-        baseline=None if baseline is None else run_or_export(baseline, db, run.store),
-        tolerance=tolerance,
-        allow_changes=allow_changes,
-    )
+    earlier = None if baseline is None else run_or_export(baseline, db, run.store)
+    rules = Rules(fail_under, max_error_rate, max_skip_rate, earlier, tolerance, allow_changes)
     return apply_rules(run, rules).report
 
 

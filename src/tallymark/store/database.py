@@ -29,7 +29,7 @@ Location = str | os.PathLike[str] | None
 
 T = TypeVar("T")
 
-_ROWS_PER_INSERT = 100
+_ROWS_PER_INSERT = 250
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR")
 _LOCK_SECONDS, _OUTAGE_SECONDS = 15.0, 60.0
 _REMEDIES = {
@@ -150,10 +150,8 @@ class Database:
                     if self._in_transaction or time.monotonic() > (deadline or math.inf):
                         raise
                     time.sleep(pause if deadline else 0)
-                    deadline, pause = (
-                        deadline or time.monotonic() + self.patience,
-                        min(2 * pause, 1),
-                    )
+                    deadline = deadline or time.monotonic() + self.patience
+                    pause = min(2 * pause, 1)
 
     def insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         """Run an `INSERT` whose `{rows}` stands for its values, and return how many it changed.
@@ -197,9 +195,8 @@ class Database:
             message = f"Could not {action} the store {self.name}: {cause}. {remedy}"
             is_full = getattr(error, "sqlite_errorname", "").startswith(_NO_ROOM)
             kind = StoreFullError if is_full else StoreError
-            raise (ConnectionLostError if self._is_lost() else kind)(
-                scrub(message).strip()
-            ) from None
+            kind = ConnectionLostError if self._is_lost() else kind
+            raise kind(scrub(message).strip()) from None
 
 
 class SQLite(Database):

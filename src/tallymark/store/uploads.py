@@ -66,11 +66,8 @@ class Uploads:
                 totals = run.recount()
             if totals.trials != results:
                 raise NotFoundError(f"The upload has {totals.trials} results, not {results}.")
-            if (
-                info.status == "finished"
-                and not info.spec.source_run
-                and results < info.spec.trials
-            ):
+            must_be_whole = info.status == "finished" and not info.spec.source_run
+            if must_be_whole and results < info.spec.trials:
                 raise UsageError(f"The run is finished, so it has {info.spec.trials} results.")
             if known := self._earlier(info):
                 if known.totals.trials > results:
@@ -166,11 +163,8 @@ def _fault(result: CaseResult, spec: RunSpec, names: list[str]) -> str | None:
         return "does not have one verdict for each of the run's scorers"
     nested = [result.input, result.expected, result.output]
     for verdict in result.scores.values():
-        if (
-            verdict.errored == verdict.skipped
-            if verdict.score is None
-            else not 0 <= verdict.score <= 1
-        ):
+        score = verdict.score
+        if verdict.errored == verdict.skipped if score is None else not 0 <= score <= 1:
             return "has a verdict with no score from 0 to 1, that neither errored nor was skipped"
         if result.error is not None and verdict.score is not None:
             return "has both an error and a score"

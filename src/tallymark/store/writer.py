@@ -37,7 +37,8 @@ class Writer:
         self._run, self._cache = run, cache
         self._counter = counter
         self._on_error, self._clean = on_error, clean
-        self._pending: deque[tuple[float, CaseResult]] = deque()
+        self._pending: deque[CaseResult] = deque()
+        self._queued_at: deque[float] = deque()
         self._waiters: deque[asyncio.Future[None]] = deque()
         self._arrived = threading.Event()
         self._hurry = threading.Event()
@@ -50,12 +51,12 @@ class Writer:
 
     def put(self, result: CaseResult, now: float) -> bool:
         """Queue a result. Returns whether the caller must await `drained` before going on."""
-        pending = self._pending
-        pending.append((now, result))
+        self._queued_at.append(now)
+        self._pending.append(result)
         if not self._arrived.is_set():
             self._arrived.set()
         try:
-            return now - pending[0][0] > _MAX_AGE
+            return now - self._queued_at[0] > _MAX_AGE
         except IndexError:  # saved already
             return False
 
@@ -100,12 +101,12 @@ class Writer:
 
     def _flush(self) -> None:
         waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
-        batch = [result for _, result in self._pending.copy()]
-        if batch:
+        if batch := list(self._pending.copy()):
             self._run.save(self._clean(batch))
             self._counter.add(batch)
             for _ in batch:
                 self._pending.popleft()
+                self._queued_at.popleft()
         if self._cache is not None:
             self._cache.flush()
         for loop in {waiter.get_loop() for waiter in waiters}:

@@ -18,25 +18,12 @@ from tallymark.core.scope import RunScope, TrialContext, current_trial, settle_a
 from tallymark.core.values import encode, fresh
 from tallymark.messages.endings import UnfinishedReplyError
 from tallymark.messages.reply import read_reply
-from tallymark.runs.engine.answers import (
-    charge,
-    check_answering_reply,
-    note_leaked_prompt,
-    read_recorded,
-    read_trace,
-)
+from tallymark.runs.engine import answers
 from tallymark.runs.engine.pacing import ScoringTime, interpreter
 from tallymark.runs.engine.threads import Threads
 from tallymark.runs.engine.trials import Trial, TrialProgress, result_of, sample_of
-from tallymark.scorers.base import (
-    Scorer,
-    aapply,
-    apply,
-    fields_used,
-    is_async,
-    runs_users_code,
-    with_parts,
-)
+from tallymark.scorers import base
+from tallymark.scorers.base import Scorer, aapply, apply, is_async
 from tallymark.scorers.sample import Sample
 
 SCORING_TIMEOUT = 600.0
@@ -66,7 +53,7 @@ class Pipeline:
         self._inline = [s for s in scorers if s.inline and not is_async(s)]
         self._blocking = [s for s in scorers if not s.inline and not is_async(s)]
         self._keywords = keywords
-        self._scoring_time = ScoringTime(are_known_quick=not runs_users_code(scorers))
+        self._scoring_time = ScoringTime(are_known_quick=not base.runs_users_code(scorers))
         self._scorers, self._are_all_inline = scorers, len(self._inline) == len(scorers)
         self.timeout = timeout or math.inf
         self._scoring_timeout = max(timeout or 0, SCORING_TIMEOUT)
@@ -90,13 +77,8 @@ class Pipeline:
                 result.measured = Measured(**(context.so_far or Measured()))
             finally:
                 interpreter.calls.pop(progress, None)
-            if (
-                context.spans
-                or context.calls
-                or trial.spent
-                or self._scope.budget
-                or output is None
-            ):
+            has_spent = context.calls or trial.spent or self._scope.budget
+            if has_spent or context.spans or output is None:
                 result = self._completed(result, trial, context, has_output=output is not None)
         if len(result.scores) == len(self._names):
             return result
@@ -148,17 +130,13 @@ class Pipeline:
         """Replace a new verdict with an error if it depends on data altered during storage."""
         altered = altered_parts(stored)
         for scorer in self._scorers if altered else ():
-            read, verdict = fields_used([scorer]), scores.get(scorer.name)
-            read |= {"output", "expected", "messages"} if scorer._reads_output else set()
-            if (
-                verdict is None
-                or verdict.score is None
-                or verdict is stored.scores.get(scorer.name)
-            ):
+            verdict = scores.get(scorer.name, _ALTERED)
+            if verdict.score is None or verdict is stored.scores.get(scorer.name):
                 continue
-            is_leak = not verdict.passed and any(
-                s._fails_hidden_secrets for s in with_parts([scorer])
-            )
+            read = base.fields_used([scorer])
+            read |= {"output", "expected", "messages"} if scorer._reads_output else set()
+            finds_leaks = any(part._fails_hidden_secrets for part in base.with_parts([scorer]))
+            is_leak = finds_leaks and not verdict.passed
             if not is_leak and (ANY_FIELD in read or altered & read):
                 scores[scorer.name] = _ALTERED
 
@@ -170,9 +148,9 @@ class Pipeline:
         An output of `None` is an error unless the agent called a tool.
         """
         if context.spans:
-            read_trace(result, context)
+            answers.read_trace(result, context)
         if context.system_prompts and result.error is None:
-            note_leaked_prompt(result, context)
+            answers.note_leaked_prompt(result, context)
         if context.calls or result.error is None:
             settle_agent_cost(context, result.measured)
         result.calls = [*trial.spent, *context.calls]
@@ -204,14 +182,8 @@ class Pipeline:
 
     def cut_short(self, result: CaseResult, reason: str) -> CaseResult:
         """Return a result as it stands, in the scorers' order. Missing verdicts are errors."""
-        scores = result.scores
-        return replace(
-            result,
-            scores={
-                n: scores[n] if n in scores else ScorerResult.error(reason) for n in self._names
-            },
-            calls=list(result.calls),
-        )
+        scores = dict.fromkeys(self._names, ScorerResult.error(reason)) | result.scores
+        return replace(result, scores=scores, calls=list(result.calls))
 
     async def _answer(
         self, agent: AgentUnderTest, trial: Trial, progress: TrialProgress, threads: Threads
@@ -241,12 +213,12 @@ class Pipeline:
             output, measured = read_reply(reply, trial.case.input, latency_ms, spent)
         finally:
             if spent:  # also for a reply that is no answer
-                charge(spent)
+                answers.charge(spent)
         if progress.context.requested and hasattr(reply, "finish_reason"):
             measured.pop("tool_calls", None)  # its last reply's only; the context has them all
         result = self._unscored(trial, output, measured)
         if progress.context.replies:
-            check_answering_reply(result.output, progress.context)
+            answers.check_answering_reply(result.output, progress.context)
         if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result
@@ -257,7 +229,7 @@ class Pipeline:
             if "output" not in trial.case.fields:
                 return self._failed(trial, "the case has no recorded output")
             try:
-                return self._unscored(trial, *read_recorded(trial.case))
+                return self._unscored(trial, *answers.read_recorded(trial.case))
             except UnfinishedReplyError as error:
                 return self._failed(trial, str(error))
         if earlier.error is not None:

@@ -1,13 +1,13 @@
 """The source of the user's own modules, which a worker imports in place of any copy on its node."""
 
 import importlib.abc
-import importlib.machinery
-import importlib.util
 import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from types import ModuleType
+from importlib.machinery import SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType, ModuleType
 from typing import Any
 
 from msgspec import Struct
@@ -40,7 +40,7 @@ def own_modules() -> dict[str, Module]:
     return found
 
 
-class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class Importer(importlib.abc.MetaPathFinder):
     """Imports the driver's source. If `refusal` is set, it raises that instead."""
 
     def __init__(self, modules: Mapping[str, Module], refusal: str | None) -> None:
@@ -51,25 +51,21 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         if self._refusal and module.path:
             raise RuntimeError(f"a copy of the agent cannot import {name}. {self._refusal}")
-        return importlib.util.spec_from_file_location(
-            name, module.path or name, loader=self, submodule_search_locations=module.folders
+        path = module.path or os.path.join(*(module.folders or [])[:1], "__init__.py")
+        loader = _Loader(name, path)
+        loader.source = module.source
+        return spec_from_file_location(
+            name, path, loader=loader, submodule_search_locations=module.folders
         )
 
-    def get_source(self, name: str) -> str:
-        """Give tracebacks their lines."""
-        return importlib.util.decode_source(self._modules[name].source)
+
+class _Loader(SourceFileLoader):
+    """Loads a module from the driver's source, and a package's data from this node's files."""
+
+    source: bytes
 
     def get_data(self, path: str) -> bytes:
-        """Let `pkgutil` read a package's data."""
-        with open(path, "rb") as file:
-            return file.read()
+        return self.source if path == self.path else super().get_data(path)
 
-    def get_resource_reader(self, name: str) -> Any:
-        """Let `importlib.resources` do so too."""
-        module = self._modules[name]
-        path = module.path or os.path.join(*(module.folders or [])[:1], "__init__.py")
-        return importlib.machinery.SourceFileLoader(name, path).get_resource_reader(name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        shipped = self._modules[module.__name__]
-        exec(compile(shipped.source, shipped.path or "", "exec", dont_inherit=True), vars(module))
+    def get_code(self, name: str) -> CodeType:
+        return self.source_to_code(self.source, self.path)

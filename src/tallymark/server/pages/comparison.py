@@ -4,17 +4,17 @@ from typing import Any, Literal
 
 from litestar import get
 from litestar.params import FromPath, FromQuery
+from msgspec.structs import replace
 
-from tallymark.analysis.comparison import CaseChange, compare
+from tallymark.analysis.comparison import CaseChange, Comparison, compare
 from tallymark.analysis.regression import gate_comparison, overall_verdict
-from tallymark.analysis.trust import MAX_SKIP_RATE
+from tallymark.analysis.trust import Rules
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
 from tallymark.server.pages.common import PAGE, contrast, whole_number
 from tallymark.server.replies import AnyRequest, Page, page, see
 from tallymark.server.site import CurrentProject
-from tallymark.store.runs import StoredRun
 
 Kind = Literal["regressed", "improved", "errored", "edited", "added", "removed"]
 
@@ -43,14 +43,12 @@ def comparison(
         (baseline.stamp, current.stamp),
         lambda: compare(*runs),
     )
-    gate, start = (
-        gate_comparison(*runs, found, 0.0, 0.0, MAX_SKIP_RATE, False),
-        whole_number(request, "start") or 0,
-    )
-    verdict, doubts = overall_verdict(*runs, found)
+    found = replace(found, baseline=baseline, current=current)  # on this request's connection
+    gate, start = gate_comparison(found, Rules()), whole_number(request, "start") or 0
+    verdict, doubts = overall_verdict(found)
     listed = getattr(found, show)[start : start + PAGE]
     if show in ("regressed", "improved"):
-        rows: list[Any] = [_row(baseline, current, change, show) for change in listed]
+        rows: list[Any] = [_row(found, change, show) for change in listed]
     else:
         run = baseline if show == "removed" else current
         rows = [(run, result) for result in {r.id: r for r in run.results_of(listed)}.values()]
@@ -70,8 +68,8 @@ def comparison(
     )
 
 
-def _row(baseline: StoredRun, current: StoredRun, change: CaseChange, kind: str) -> dict[str, Any]:
-    before, now = trials_of_change(baseline, current, change, kind == "regressed")
+def _row(found: Comparison, change: CaseChange, kind: str) -> dict[str, Any]:
+    before, now = trials_of_change(found, change, kind == "regressed")
     good, bad = (before, now) if kind == "regressed" else (now, before)
     right, wrong = contrast(good.output, bad.output, True, as_text, limit=200)
     return {
