@@ -134,6 +134,25 @@ def test_a_reader_does_not_hold_up_a_deletion(monkeypatch):
         assert tallymark("eval", "delete", "latest", "--yes").returncode == 0
 
 
+def test_spans_wait_privately_however_many_wait_already(monkeypatch):
+    monkeypatch.setenv("TALLYMARK_DB_TIMEOUT", "0.05")
+    evaluate(shout, shouting_cases(1))
+    folder = Path(".tallymark/local.db-spans")
+    with closing(sqlite3.connect(".tallymark/local.db", isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        program = "import tallymark; tallymark.traced(lambda n: n)(1)"
+        python(program)
+        [first] = folder.iterdir()
+        size = first.stat().st_size
+        os.truncate(first, 300 * 2**20)  # A sparse file stands for a long outage.
+        assert "lost" not in python(program).stderr
+        os.truncate(first, size)
+        if os.name == "posix":
+            assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
+    assert len(list_traces()) == 2
+    assert not os.listdir(folder)
+
+
 def test_a_damaged_file_of_waiting_spans_is_set_aside():
     write(".tallymark/local.db-spans/a.json", "[{")
     desk("a")

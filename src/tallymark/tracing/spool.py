@@ -12,8 +12,6 @@ from tallymark.messages.traces import Step
 from tallymark.store.database import DEFAULT_PATH, make_folder
 from tallymark.store.space import owners_alone
 
-MAX_WAITING_BYTES = 256 * 2**20
-
 
 class Spool:
     """The waiting spans of one store: beside its file, or else in the default store's folder."""
@@ -30,12 +28,10 @@ class Spool:
             return
         make_folder(os.path.dirname(self.folder))
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        data, path = encode(spans), os.path.join(self.folder, os.urandom(8).hex())
-        if len(data) + sum(map(_size, self._files())) > MAX_WAITING_BYTES:
-            raise OSError(f"{MAX_WAITING_BYTES >> 20} MB of spans wait already, which is the limit")
+        path = os.path.join(self.folder, os.urandom(8).hex())
         try:
             with open(path, "wb", opener=owners_alone) as file:
-                file.write(data)
+                file.write(encode(spans))
             os.replace(path, f"{path}.json")
         except OSError:
             with suppress(OSError):
@@ -43,24 +39,16 @@ class Spool:
             raise
 
     def hand_over(self, store: Callable[[list[Step]], object]) -> None:
-        """Store the waiting spans. Two processes may both do so, as a span is stored once."""
-        for path in self._files():
+        """Store the waiting spans. Two processes may do so at once, as no span is stored twice."""
+        for name in os.listdir(self.folder) if os.path.isdir(self.folder) else ():
+            if not name.endswith(".json"):
+                continue
+            path = os.path.join(self.folder, name)
             with suppress(FileNotFoundError):
                 with open(path, "rb") as file:
                     data = file.read()
                 try:
                     store(msgspec.json.decode(data, type=list[Step]))
                     os.remove(path)
-                except msgspec.DecodeError:  # as after a loss of power
+                except msgspec.DecodeError:  # A loss of power can leave a file incomplete.
                     os.replace(path, f"{path}.damaged")
-
-    def _files(self) -> list[str]:
-        names = os.listdir(self.folder) if os.path.isdir(self.folder) else ()
-        return [os.path.join(self.folder, name) for name in names if name.endswith(".json")]
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except FileNotFoundError:
-        return 0
