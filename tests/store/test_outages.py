@@ -142,11 +142,10 @@ def test_spans_wait_privately_however_many_wait_already(monkeypatch):
         other.execute("BEGIN EXCLUSIVE")
         program = "import tallymark; tallymark.traced(lambda n: n)(1)"
         python(program)
-        [first] = folder.iterdir()
-        size = first.stat().st_size
-        os.truncate(first, 300 * 2**20)  # A sparse file stands for a long outage.
+        with open(folder / "backlog.json", "wb") as backlog:
+            backlog.truncate(300 * 2**20)  # A sparse file stands for a long outage.
         assert "lost" not in python(program).stderr
-        os.truncate(first, size)
+        next(folder.glob("backlog.*")).unlink()
         if os.name == "posix":
             assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
     assert len(list_traces()) == 2
