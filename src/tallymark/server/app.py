@@ -1,13 +1,16 @@
 """Puts the routes together, and serves them."""
 
+import pkgutil
 import socket
 from collections.abc import Callable
-from typing import Any
+from importlib import import_module
+from types import ModuleType
 
 import uvicorn
 from litestar import Litestar, Response, Router, get
 from litestar.di import Provide
 from litestar.exceptions import NotFoundException
+from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
@@ -16,23 +19,12 @@ from litestar.params import FromPath
 from tallymark.core.errors import UsageError
 from tallymark.core.version import __version__
 from tallymark.remote.protocol import API, KEY_HEADER
-from tallymark.server.api import runs, shared, traces
+from tallymark.server import api, pages
 from tallymark.server.guard import Guard
-from tallymark.server.pages import (
-    benchmarks,
-    cases,
-    comparison,
-    datasets,
-    labels,
-    prompts,
-    review,
-    scorers,
-)
-from tallymark.server.pages import runs as run_pages
-from tallymark.server.pages import traces as trace_pages
+from tallymark.server.intake import intake
 from tallymark.server.rendering import asset
-from tallymark.server.replies import AnyRequest, refusal
-from tallymark.server.site import ProjectAccess, Site
+from tallymark.server.replies import refusal
+from tallymark.server.site import AnyRequest, ProjectAccess, Site
 
 _ASSETS = {"style.css": "text/css", "app.js": "text/javascript", "theme.js": "text/javascript"}
 
@@ -45,25 +37,32 @@ async def static(name: FromPath[str]) -> Response[str]:
     return Response(asset(name).text, media_type=_ASSETS[name], headers=headers)
 
 
-async def _visit(request: AnyRequest) -> ProjectAccess:
+async def _project_access(request: AnyRequest) -> ProjectAccess:
     access: ProjectAccess = request.state.access
     return access
 
 
+def _handlers(module: ModuleType) -> list[HTTPRouteHandler]:
+    return [value for value in vars(module).values() if isinstance(value, HTTPRouteHandler)]
+
+
 def routes() -> Litestar:
-    """Return the application without its guard, so without any way to the store."""
-    modules: list[Any] = [run_pages, cases, comparison, labels, benchmarks, trace_pages, datasets]
-    modules += [review, prompts, scorers]
-    pages = [static, *(route for module in modules for route in module.ROUTES)]
+    """Return the application, with every handler in `api` and in the modules of `pages`.
+
+    It cannot reach the store until a `Guard` is put around it.
+    """
+    page_handlers = [static]
+    for module in pkgutil.iter_modules(pages.__path__, f"{pages.__name__}."):
+        page_handlers += _handlers(import_module(module.name))
     return Litestar(
         [
-            Router("/", route_handlers=pages, include_in_schema=False),
-            Router(API, route_handlers=[*runs.ROUTES, *shared.ROUTES, traces.trace]),
-            traces.intake,
+            Router("/", route_handlers=page_handlers, include_in_schema=False),
+            Router(API, route_handlers=_handlers(api)),
+            intake,
         ],
-        dependencies={"access": Provide(_visit)},
+        dependencies={"access": Provide(_project_access)},
         exception_handlers={Exception: refusal},
-        request_max_body_size=None,  # the guard has limited it
+        request_max_body_size=None,  # The guard has already limited the body.
         logging_config=None,
         openapi_config=OpenAPIConfig(
             "Tallymark",
@@ -100,7 +99,7 @@ def serve(site: Site, host: str, port: int, ready: Callable[[str], None]) -> Non
             f"Could not listen on {host}, port {port}: {error.strerror}. Try another --port."
         ) from None
     with listener:
-        # Else a reply in two packets waits 40 ms for the first one to be acknowledged.
+        # Without this, a reply in two packets waits 40 ms for the first to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])

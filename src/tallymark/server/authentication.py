@@ -10,8 +10,7 @@ from litestar.response import Redirect
 
 from tallymark.remote.protocol import KEY_HEADER
 from tallymark.server.bodies import read_body
-from tallymark.server.replies import AnyRequest
-from tallymark.server.site import Site, read_form
+from tallymark.server.site import AnyRequest, Site, read_form
 from tallymark.store.keys import SIGN_IN_SECONDS, Key, Keys
 
 T = TypeVar("T")

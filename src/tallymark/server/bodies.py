@@ -5,7 +5,7 @@ import zlib
 
 from litestar.exceptions import HTTPException
 
-from tallymark.server.replies import AnyRequest
+from tallymark.server.site import AnyRequest
 
 _PATIENCE = 60
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}

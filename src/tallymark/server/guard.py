@@ -1,4 +1,4 @@
-"""Stands before every route, those that do not exist included: who may ask, and how much."""
+"""Checks the origin, key and size of every request, even one for a route that does not exist."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -11,8 +11,8 @@ from tallymark.core.errors import EvalError
 from tallymark.remote.protocol import MAX_BODY_BYTES
 from tallymark.server.authentication import Authenticator
 from tallymark.server.bodies import decompressed, read_body
-from tallymark.server.replies import OTLP, AnyRequest, is_for_a_program, refusal, security_headers
-from tallymark.server.site import ProjectAccess, Site
+from tallymark.server.replies import OTLP, SECURITY_HEADERS, is_for_a_program, refusal
+from tallymark.server.site import AnyRequest, ProjectAccess, Site
 from tallymark.store.keys import Key
 
 MAX_FORM_BYTES = 4 * 2**20
@@ -28,14 +28,14 @@ class Guard:
     """An ASGI application around the routes, which gives each request its `ProjectAccess`."""
 
     def __init__(self, app: Litestar, site: Site) -> None:
-        self._app, self._site, self._doorman = app, site, Authenticator(site)
+        self._app, self._site, self._authenticator = app, site, Authenticator(site)
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         async def send_safely(message: Any) -> None:
             if message["type"] == "http.response.start":
                 given = {name.lower() for name, _ in message["headers"]}
-                ours = [header for header in security_headers() if header[0] not in given]
+                ours = [header for header in SECURITY_HEADERS if header[0] not in given]
                 message["headers"] = [*message["headers"], *ours]
             await send(message)
 
@@ -54,19 +54,19 @@ class Guard:
         is_team, asked = self._site.is_team, (request.method, request.scope["path"])
         _check_origin(request, is_team)
         if asked == ("GET", "/health"):
-            return await self._doorman.health()
+            return await self._authenticator.health()
         if is_team and asked == ("POST", "/sign-in"):
-            return await self._doorman.sign_in(request)
-        key = await self._doorman.key_of(request) if is_team else _LOCAL_USER
+            return await self._authenticator.sign_in(request)
+        key = await self._authenticator.key_of(request) if is_team else _LOCAL_USER
         if is_team and asked == ("POST", "/sign-out"):
-            return await self._doorman.sign_out(request)
+            return await self._authenticator.sign_out(request)
         if request.method not in _READING and not key.can_write:
             raise HTTPException("This key can only read.", status_code=403)
         await self._pass_on(request, key, send)
         return None
 
     async def _pass_on(self, request: AnyRequest, key: Key, send: Any) -> None:
-        """A request holds a turn and a connection only while we work: never while a client does."""
+        """Call the route. No turn or connection is held while waiting for the client."""
         scope: Any = request.scope
         limit = MAX_BODY_BYTES if is_for_a_program(request) else MAX_FORM_BYTES
         limit = MAX_SPANS_BYTES if scope["path"] == OTLP else limit
@@ -77,7 +77,7 @@ class Guard:
             store = await asyncio.to_thread(held.enter_context, self._site.store(key.project))
             stale = (b"content-length", b"content-encoding")
             headers = [header for header in scope["headers"] if header[0] not in stale]
-            state = {"access": ProjectAccess(self._site, store, key, body)}
+            state = {"access": ProjectAccess(self._site, store, key, request, body)}
             unread = [{"type": "http.request", "body": body, "more_body": False}]
 
             async def receive() -> Any:

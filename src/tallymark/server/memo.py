@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from tallymark.core.errors import EvalError
@@ -32,7 +32,7 @@ class _Entry:
             return value
 
     def renew_aside(self, stamp: Hashable, work: Callable[[], Any]) -> None:
-        with suppress(EvalError):  # the next request meets it too
+        with suppress(EvalError):  # The next request meets the same error, and reports it.
             self.renew(stamp, work)
 
 
@@ -40,18 +40,13 @@ class Memo:
     """The `size` values that were last asked for."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entry_for = lru_cache(size)(lambda key: _Entry())
 
     def get(
         self, key: Hashable, stamp: Hashable, work: Callable[[], T], *, may_lag: bool = False
     ) -> T:
-        """Return the value for `stamp`; if it `may_lag`, the last one while that is renewed."""
-        with self._lock:
-            entry = self._entries.setdefault(key, _Entry())
-            self._entries.move_to_end(key)
-            if len(self._entries) > self._size:
-                self._entries.popitem(last=False)
+        """Return the value for `stamp`. With `may_lag`, the last may serve while it is renewed."""
+        entry = self._entry_for(key)
         known = entry.known
         is_recent = time.perf_counter() - entry.renewed_at < _MOST_LAG
         if known is None or not (may_lag and entry.is_slow and is_recent):

@@ -18,6 +18,7 @@ from tallymark.core import values
 from tallymark.messages.chat import Message, read_calls
 from tallymark.reports import comparison_text, text
 from tallymark.server import charts
+from tallymark.server.site import AnyRequest, ProjectAccess
 from tallymark.store.runs import StoredRun
 
 _LONG_SILENCE = 60
@@ -44,9 +45,10 @@ def link(*path: Any, **query: Any) -> str:
     return "/" + "/".join(quote(str(part), safe="") for part in path) + (given and f"?{given}")
 
 
-def render(template: str, **given: Any) -> str:
-    """Return a page's HTML."""
-    return _environment().get_template(f"{template}.html").render(given)
+def render(request: AnyRequest, access: ProjectAccess | None, template: str, **given: Any) -> str:
+    """Return a page's HTML. There is no `access` if the guard refused the request."""
+    shared = {"access": access, "path": request.scope["path"], "query": dict(request.query_params)}
+    return _environment.get_template(f"{template}.html").render(shared | given)
 
 
 def pretty(value: Any) -> str:
@@ -79,41 +81,38 @@ def _shown(value: Any) -> Any:
     return text.printable(value) if type(value) is str else "" if value is None else value
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_shown,
-        auto_reload=False,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "brief": lambda value, limit=200: values.shorten(values.as_text(value), limit),
-        "counted": lambda n, noun: f"{n:,} {noun}{'s' * (n != 1)}",
-        "dollars": text.dollars,
-        "duration": _duration,
-        "interval": lambda interval: text.interval_text(interval).replace("%-", "–"),
-        "number": "{:,}".format,
-        "percent": values.percent,
-        "pretty": pretty,
-        "score": lambda score: values.rounded(score, 2),
-        "utc": lambda seconds: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)),
-        "visible": text.visible,
-    }
-    environment.globals |= {
-        "asset": asset,
-        "calls_in": _calls_in,
-        "change_cells": comparison_text.change_cells,
-        "charts": charts,
-        "distrust": distrust,
-        "link": link,
-        "metrics": metrics,
-        "silence": _silence,
-        "stylesheet": Markup(asset("style.css").text),
-        "unfinished": unfinished,
-        "unit_of": text.unit_of,
-    }
-    return environment
+_environment = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.filters |= {
+    "brief": lambda value, limit=200: values.shorten(values.as_text(value), limit),
+    "counted": lambda n, noun: f"{n:,} {noun}{'s' * (n != 1)}",
+    "dollars": text.dollars,
+    "duration": _duration,
+    "interval": lambda interval: text.interval_text(interval).replace("%-", "–"),
+    "number": "{:,}".format,
+    "percent": values.percent,
+    "pretty": pretty,
+    "score": lambda score: values.rounded(score, 2),
+    "utc": lambda seconds: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)),
+    "visible": text.visible,
+}
+_environment.globals |= {
+    "asset": asset,
+    "calls_in": _calls_in,
+    "change_cells": comparison_text.change_cells,
+    "charts": charts,
+    "distrust": distrust,
+    "link": link,
+    "metrics": metrics,
+    "silence": _silence,
+    "stylesheet": Markup(asset("style.css").text),
+    "unfinished": unfinished,
+    "unit_of": text.unit_of,
+}

@@ -2,13 +2,13 @@
 
 import logging
 from base64 import b64encode
-from functools import cache
 from hashlib import sha256
 from typing import Any
 
-from litestar import Request, Response
+from litestar import Response
 from litestar.exceptions import HTTPException
 from litestar.response import Redirect
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import ModelError, NotFoundError, StoreError, UsageError
@@ -16,19 +16,32 @@ from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, shorten
 from tallymark.remote.protocol import API
 from tallymark.server.rendering import asset, link, render
+from tallymark.server.site import AnyRequest, ProjectAccess
 
-AnyRequest = Request[Any, Any, Any]
 Page = Response[str]
 
 OTLP = "/v1/traces"
 PROTOBUF = "application/x-protobuf"
 
+# Only our own files may load or run. The sign-in page holds the stylesheet, allowed by its hash.
+_STYLE_HASH = b64encode(sha256(asset("style.css").text.encode()).digest()).decode()
+_POLICY = (
+    f"default-src 'none'; style-src 'self' 'sha256-{_STYLE_HASH}'; script-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+SECURITY_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"private, no-cache"),
+]
 
-def page(request: AnyRequest, template: str, **values: Any) -> Page:
+
+def page(access: ProjectAccess, template: str, **values: Any) -> Page:
     """Return a page."""
-    access, query = request.state.get("access"), dict(request.query_params)
-    text = render(template, access=access, path=request.scope["path"], query=query, **values)
-    return Response(text, media_type="text/html")
+    return Response(render(access.request, access, template, **values), media_type="text/html")
 
 
 def see(*path: Any, **query: Any) -> Redirect:
@@ -53,32 +66,16 @@ def refusal(request: AnyRequest, error: Exception) -> Response[Any]:
     if request.scope["path"] == OTLP:
         content = {"message": message}
         if request.content_type[0] == PROTOBUF:
-            content, kind = _protobuf_status(message), PROTOBUF
+            # OTLP wants a `google.rpc.Status`, whose text is in field 2, as it is in this message.
+            content = ExportTracePartialSuccess(error_message=message).SerializeToString()
+            kind = PROTOBUF
     elif not is_for_a_program(request):
         query = request.scope["query_string"].decode("latin-1")
         here = request.scope["raw_path"].decode("latin-1") + (query and f"?{query}")
         wanted = request.state.get("wanted") or (here if request.method == "GET" else "/")
         template, kind = "sign_in" if status == 401 else "refusal", "text/html"
-        content = page(request, template, message=message, code=status, wanted=wanted).content
+        content = render(request, access, template, message=message, code=status, wanted=wanted)
     return Response(content, status_code=status, media_type=kind, headers=headers)
-
-
-@cache
-def security_headers() -> list[tuple[bytes, bytes]]:
-    """Nothing runs or loads but our own files; and the sign-in page holds the stylesheet."""
-    style = b64encode(sha256(asset("style.css").text.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; style-src 'self' 'sha256-{style}'; script-src 'self'; "
-        "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
-    )
-    return [
-        (b"content-security-policy", policy.encode()),
-        (b"x-content-type-options", b"nosniff"),
-        (b"referrer-policy", b"same-origin"),
-        (b"cross-origin-resource-policy", b"same-origin"),
-        (b"cache-control", b"private, no-cache"),
-    ]
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:
@@ -98,10 +95,3 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
         return 503, "The store cannot be used right now. The server's log says why."
     log.error("%s", describe_error(error)[1])
     return 500, "Tallymark crashed on this request. The server's log says where."
-
-
-def _protobuf_status(message: str) -> bytes:
-    """`google.rpc.Status` has its text in field 2, as this message of OTLP's does."""
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
-
-    return ExportTracePartialSuccess(error_message=message).SerializeToString()

@@ -7,16 +7,21 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
+from litestar import Request
 from litestar.di import NamedDependency
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError
 from tallymark.core.records import CaseResult
+from tallymark.core.values import shorten
 from tallymark.datasets.folder import Folder
 from tallymark.server.memo import Memo
 from tallymark.store.database import Database, Location, connect
 from tallymark.store.keys import Key
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.traces import Traces
+from tallymark.store.versions import Versions
+
+AnyRequest = Request[Any, Any, Any]
 
 
 class Site:
@@ -29,7 +34,7 @@ class Site:
         self.small, self.large = Memo(2000), Memo(12)
         self._db = db
         self._idle: list[Database] = []
-        with self.store() as store:  # says now what is wrong with it
+        with self.store() as store:  # A store that cannot be used is reported at the start.
             self.store_name = store.database.name
 
     @contextmanager
@@ -58,11 +63,15 @@ class Site:
 class ProjectAccess:
     """One request's view of its project. Handlers reach data through this and nothing else."""
 
-    def __init__(self, site: Site, store: Store, key: Key, body: bytes) -> None:
-        self.site, self.store, self.can_write, self.body = site, store, key.can_write, body
+    def __init__(
+        self, site: Site, store: Store, key: Key, request: AnyRequest, body: bytes
+    ) -> None:
+        self.site, self.store, self.can_write = site, store, key.can_write
+        self.request, self.body = request, body
         self.author = key.name or key.id
-        """Who a label that is given in this request is by."""
+        """The author of any label that is given in this request."""
         self.traces = Traces(store)
+        self.datasets, self.scorers = Versions(store, "dataset"), Versions(store, "scorer")
 
     @cached_property
     def folder(self) -> Folder:
@@ -74,6 +83,10 @@ class ProjectAccess:
     def form(self) -> dict[str, str]:
         """The fields of a form that was sent."""
         return read_form(self.body)
+
+    def number(self, name: str) -> int | None:
+        """Return a query parameter that is a count or a position, if it is given."""
+        return as_whole(name, self.request.query_params.get(name, ""))
 
     def run(self, id: str) -> StoredRun:
         """Return a run by its id."""
@@ -89,7 +102,7 @@ class ProjectAccess:
         return run
 
     def public(self, error: Any) -> str:
-        """Return a message without the places on a team server's machine."""
+        """Return a message without the paths and store address of a team server's machine."""
         if not self.site.is_team:
             return str(error)
         text = str(error).replace(self.folder.path + os.sep, "")
@@ -107,6 +120,13 @@ def read_form(body: bytes) -> dict[str, str]:
     except ValueError as error:
         raise UsageError(f"The form cannot be read: {error}.") from None
     return {name: value.replace("\r\n", "\n") for name, value in pairs}
+
+
+def as_whole(name: str, text: str) -> int | None:
+    """Read a count or a position. Empty text gives `None`."""
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise UsageError(f"{name} must be a whole number, not {shorten(text)!r}.")
+    return int(text) if text else None
 
 
 def result_of(run: StoredRun, trial: int) -> CaseResult:

@@ -1,1 +1,1 @@
-"""The pages. Each gathers what its template shows."""
+"""The pages. Each gathers what its template shows, and `app.routes` finds their handlers."""

@@ -6,22 +6,22 @@ from litestar.params import FromPath
 from tallymark.benchmarking.benchmark import part_of
 from tallymark.benchmarking.standings import differences, ranking, standings_of
 from tallymark.core.errors import NotFoundError
-from tallymark.server.pages.common import PAGE, RECENT, whole_number
-from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.pages.common import PAGE, RECENT
+from tallymark.server.replies import Page, page
 from tallymark.server.site import CurrentProject, ProjectAccess
 from tallymark.store.runs import StoredRun
 
 
 @get("/benchmarks", sync_to_thread=True)
-def benchmarks(request: AnyRequest, access: CurrentProject) -> Page:
-    found, start = list(_benchmarks(access).items()), whole_number(request, "start") or 0
+def benchmarks(access: CurrentProject) -> Page:
+    found, start = list(_benchmarks(access).items()), access.number("start") or 0
     shown = found[start : start + PAGE]
-    return page(request, "benchmarks", benchmarks=shown, start=start, size=len(found))
+    return page(access, "benchmarks", benchmarks=shown, start=start, size=len(found))
 
 
 @get("/benchmarks/{run_id:str}", sync_to_thread=True)
-def leaderboard(request: AnyRequest, access: CurrentProject, run_id: FromPath[str]) -> Page:
-    """A benchmark is known by any of its runs."""
+def leaderboard(access: CurrentProject, run_id: FromPath[str]) -> Page:
+    """Show the leaderboard of the benchmark that a run belongs to."""
     run = access.run(run_id)
     if (part := part_of(run)) is None:
         raise NotFoundError(f"The run {run.info.label} is not part of a benchmark.")
@@ -35,7 +35,7 @@ def leaderboard(request: AnyRequest, access: CurrentProject, run_id: FromPath[st
 
     stamp = tuple(one.stamp for one in runs.values())
     board = access.site.large.get(("leaderboard", run.pk), stamp, standings)
-    return page(request, "leaderboard", name=part[0], run=run, runs=runs, **board)
+    return page(access, "leaderboard", name=part[0], run=run, runs=runs, **board)
 
 
 def _identity(run: StoredRun, name: str) -> tuple[str, str]:
@@ -52,6 +52,3 @@ def _benchmarks(access: ProjectAccess) -> dict[tuple[str, str], dict[str, Stored
         if part := part_of(run):
             found.setdefault(_identity(run, part[0]), {}).setdefault(part[1], run)
     return found
-
-
-ROUTES = [benchmarks, leaderboard]

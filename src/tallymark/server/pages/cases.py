@@ -14,9 +14,9 @@ from tallymark.core.records import CaseResult
 from tallymark.messages.chat import is_chat, read_calls, read_chat
 from tallymark.runs.engine.trials import sample_of
 from tallymark.scorers.sample import Sample
-from tallymark.server.pages.common import contrast, selection_of, whole_number
+from tallymark.server.pages.common import contrast, selection_of
 from tallymark.server.rendering import pretty
-from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.replies import Page, page, see
 from tallymark.server.site import CurrentProject, result_of
 from tallymark.store.runs import StoredRun
 from tallymark.tracing.files import MALFORMED
@@ -28,7 +28,6 @@ _SHOWN_ABOVE = {"id", "output", *MEASURED, *spellings("expected_tool_calls")}
 
 @get("/runs/{run_id:str}/cases/{trial:int}", sync_to_thread=True)
 def case(
-    request: AnyRequest,
     access: CurrentProject,
     run_id: FromPath[str],
     trial: FromPath[int],
@@ -37,14 +36,14 @@ def case(
     run = access.run(run_id)
     result, before = result_of(run, trial), None
     if baseline:
-        before = result_of(access.run(baseline), whole_number(request, "before") or 0)
+        before = result_of(access.run(baseline), access.number("before") or 0)
     trace_id = str(result.measured.get("trace_id")).lower()
     return page(
-        request,
+        access,
         "case",
         run=run,
         trial=trial,
-        kept=selection_of(request, run)[1],
+        kept=selection_of(access, run)[1],
         before=before,
         changed=before and contrast(before.output, result.output, True, pretty),
         repeats=run.results_at(result.index)[:100] if run.info.spec.repeats > 1 else [],
@@ -55,14 +54,13 @@ def case(
 
 @get("/runs/{run_id:str}/cases/{trial:int}/beside", sync_to_thread=True)
 def beside(
-    request: AnyRequest,
     access: CurrentProject,
     run_id: FromPath[str],
     trial: FromPath[int],
     side: FromQuery[Literal["next", "previous"]],
 ) -> Redirect:
     run = access.run(run_id)
-    selection, kept = selection_of(request, run)
+    selection, kept = selection_of(access, run)
     found = next(selection.select(run, result_of(run, trial), backwards=side == "previous"), None)
     return see("runs", run_id, *(("cases", run.trial_of(found)) if found else ()), **kept)
 
@@ -104,6 +102,3 @@ def _tool_path(sample: Sample) -> dict[str, Any] | None:
             expected[edit.src_start : edit.src_end], actual[edit.dest_start : edit.dest_end]
         )
     return {"pairs": pairs, "has_expected": wanted is not None, "is_reported": made is not None}
-
-
-ROUTES = [case, beside]

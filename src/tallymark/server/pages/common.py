@@ -10,7 +10,7 @@ from tallymark.core.values import decode, shorten, too_deep
 from tallymark.reports.diff import Piece, short_diff, word_diff
 from tallymark.reports.text import visible
 from tallymark.runs.lookup import scorer_of
-from tallymark.server.replies import AnyRequest
+from tallymark.server.site import ProjectAccess, as_whole
 from tallymark.store.runs import StoredRun
 from tallymark.store.selection import ORDER, Selection
 
@@ -21,21 +21,10 @@ RECENT = 2000
 _MOST_SEARCHED = 200
 
 
-def whole_number(request: AnyRequest, name: str) -> int | None:
-    """Return a parameter that is a count or a place, if it is given."""
-    return as_whole(name, request.query_params.get(name, ""))
-
-
-def as_whole(name: str, text: str) -> int | None:
-    """Read a count or a place. Nothing is `None`."""
-    if text and not (text.isascii() and text.isdecimal() and len(text) < 16):
-        raise UsageError(f"{name} must be a whole number, not {shorten(text)!r}.")
-    return int(text) if text else None
-
-
-def selection_of(request: AnyRequest, run: StoredRun) -> tuple[Selection, dict[str, str]]:
+def selection_of(access: ProjectAccess, run: StoredRun) -> tuple[Selection, dict[str, str]]:
     """Return the trials that a request is about, and the parameters that say so."""
-    kept = {n: request.query_params.get(n, "") for n in ("q", "tag", "scorer", "outcome", "tenth")}
+    query = access.request.query_params
+    kept = {n: query.get(n, "") for n in ("q", "tag", "scorer", "outcome", "tenth")}
     scorer = kept["scorer"] and scorer_of(run, kept["scorer"])
     if not scorer:
         kept |= {"tenth": "", "outcome": kept["outcome"].replace("skipped", "")}

@@ -1,4 +1,4 @@
-"""Two runs: the verdict, then what regressed."""
+"""The comparison of two runs, with its verdict and the cases that changed."""
 
 from typing import Any, Literal
 
@@ -12,17 +12,17 @@ from tallymark.analysis.trust import Rules
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text
 from tallymark.reports.comparison_text import tag_rows, trials_of_change
-from tallymark.server.pages.common import PAGE, contrast, whole_number
-from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.pages.common import PAGE, contrast
+from tallymark.server.replies import Page, page, see
 from tallymark.server.site import CurrentProject
 
 Kind = Literal["regressed", "improved", "errored", "edited", "added", "removed"]
 
 
 @get("/compare", sync_to_thread=True)
-def choose(request: AnyRequest, access: CurrentProject) -> Any:
+def choose(access: CurrentProject) -> Any:
     """Of two runs that were ticked, the earlier is the baseline."""
-    ids = request.query_params.getall("run", [])
+    ids = access.request.query_params.getall("run", [])
     if len(ids) != 2:
         raise UsageError("Tick two runs to compare them.")
     runs = sorted(map(access.run, ids), key=lambda run: run.info.started_at)
@@ -31,7 +31,6 @@ def choose(request: AnyRequest, access: CurrentProject) -> Any:
 
 @get("/compare/{baseline_id:str}/{current_id:str}", sync_to_thread=True)
 def comparison(
-    request: AnyRequest,
     access: CurrentProject,
     baseline_id: FromPath[str],
     current_id: FromPath[str],
@@ -44,7 +43,7 @@ def comparison(
         lambda: compare(*runs),
     )
     found = replace(found, baseline=baseline, current=current)  # on this request's connection
-    gate, start = gate_comparison(found, Rules()), whole_number(request, "start") or 0
+    gate, start = gate_comparison(found, Rules()), access.number("start") or 0
     verdict, doubts = overall_verdict(found)
     listed = getattr(found, show)[start : start + PAGE]
     if show in ("regressed", "improved"):
@@ -53,7 +52,7 @@ def comparison(
         run = baseline if show == "removed" else current
         rows = [(run, result) for result in {r.id: r for r in run.results_of(listed)}.values()]
     return page(
-        request,
+        access,
         "comparison",
         baseline=baseline,
         current=current,
@@ -81,6 +80,3 @@ def _row(found: Comparison, change: CaseChange, kind: str) -> dict[str, Any]:
         "right": right,
         "wrong": wrong,
     }
-
-
-ROUTES = [choose, comparison]

@@ -1,4 +1,4 @@
-"""Published datasets, and the files in the folder."""
+"""Published datasets and scorers, and the dataset files in the folder."""
 
 import os
 from itertools import islice
@@ -11,27 +11,25 @@ from tallymark.core.errors import DatasetError
 from tallymark.core.values import decode
 from tallymark.datasets.dataset import Dataset
 from tallymark.datasets.folder import state_of
-from tallymark.server.api.shared import add_dataset
-from tallymark.server.pages.common import PAGE, RECENT, whole_number
-from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.api import add_dataset
+from tallymark.server.pages.common import PAGE, RECENT
+from tallymark.server.replies import Page, page, see
 from tallymark.server.site import CurrentProject, ProjectAccess
-from tallymark.store.versions import Versions
 
 
 @get("/datasets", sync_to_thread=True)
-def datasets(request: AnyRequest, access: CurrentProject) -> Page:
+def datasets(access: CurrentProject) -> Page:
     files = [
         (name, os.stat(access.folder.existing(name)), _count_waiting(access, name))
         for name in access.folder.names()
     ]
-    published = Versions(access.store, "dataset").newest()
-    return page(request, "datasets", published=published, files=files)
+    return page(access, "datasets", published=access.datasets.newest(), files=files)
 
 
 @get("/datasets/{name:str}", sync_to_thread=True)
-def dataset(request: AnyRequest, access: CurrentProject, name: FromPath[str]) -> Page:
-    versions, start = Versions(access.store, "dataset"), whole_number(request, "start") or 0
-    shown = versions.get(name, whole_number(request, "version"))
+def dataset(access: CurrentProject, name: FromPath[str]) -> Page:
+    start = access.number("start") or 0
+    shown = access.datasets.get(name, access.number("version"))
     runs = [
         run
         for run in access.store.runs(RECENT)
@@ -39,29 +37,38 @@ def dataset(request: AnyRequest, access: CurrentProject, name: FromPath[str]) ->
         or (used.name, used.version) == (name, shown.version)
     ]
     return page(
-        request,
+        access,
         "dataset",
         version=shown,
-        history=versions.history(name),
+        history=access.datasets.history(name),
         runs=runs,
-        items=list(map(decode, islice(versions.records(shown, start), PAGE))),
+        items=list(map(decode, islice(access.datasets.records(shown, start), PAGE))),
         start=start,
     )
 
 
+@get("/scorers", sync_to_thread=True)
+def scorers(access: CurrentProject, name: FromQuery[str] = "") -> Page:
+    versions = access.scorers
+    newest = versions.newest()
+    name = versions.get(name).name if name else newest[0].name if newest else ""
+    history = [
+        (one, decode(next(versions.records(one, 0)))) for one in versions.history(name)[:PAGE]
+    ]
+    return page(access, "scorers", newest=newest, name=name, history=history)
+
+
 @get("/files/{name:str}", sync_to_thread=True)
-def file(
-    request: AnyRequest, access: CurrentProject, name: FromPath[str], saved: FromQuery[str] = ""
-) -> Page:
+def file(access: CurrentProject, name: FromPath[str], saved: FromQuery[str] = "") -> Page:
     try:
         cases, fault = _load(access, name), None
     except DatasetError as error:
         cases, fault = Dataset([]), access.public(error)
     last_page = max(len(cases) - 1, 0) // PAGE * PAGE
-    start = last_page if saved else whole_number(request, "start") or 0
+    start = last_page if saved else access.number("start") or 0
     items = [cases[place] for place in range(start, min(start + PAGE, len(cases)))]
     shown = {"size": len(cases), "waiting": _count_waiting(access, name), "fault": fault}
-    return page(request, "file", name=name, items=items, start=start, **shown)
+    return page(access, "file", name=name, items=items, start=start, **shown)
 
 
 @get("/files/{name:str}/download", sync_to_thread=True)
@@ -85,6 +92,3 @@ def _count_waiting(access: ProjectAccess, name: str) -> int:
     return access.site.small.get(
         path, state_of(path), lambda: sum(1 for _ in access.folder.waiting(name))
     )
-
-
-ROUTES = [datasets, dataset, file, download, publish]

@@ -10,34 +10,32 @@ from tallymark.core.errors import NotFoundError, UsageError
 from tallymark.runs.lookup import scorer_of
 from tallymark.runs.results import EvalResults
 from tallymark.server.pages.cases import evidence
-from tallymark.server.pages.common import PAGE, as_whole, whole_number
-from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import CurrentProject, result_of
+from tallymark.server.pages.common import PAGE
+from tallymark.server.replies import Page, page, see
+from tallymark.server.site import CurrentProject, as_whole, result_of
 from tallymark.store.runs import StoredRun
 
 
 @get("/runs/{run_id:str}/label", sync_to_thread=True)
-def label(
-    request: AnyRequest, access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = ""
-) -> Page:
+def label(access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = "") -> Page:
     run = access.run(run_id)
     scorer = _scorer(run, scorer)
     order = access.site.large.get(
         ("labelling", run.pk, scorer), run.stamp, lambda: labelling_order(run, scorer)
     )
     known = stored_labels(access.store, run, scorer)
-    if (place := whole_number(request, "at")) is None:
-        place = whole_number(request, "from") or 0
+    if (place := access.number("at")) is None:
+        place = access.number("from") or 0
         while place < len(order) and answer_key(run.result(order[place])) in known:
             place += 1
     shown = {"run": run, "scorer": scorer, "place": min(place, len(order)), "size": len(order)}
     if place >= len(order):
-        return page(request, "label", result=None, **shown)
+        return page(access, "label", result=None, **shown)
     result = run.result(order[place])
     key = answer_key(result)
     settings = run.info.spec.scorer(scorer)["settings"]
     return page(
-        request,
+        access,
         "label",
         key=key,
         given=known[key].passed if key in known else None,
@@ -62,24 +60,19 @@ def save_label(access: CurrentProject, run_id: FromPath[str]) -> Redirect:
 
 
 @get("/runs/{run_id:str}/audit", sync_to_thread=True)
-def audit(
-    request: AnyRequest, access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = ""
-) -> Page:
+def audit(access: CurrentProject, run_id: FromPath[str], scorer: FromQuery[str] = "") -> Page:
     run = access.run(run_id)
     scorer = _scorer(run, scorer)
     try:
         found = audit_judge(EvalResults(run), scorer)
     except NotFoundError:
         found = None
-    start = whole_number(request, "start") or 0
+    start = access.number("start") or 0
     rows = found.disagreements[start : start + PAGE] if found else []
-    return page(request, "audit", run=run, scorer=scorer, audit=found, rows=rows, start=start)
+    return page(access, "audit", run=run, scorer=scorer, audit=found, rows=rows, start=start)
 
 
 def _scorer(run: StoredRun, name: str) -> str:
-    """With none named, the first judge is meant."""
+    """Return the scorer that is named, or else the run's first judge."""
     judges = (s["name"] for s in run.info.spec.scorers if s["settings"].get("llm"))
     return scorer_of(run, name or next(judges, next(iter(run.info.spec.scorer_names), "")))
-
-
-ROUTES = [label, save_label, audit]

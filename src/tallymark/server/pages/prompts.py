@@ -7,21 +7,16 @@ from litestar.params import FromQuery
 
 from tallymark.core.errors import NotFoundError
 from tallymark.reports.diff import word_diff
-from tallymark.server.pages.common import PAGE, whole_number
-from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.pages.common import PAGE
+from tallymark.server.replies import Page, page
 from tallymark.server.site import CurrentProject
 from tallymark.store.prompts import PromptCatalog
 
 
 @get("/prompts", sync_to_thread=True)
-def prompts(
-    request: AnyRequest,
-    access: CurrentProject,
-    name: FromQuery[str] = "",
-    model: FromQuery[str] = "",
-) -> Page:
+def prompts(access: CurrentProject, name: FromQuery[str] = "", model: FromQuery[str] = "") -> Page:
     catalog = PromptCatalog(access.store)
-    counts, start = catalog.retrieve_counts(), whole_number(request, "start") or 0
+    counts, start = catalog.retrieve_counts(), access.number("start") or 0
     name = name or next(iter(counts), "")
     model = model or next(iter(counts.get(name, ())), "")
     if name and model not in counts.get(name, ()):
@@ -32,7 +27,4 @@ def prompts(
         for version, earlier in islice(zip_longest(versions, versions[1:]), start, start + PAGE)
     ]
     shown = {"name": name, "model": model, "start": start, "size": len(versions)}
-    return page(request, "prompts", counts=counts, rows=rows, **shown)
-
-
-ROUTES = [prompts]
+    return page(access, "prompts", counts=counts, rows=rows, **shown)

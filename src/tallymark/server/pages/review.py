@@ -11,20 +11,20 @@ from tallymark.core.errors import DatasetError, UsageError
 from tallymark.core.values import is_empty
 from tallymark.datasets.dataset import Dataset
 from tallymark.datasets.folder import Waiting
-from tallymark.server.pages.common import typed_value, whole_number
+from tallymark.server.pages.common import typed_value
 from tallymark.server.rendering import pretty
-from tallymark.server.replies import AnyRequest, Page, page, see
+from tallymark.server.replies import Page, page, see
 from tallymark.server.site import CurrentProject
 
 
 @get("/files/{name:str}/review", sync_to_thread=True)
-def queue(request: AnyRequest, access: CurrentProject, name: FromPath[str]) -> Page:
-    waiting, place = list(access.folder.waiting(name)), whole_number(request, "at") or 0
+def queue(access: CurrentProject, name: FromPath[str]) -> Page:
+    waiting, place = list(access.folder.waiting(name)), access.number("at") or 0
     shown: dict[str, Any] = {"name": name, "size": len(waiting), "case": None}
     if waiting:
         shown |= {"place": place % len(waiting), "case": waiting[place % len(waiting)]}
         shown["item"] = _item(shown["case"])
-    return page(request, "review", **shown)
+    return page(access, "review", **shown)
 
 
 @post("/files/{name:str}/review", sync_to_thread=True)
@@ -52,6 +52,3 @@ def _item(case: Waiting) -> dict[str, Any]:
     with suppress(DatasetError):
         return Dataset([case.row])[0]
     return {"input": case.row}
-
-
-ROUTES = [queue, review]

@@ -16,8 +16,8 @@ from tallymark.core.values import as_text
 from tallymark.reports.exports import write_case_lines, write_table
 from tallymark.reports.text import provenance_rows
 from tallymark.server import charts
-from tallymark.server.pages.common import PAGE, RECENT, contrast, selection_of, whole_number
-from tallymark.server.replies import AnyRequest, Page, page
+from tallymark.server.pages.common import PAGE, RECENT, contrast, selection_of
+from tallymark.server.replies import Page, page
 from tallymark.server.site import CurrentProject, ProjectAccess, result_of
 from tallymark.store.runs import StoredRun
 from tallymark.store.selection import Selection
@@ -28,7 +28,6 @@ _TRENDS = 6
 
 @get("/", sync_to_thread=True)
 def runs(
-    request: AnyRequest,
     access: CurrentProject,
     q: FromQuery[str] = "",
     dataset: FromQuery[str] = "",
@@ -51,7 +50,7 @@ def runs(
     series = sorted(series, key=lambda run: run.info.started_at)[-_TREND_RUNS:]
     trends = charts.trends([run for run in map(access.counted, series) if run.complete])
     return page(
-        request,
+        access,
         "runs",
         runs=sorted(shown[:PAGE], key=lambda run: -run.info.started_at),
         last=shown[PAGE - 1] if len(shown) > PAGE else None,
@@ -64,14 +63,14 @@ def runs(
 
 
 @get("/runs/{run_id:str}", sync_to_thread=True)
-def run(request: AnyRequest, access: CurrentProject, run_id: FromPath[str]) -> Page:
+def run(access: CurrentProject, run_id: FromPath[str]) -> Page:
     run = access.run(run_id)
-    selection, kept = selection_of(request, run)
-    after = whole_number(request, "after")
+    selection, kept = selection_of(access, run)
+    after = access.number("after")
     start = None if after is None else result_of(run, after)
     results = list(islice(selection.select(run, start), PAGE + 1))
     return page(
-        request,
+        access,
         "run",
         run=run,
         selection=selection,
@@ -117,6 +116,3 @@ def _previous(access: ProjectAccess, run: StoredRun) -> StoredRun | None:
         if is_same and other.info.ended_at and not part_of(other):
             return other
     return None
-
-
-ROUTES = [runs, run, download]

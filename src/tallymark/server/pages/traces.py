@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from itertools import islice
 
 import msgspec
@@ -17,51 +16,49 @@ from tallymark.datasets.regressions import append_case, case_from_trace
 from tallymark.messages.traces import Step, Trace
 from tallymark.replaying.replay import Replay, ReplayResult
 from tallymark.server import charts
-from tallymark.server.pages.common import PAGE, as_whole, contrast, typed_value, whole_number
+from tallymark.server.pages.common import PAGE, contrast, typed_value
 from tallymark.server.rendering import pretty
-from tallymark.server.replies import AnyRequest, Page, page, see
-from tallymark.server.site import CurrentProject, ProjectAccess
+from tallymark.server.replies import Page, page, see
+from tallymark.server.site import CurrentProject, ProjectAccess, as_whole
 from tallymark.store.traces import FILTERS
+from tallymark.tracing.stored import hours_ago
 
 _SPANS = 300
-_REPLAYING = threading.Semaphore(4)  # each holds a connection while its model thinks
+_REPLAYING = threading.Semaphore(4)  # Each replay holds a connection until its model answers.
 _MOST_NOTED = 10_000
+_decoded = msgspec.json.Decoder(ReplayResult).decode
 
 
 @get("/traces", sync_to_thread=True)
 def traces(
-    request: AnyRequest,
     access: CurrentProject,
     filter: FromQuery[str] = "all",
     agent: FromQuery[str] = "",
     experiments: FromQuery[str] = "",
     after: FromQuery[str] = "",
 ) -> Page:
-    hours, last = whole_number(request, "hours"), access.traces.get(after) if after else None
-    since = None if hours is None else time.time() - 3600 * hours
+    last = access.traces.get(after) if after else None
+    since = hours_ago(access.number("hours"))
     found = access.traces.find(filter, agent or None, since, bool(experiments), last)
     shown = list(islice(found, PAGE + 1))
     agents, has_more = access.traces.agents(), len(shown) > PAGE
     return page(
-        request, "traces", traces=shown[:PAGE], has_more=has_more, agents=agents, filters=FILTERS
+        access, "traces", traces=shown[:PAGE], has_more=has_more, agents=agents, filters=FILTERS
     )
 
 
 @get("/traces/{trace_id:str}", sync_to_thread=True)
-def trace(
-    request: AnyRequest, access: CurrentProject, trace_id: FromPath[str], span: FromQuery[str] = ""
-) -> Page:
+def trace(access: CurrentProject, trace_id: FromPath[str], span: FromQuery[str] = "") -> Page:
     trace = access.traces.get(trace_id)
     bars = charts.waterfall(trace)
     failed = [bar.span for bar in bars if bar.span.error is not None]
-    default = (
-        max(failed, key=lambda s: s.start) if failed else next(iter(trace.steps), bars[0].span)
-    )
+    first = next(iter(trace.steps), bars[0].span)
+    default = max(failed, key=lambda span: span.start, default=first)
     chosen = next((bar.span for bar in bars if bar.span.id == span), default)
-    if (start := whole_number(request, "start")) is None:
+    if (start := access.number("start")) is None:
         start = [bar.span.id for bar in bars].index(chosen.id) // _SPANS * _SPANS
     return page(
-        request,
+        access,
         "trace",
         trace=trace,
         bars=bars[start : start + _SPANS],
@@ -85,7 +82,7 @@ def mark(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
 
 @post("/traces/{trace_id:str}/replays", sync_to_thread=True)
 def rerun(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
-    """No tool runs: each is answered from the recording, or blocked."""
+    """Rerun a trace. No tool runs: each call is answered from the recording, or is blocked."""
     trace, form, site = access.traces.get(trace_id), access.form, access.site
     fork = Replay(trace, access.store).fork_at(as_whole("step", form.get("step", "")) or 0)
     if not (model := form.get("model", "").strip()):
@@ -109,14 +106,12 @@ def rerun(access: CurrentProject, trace_id: FromPath[str]) -> Redirect:
 
 
 @get("/traces/{trace_id:str}/replays/{replay_id:str}", sync_to_thread=True)
-def replay(
-    request: AnyRequest, access: CurrentProject, trace_id: FromPath[str], replay_id: FromPath[str]
-) -> Page:
+def replay(access: CurrentProject, trace_id: FromPath[str], replay_id: FromPath[str]) -> Page:
     trace = access.traces.get(trace_id)
     result = _replay(access, trace, replay_id)
     before, after = contrast(result.original_output, result.new_output, True, pretty)
     return page(
-        request, "replay", trace=trace, id=replay_id, result=result, before=before, after=after
+        access, "replay", trace=trace, id=replay_id, result=result, before=before, after=after
     )
 
 
@@ -153,10 +148,3 @@ def _replay(access: ProjectAccess, trace: Trace, id: str) -> ReplayResult:
     if (record := access.traces.replays(trace.id).get(id)) is None:
         raise NotFoundError("This trace has no such replay.")
     return _decoded(record)
-
-
-def _decoded(record: str) -> ReplayResult:
-    return msgspec.json.decode(record, type=ReplayResult)
-
-
-ROUTES = [traces, trace, mark, rerun, replay, save]

@@ -1,17 +1,15 @@
-"""OTLP over HTTP, and reading a trace back."""
+"""Receives spans as OTLP over HTTP."""
 
 from typing import Any
 
-from litestar import Response, get, post
+from litestar import Response, post
 from litestar.exceptions import HTTPException
-from litestar.params import FromPath
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from tallymark.core.errors import UsageError
 from tallymark.core.values import encodable, shorten
-from tallymark.messages.traces import Step
-from tallymark.server.replies import OTLP, PROTOBUF, AnyRequest
-from tallymark.server.site import CurrentProject
+from tallymark.server.replies import OTLP, PROTOBUF
+from tallymark.server.site import AnyRequest, CurrentProject
 from tallymark.tracing.files import MALFORMED, fault_of, from_json, from_protobuf
 from tallymark.tracing.privacy import Privacy
 
@@ -36,9 +34,3 @@ def intake(request: AnyRequest, access: CurrentProject) -> Response[Any]:
         return Response(reply.SerializeToString(), media_type=kind)
     partial = {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": why}}
     return Response(partial if faults else {}, media_type=kind)
-
-
-@get("/traces/{trace_id:str}", sync_to_thread=True)
-def trace(access: CurrentProject, trace_id: FromPath[str]) -> list[Step]:
-    """Return the spans of a trace, by its id, by the start of its id, or as `latest`."""
-    return access.traces.get(trace_id).spans

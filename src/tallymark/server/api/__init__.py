@@ -1,1 +1,0 @@
-"""The JSON API, and the intake of traces."""
