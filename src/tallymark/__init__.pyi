@@ -5,7 +5,7 @@ from tallymark.analysis.comparison import ScorerChange as ScorerChange
 from tallymark.analysis.gate import GateReport as GateReport
 from tallymark.analysis.metrics import MetricSummary as MetricSummary
 from tallymark.analysis.repeats import FlakyCase as FlakyCase
-from tallymark.auditing.audit import JudgeAudit as JudgeAudit
+from tallymark.auditing.agreement import JudgeAudit as JudgeAudit
 from tallymark.auditing.audit import audit_judge as audit_judge
 from tallymark.auditing.audit import sample_to_label as sample_to_label
 from tallymark.benchmarking.benchmark import Benchmark as Benchmark

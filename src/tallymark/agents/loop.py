@@ -15,7 +15,7 @@ Use = Callable[[str, Any, str], Awaitable[Any]]
 
 
 class Halt(EvalError):
-    """Ends the loop, where any other error of a tool is told to the model."""
+    """An error that ends the loop. Any other error of a tool is reported to the model."""
 
 
 class ToolError(Exception):

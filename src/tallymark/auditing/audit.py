@@ -7,18 +7,17 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from tallymark.analysis.trust import unfinished
-from tallymark.auditing.agreement import Agreement, agreement
+from tallymark.auditing.agreement import JudgeAudit, agreement
 from tallymark.auditing.labels import answer_key, origin, save_labels, stored_labels
-from tallymark.auditing.text import audit_text
 from tallymark.core.errors import DatasetError, NotFoundError, UsageError
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, is_taken, replacing
 from tallymark.core.records import CaseResult
 from tallymark.core.settings import positive_int
-from tallymark.core.values import as_text, count, for_stdout, is_blank, quoted
+from tallymark.core.values import as_text, count, is_blank, quoted
 from tallymark.datasets.dataset import Dataset
 from tallymark.reports.exports import spreadsheet_cell
 from tallymark.runs.lookup import scorer_of, stored_run
@@ -32,26 +31,6 @@ _WORDS = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1", "1.0", "good"
 _WORDS |= dict.fromkeys(
     ("fail", "failed", "false", "no", "n", "0", "0.0", "bad", "incorrect"), False
 )
-
-
-class JudgeAudit(Agreement, frozen=True):
-    """A judge against people's labels. It prints as a report.
-
-    Attributes:
-        agreement: How often the judge and the labels agree, with its interval.
-        kappa: That agreement, beyond what chance would give.
-        false_pass: How often the judge passes what the labels fail. `false_fail` is the reverse.
-        disagreements: The cases on which they differ.
-        corrected_pass_rate: The run's pass rate, allowing for the judge's mistakes.
-    """
-
-    unjudged: int = 0
-    """Labelled trials that the judge errored on or skipped, which are left out."""
-    uncorrected: str | None = None
-    """Why there is no corrected pass rate, if there is none."""
-
-    def __repr__(self) -> str:
-        return for_stdout(audit_text(self, self.unjudged, self.uncorrected))
 
 
 def audit_judge(
@@ -90,7 +69,7 @@ def audit_judge(
 
     if labels is None:
         labelled, changed = _from_store(home(), stored, name)
-        if changed:  # those that still match are no random sample
+        if changed:  # The labels that still match are not a random sample.
             obstacle = f"the answer has changed in {count(changed, 'labelled case')}; label anew"
     else:
         labelled = _matched(stored, labels)
@@ -106,7 +85,7 @@ def audit_judge(
     found = agreement(name, judged, stored.totals.scorers[name])
     if obstacle:
         found = replace(found, corrected_pass_rate=None, corrected_interval=None)
-    return JudgeAudit(**asdict(found), unjudged=len(labelled) - len(judged), uncorrected=obstacle)
+    return replace(found, unjudged=len(labelled) - len(judged), uncorrected=obstacle)
 
 
 def sample_to_label(
@@ -150,16 +129,8 @@ def sample_to_label(
         )
         for trial in trials:
             more = [trial.measured.get(field, trial.fields.get(field)) for field in extras]
-            row = [
-                trial.id,
-                "",
-                trial.input,
-                trial.expected,
-                trial.output,
-                *more,
-                answer_key(trial),
-            ]
-            writer.writerow(map(spreadsheet_cell, row))
+            shown = [trial.input, trial.expected, trial.output, *more]
+            writer.writerow(map(spreadsheet_cell, [trial.id, "", *shown, answer_key(trial)]))
     return len(trials)
 
 

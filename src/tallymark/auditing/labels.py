@@ -24,7 +24,8 @@ def answer_key(result: CaseResult) -> str:
     """Identify what a label is about: this answer to this case, in whichever run."""
     calls = result.measured.get("tool_calls")
     answer = encode([result.id, result.input, result.expected, result.output, calls])
-    return "k" + blake2b(answer, digest_size=8).hexdigest()  # a spreadsheet must see no number
+    # The letter keeps a spreadsheet from reading the key as a number.
+    return "k" + blake2b(answer, digest_size=8).hexdigest()
 
 
 def origin(run: StoredRun) -> str:

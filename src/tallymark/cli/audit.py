@@ -28,8 +28,8 @@ from tallymark.reports.text import printable
 @options.db
 def audit(run: str, scorer: str | None, labels: str | None, db: str | None, **rest: Any) -> None:
     """Compare a judge's verdicts in a RUN, or the latest one, with people's labels."""
+    from tallymark.auditing.agreement import disagreement_text
     from tallymark.auditing.audit import audit_judge, sample_to_label
-    from tallymark.auditing.text import disagreement_text
 
     if (sample := rest["sample"]) is not None:
         if labels is None:

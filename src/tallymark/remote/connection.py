@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import time
+from collections.abc import Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -21,9 +22,10 @@ from tallymark.core.loop import network_loop
 from tallymark.core.secrets import remember_secret, scrub
 from tallymark.core.settings import is_web_address, non_negative
 from tallymark.core.values import encode, shorten
-from tallymark.remote.protocol import API, KEY_HEADER, MAX_BODY_BYTES, Project
+from tallymark.remote.protocol import API, KEY_HEADER, MAX_BODY_BYTES, Cases, Project, Results
 
 T = TypeVar("T")
+Page = TypeVar("Page", Cases, Results)
 
 _FIRST_CONTACT = 3.0
 _TIMEOUT = 300
@@ -68,6 +70,14 @@ class TeamServer:
             return msgspec.json.decode(content, type=reply)
         except msgspec.DecodeError as error:
             raise PlatformError(f"{self.url} does not answer as Tallymark does: {error}.") from None
+
+    def pages(self, path: list[str], reply: type[Page], **query: Any) -> Iterator[Page]:
+        """Yield each page of a long list."""
+        start: int | None = 0
+        while start is not None:
+            page = self.call("GET", path, reply, start=start, **query)
+            yield page
+            start = page.next
 
     def _send(self, method: str, url: str, data: bytes | None) -> bytes:
         from tallymark.transport.http import Response, backoff

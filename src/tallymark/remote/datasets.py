@@ -23,12 +23,5 @@ def fetch_cases(name: str, version: int | None) -> tuple[int, Iterator[dict[str,
     """Return the number of one version, or of the newest, and its cases."""
     path, server = ["datasets", shared_name("dataset", name)], connection()
     number = server.call("GET", path, Version, version=version).version
-
-    def items() -> Iterator[dict[str, Any]]:
-        start: int | None = 0
-        while start is not None:
-            page = server.call("GET", [*path, "cases"], Cases, version=number, start=start)
-            yield from page.items
-            start = page.next
-
-    return number, items()
+    pages = server.pages([*path, "cases"], Cases, version=number)
+    return number, (item for page in pages for item in page.items)

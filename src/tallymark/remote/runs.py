@@ -28,13 +28,8 @@ def publish_run(run: StoredRun, name: str | None) -> str:
         return _publish(run, name)
     except PlatformError as error:
         if run.store.lasting:
-            command = [
-                "tallymark",
-                "publish",
-                "run",
-                run.info.id,
-                *(["--name", name] if name else []),
-            ]
+            naming = ["--name", name] if name else []
+            command = ["tallymark", "publish", "run", run.info.id, *naming]
             error.add_note(f"The run is stored here. To send it: {shell_command(command)}")
         raise
 
@@ -78,11 +73,8 @@ def fetch_run(ref: str) -> StoredRun:
     found = server.call("GET", ["runs", "find"], Run, ref=ref)
     info: RunInfo = found.run
     run = Store.temporary().adopt(info)
-    start: int | None = 0
-    while start is not None:
-        page = server.call("GET", ["runs", info.id, "results"], Results, start=start)
+    for page in server.pages(["runs", info.id, "results"], Results):
         run.save(page.results)
-        start = page.next
     if server.call("GET", ["runs", info.id], Run).run.attempts != info.attempts:
         raise PlatformError(f"The run {info.label} was published anew meanwhile. Try again.")
     return run

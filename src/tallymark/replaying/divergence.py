@@ -40,14 +40,14 @@ def first_divergence(original: Sequence[tuple[int, Step]], new: Sequence[Step]) 
 
 
 def _in_order(steps: Sequence[Step]) -> list[Step]:
-    """Tools that ran side by side have no order of their own."""
-    return [
-        step
-        for kind, group in groupby(steps, lambda step: step.kind)
-        for step in (
-            sorted(group, key=lambda s: as_text([s.subject, s.input])) if kind == "tool" else group
-        )
-    ]
+    """Sort each group of tool calls, since tools that ran side by side have no order."""
+    ordered: list[Step] = []
+    for kind, group in groupby(steps, lambda step: step.kind):
+        run = list(group)
+        if kind == "tool":
+            run.sort(key=lambda step: as_text([step.subject, step.input]))
+        ordered += run
+    return ordered
 
 
 def _gist(step: Step) -> Any:

@@ -92,7 +92,7 @@ class Replay:
         """
         self.inspect(step)
         Recording(self.trace, step)  # raises if the trace cannot be forked here
-        return ForkedReplay(self, step, Changes())
+        return ForkedReplay(self, step)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -139,9 +139,6 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
         input: Any = None,
         expected_output: Any = None,
         source_trace_id: str | None = None,
-        *,
-        fork_step: int | None = None,
-        modifications: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Add a case to a JSONL file, and return it. With nothing expected, it needs review."""
         case = case_from_trace(
@@ -150,8 +147,8 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
             self.new_output,
             source_trace_id or self.source_trace_id,
             fixed_trace_id=self.trace_id,
-            fork_step=self.fork_step if fork_step is None else fork_step,
-            modifications=modifications or self.modifications or None,
+            fork_step=self.fork_step,
+            modifications=self.modifications or None,
         )
         append_case(dataset_path, case)
         return case
@@ -169,8 +166,8 @@ class ForkedReplay:
     carries the changes out, and returns a `ReplayResult`.
     """
 
-    def __init__(self, replay: Replay, step: int, changes: Changes) -> None:
-        self._replay, self._step, self._changes = replay, step, changes
+    def __init__(self, replay: Replay, step: int) -> None:
+        self._replay, self._step, self._changes = replay, step, Changes()
 
     @property
     def system_prompt(self) -> str:
@@ -239,16 +236,11 @@ class ForkedReplay:
         trace, changes = self._replay.trace, self._changes
         recording = Recording(trace, self._step)
         rerun, input = Rerun(recording, changes), trace.input
-        if changes.input is not None:
-            turn = {"role": "user", "content": changes.input}
-            # Of any other input, only the agent's own code knows where the message came from.
-            input = (
-                [*input[:-1], turn]
-                if is_chat(input)
-                else changes.input
-                if isinstance(input, str)
-                else None
-            )
+        if changes.input is not None and is_chat(input):
+            input = [*input[:-1], {"role": "user", "content": changes.input}]
+        elif changes.input is not None:
+            # Unless the input is text, only the agent's code knows how it became the message.
+            input = changes.input if isinstance(input, str) else None
         with (
             spans.outside_any_trace(),
             _traced_into(self._replay.db),
@@ -272,10 +264,6 @@ class ForkedReplay:
             modifications=changes.described(),
         )
 
-    def compare(self, new_result: ReplayResult) -> ReplayComparison:
-        """Return where a rerun first differs from the recording."""
-        return new_result.comparison
-
     def _with(self, **changes: Any) -> Self:
         self._changes = replace(self._changes, **changes)
         return self
@@ -284,9 +272,8 @@ class ForkedReplay:
 @contextmanager
 def _traced_into(db: Location | Store) -> Iterator[None]:
     """Keep the enclosed spans in a store, which may be one project's part of a database."""
-    with inside(
-        RunScope(keeps_traces=False) if isinstance(db, Store) else RunScope(db=db)
-    ) as context:
+    scope = RunScope(keeps_traces=False) if isinstance(db, Store) else RunScope(db=db)
+    with inside(scope) as context:
         yield
     if isinstance(db, Store):
         Traces(db).add(context.spans or ())

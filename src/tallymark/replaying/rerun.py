@@ -1,7 +1,6 @@
 """One rerun of a fork: where its model's replies and its tools' results come from."""
 
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -128,10 +127,8 @@ class Rerun:
         raise ToolError(f"{name} is not available with these arguments")
 
     def _begin(self, kind: Any, subject: str | None) -> Step:
-        now = time.time()
-        self.steps.append(
-            Step("", str(len(self.steps)), subject or kind, now, now, None, kind, subject)
-        )
+        number, now = str(len(self.steps)), time.time()
+        self.steps.append(Step("", number, subject or kind, now, now, None, kind, subject))
         return self.steps[-1]
 
 
@@ -156,8 +153,7 @@ def _changed(messages: list[Message], changes: Changes) -> list[Message]:
 
 def _recorded_model(step: Step) -> LLMClient:
     """Return a client for the recorded model, or raise if its host is not the recorded one."""
-    attributes: Mapping[str, Any] = step.attributes
-    address = attributes.get("server.address")
+    address = step.attributes.get("server.address")
     try:
         client = as_client(step.subject or "")
         if address is not None and address == client.backend.host:

@@ -42,7 +42,7 @@ def word_diff(left: str, right: str) -> tuple[list[Piece], list[Piece]]:
 
 
 def short_diff(left: str, right: str, limit: int) -> tuple[list[Piece], list[Piece]]:
-    """Return about `limit` characters of each. What differs, and the end, are the last to go."""
+    """Return about `limit` characters of each text, keeping its differences and its end."""
     if len(left) + len(right) > 20 * limit:
         start = max(0, int(Prefix.similarity(left, right)) - limit)
         spare = max(0, int(Postfix.similarity(left[start:], right[start:])) - limit)

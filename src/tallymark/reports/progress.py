@@ -10,20 +10,16 @@ from typing import Any
 from tallymark.core.totals import Totals
 from tallymark.core.values import percent
 
-_Display = Callable[[Totals, int], AbstractContextManager[Any]]
-
 
 def progress_bar(wanted: bool | None, totals: Totals, total: int) -> AbstractContextManager[Any]:
     """Show `totals` as they grow. Unless asked, a bar is shown only where someone watches."""
-    display: _Display | None = None
-    if wanted is not False:
-        if _in_notebook():
-            display = _notebook
-        elif sys.stderr is not None and sys.stderr.isatty():
-            display = _terminal
-        elif wanted:
-            display = _log
-    return display(totals, total) if display else nullcontext()
+    if wanted is False:
+        return nullcontext()
+    if _in_notebook():
+        return _notebook(totals, total)
+    if sys.stderr is not None and sys.stderr.isatty():
+        return _terminal(totals, total)
+    return _log(totals, total) if wanted else nullcontext()
 
 
 def _in_notebook() -> bool:

@@ -11,17 +11,12 @@ from tallymark.reports.text import labelled, local_time, one_line, table
 
 def trace_table(traces: Iterable[Trace]) -> str:
     """Return one line for each trace."""
-    rows = [
-        [
-            t.id,
-            local_time(t.spans[0].start),
-            t.agent or "",
-            str(len(t.spans)),
-            _marks(t),
-            as_text(t.input),
-        ]
-        for t in traces
-    ]
+    rows = []
+    for trace in traces:
+        started, size = local_time(trace.spans[0].start), str(len(trace.spans))
+        rows.append(
+            [trace.id, started, trace.agent or "", size, _marks(trace), as_text(trace.input)]
+        )
     return table(["id", "started", "agent", "spans", "marks", "input"], rows)
 
 
@@ -29,25 +24,18 @@ def trace_text(trace: Trace, *, full: bool = False) -> str:
     """Return a trace's input and output, and its numbered steps."""
     size = f"{count(len(trace.spans), 'span')}, {count(len(trace.steps), 'step')}"
     lines = [f"Trace {trace.id}: {size}, {trace.latency_ms:,.0f} ms {_marks(trace)}".rstrip()]
-    rows: list[tuple[str, Any]] = [
-        ("input", trace.input),
-        ("output", trace.output),
-        ("note", trace.note),
-    ]
+    rows = [("input", trace.input), ("output", trace.output), ("note", trace.note)]
     rows += [
         ("error", f"{s.name}: {s.error}") for s in trace.spans if s.error and s.kind == "other"
     ]
     lines += _shown(rows, full)
     for number, step in enumerate(trace.steps):
         name, took = one_line(step.subject or step.name), 1000 * (step.end - step.start)
-        tokens = f", {step.input_tokens} tokens in and {step.output_tokens} out" * bool(
-            step.input_tokens
-        )
-        lines += [
-            "",
-            f"{number}. {step.kind} {name} ({took:,.0f} ms{tokens})",
-            *_shown(_rows(step, full), full),
-        ]
+        spent = f"{took:,.0f} ms"
+        if step.input_tokens:
+            spent += f", {step.input_tokens} tokens in and {step.output_tokens} out"
+        lines += ["", f"{number}. {step.kind} {name} ({spent})"]
+        lines += _shown(_rows(step, full), full)
     return "\n".join(lines)
 
 

@@ -35,9 +35,8 @@ class ConversationRunner:
     """Has simulated users talk to one agent."""
 
     def __init__(self, agent: Any, params: Mapping[str, Any] | None) -> None:
-        self.agent = AgentUnderTest(
-            agent.agent if isinstance(agent, AgentClient) else agent, params
-        )
+        agent = agent.agent if isinstance(agent, AgentClient) else agent
+        self.agent = AgentUnderTest(agent, params)
         self._ours = isinstance(subject := self.agent.subject, Agent)
         if self._ours:
             self.agent = self.agent.called_through(partial(subject.arun, **self.agent.params))
@@ -69,9 +68,8 @@ class ConversationRunner:
 
         def joined(key: Literal["tool_calls", "context"]) -> list[Any] | None:
             given = [turn[key] for turn in turns if key in turn]
-            return (
-                [i for g in given for i in (g if isinstance(g, list) else [g])] if given else None
-            )
+            items = [item for one in given for item in (one if isinstance(one, list) else [one])]
+            return items if given else None
 
         return AgentResult(
             said[-1]["content"],

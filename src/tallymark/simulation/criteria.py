@@ -66,8 +66,6 @@ class ScenarioCriteria(ReadyJudge):
             for one in verdicts
             if not one["passed"]
         ]
-        score, reason = (
-            1 - len(wrong) / len(verdicts),
-            "; ".join(wrong) or "every criterion went well",
-        )
+        score = 1 - len(wrong) / len(verdicts)
+        reason = "; ".join(wrong) or "every criterion went well"
         return ScorerResult(score, not wrong, reason, details={"verdicts": verdicts})

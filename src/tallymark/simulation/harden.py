@@ -116,10 +116,8 @@ async def aharden(
     Returns:
         The recommendations, each with the cases behind it. Nothing is changed.
     """
-    run, most = (
-        stored_run(results, db),
-        positive_int("max_recommendations", max_recommendations, 20),
-    )
+    run = stored_run(results, db)
+    most = positive_int("max_recommendations", max_recommendations, 20)
     failed = {
         case.id: _finding(case)
         for case in run.results()
@@ -166,7 +164,7 @@ def _finding(case: CaseResult) -> str:
 async def _merged(
     client: LLMClient, about: str, findings: list[Finding], most: int
 ) -> list[Recommendation]:
-    """Group a prompt's worth at a time, and then the groups, until one prompt holds them all."""
+    """Group the findings in batches, then group those groups, until one prompt holds them all."""
     size = max(20, 2 * most)
     while True:
         batches = [findings[start : start + size] for start in range(0, len(findings), size)]
@@ -178,37 +176,25 @@ async def _merged(
             found += [one for some in await together(asked) for one in some]
         if len(batches) == 1:
             return found
-        findings = [
-            (
-                shorten(
-                    f"In {len(r.cases)} cases: {r.rationale} Change {r.target}: {r.recommendation}",
-                    1500,
-                ),
-                r.cases,
-            )
-            for r in found
-        ]
+        findings = []
+        for one in found:
+            change = f"Change {one.target}: {one.recommendation}"
+            text = f"In {len(one.cases)} cases: {one.rationale} {change}"
+            findings.append((shorten(text, 1500), one.cases))
 
 
 async def _grouped(
     client: LLMClient, about: str, findings: list[Finding], most: int
 ) -> list[Recommendation]:
     def validate(reply: Groups) -> None:
-        cited = [group.findings for group in reply.groups]
-        if not cited or not all(
-            some and all(1 <= n <= len(findings) for n in some) for some in cited
-        ):
+        cited, known = [set(g.findings) for g in reply.groups], set(range(1, len(findings) + 1))
+        if not cited or not all(some and some <= known for some in cited):
             raise BadReply(f"must give each group some of the findings 1 to {len(findings)}")
 
     data = {"assistant": about} | {f"finding{n}": text for n, (text, _) in enumerate(findings, 1)}
     reply = await consult(client, "hardening", data, (Groups, _FORM), validate, n=most)
-    found = [
-        Recommendation(
-            g.target,
-            g.recommendation,
-            g.cause,
-            list(dict.fromkeys(id for n in g.findings for id in findings[n - 1][1])),
-        )
-        for g in reply.groups
-    ]
+    found = []
+    for group in reply.groups:
+        cases = dict.fromkeys(id for n in group.findings for id in findings[n - 1][1])
+        found.append(Recommendation(group.target, group.recommendation, group.cause, list(cases)))
     return sorted(found, key=lambda one: -len(one.cases))[:most]

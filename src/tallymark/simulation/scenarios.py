@@ -121,7 +121,7 @@ def save_scenarios(scenarios: Iterable[Scenario], path: PathLike) -> None:
 
 
 def check_new(path: PathLike) -> None:
-    """Refuse a file that is there: people may have edited its scenarios."""
+    """Refuse a file that exists, since people may have edited its scenarios."""
     check_jsonl(path)
     if is_taken(path):
         raise UsageError(f"{os.fspath(path)} exists. Name a new file.")
@@ -130,7 +130,7 @@ def check_new(path: PathLike) -> None:
 def _scenario(name: str, item: Mapping[str, Any]) -> Scenario:
     given = {field_name(key) if field_name(key) in _KEYS else key: v for key, v in item.items()}
     fields = {key: value for key, value in given.items() if key not in _KEYS}
-    for key in fields:  # a slip here would drop a criterion
+    for key in fields:  # A misspelt key would silently drop a criterion.
         if hint := suggest(field_name(key), _KEYS, 0.8):
             raise ValueError(f"there is no key {key!r}.{hint}")
     script, success, failure = (_texts(given.get(key, [])) for key in _LISTS)
@@ -150,7 +150,7 @@ def _scenario(name: str, item: Mapping[str, Any]) -> Scenario:
 
 
 def _texts(value: Any) -> Any:
-    """A cell holds a list, or one text on each line."""
+    """Read a cell that holds a list, or one text on each line."""
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith(('["', "['")):

@@ -76,11 +76,11 @@ class PromptCatalog:
 
     def retrieve_names(self) -> list[str]:
         """Return the prompts' names, sorted."""
-        return self._distinct("name")
+        return list(self.retrieve_counts())
 
     def retrieve_model_ids(self) -> list[str]:
         """Return the models that have a prompt, sorted."""
-        return self._distinct("model_id")
+        return sorted({model for models in self.retrieve_counts().values() for model in models})
 
     def retrieve_counts(self) -> dict[str, dict[str, int]]:
         """Return how many versions there are, by name and then by model."""
@@ -115,7 +115,3 @@ class PromptCatalog:
             for record, version, created_at in self._database.query(sql, *self._key(name, model_id))
             for text, metrics in [decode(record)]
         ]
-
-    def _distinct(self, column: str) -> list[str]:
-        sql = f"SELECT DISTINCT {column} FROM prompts WHERE project = ?"
-        return sorted(value for (value,) in self._database.query(sql, self._project))

@@ -34,7 +34,7 @@ class Versions:
         self._database, self._kind, self._key = store.database, kind, (store.project, kind)
 
     def add(self, name: str, fingerprint: str, size: int, records: Iterable[bytes]) -> Version:
-        """Store the next version; unless the newest has this content, which is then returned."""
+        """Store the next version. If the newest already has this content, return that instead."""
         shared_name(self._kind, name)
         with self._database.transaction():
             self._database.take_turn(f"publish {self._key} {name}")

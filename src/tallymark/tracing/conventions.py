@@ -37,10 +37,8 @@ def read_span(step: Step, attributes: dict[str, Any], events: Iterable[Event]) -
     step.experiment = bool(found.take("tallymark.experiment"))
     if step.error is not None:
         raised = next((about for name, about in events if name == "exception"), {})
-        said = ": ".join(
-            filter(None, (as_text(raised.get(f"exception.{k}")) for k in ("type", "message")))
-        )
-        step.error = step.error or said or "error"
+        said = (as_text(raised.get(key)) for key in ("exception.type", "exception.message"))
+        step.error = step.error or ": ".join(filter(None, said)) or "error"
     elif kind := found.take("error.type"):
         step.error = as_text(kind)
     if step.kind == "model":
@@ -91,6 +89,11 @@ class _Attributes:
                 return value
         return None
 
+    def tokens(self, new: str, old: str) -> int:
+        """Return a count of tokens, under its current name or its older one."""
+        usage = (f"gen_ai.usage.{new}_tokens", f"gen_ai.usage.{old}_tokens")
+        return int(self.number(*usage, f"llm.token_count.{old}") or 0)
+
     def value(self, ours: str, theirs: str) -> Any:
         if isinstance(boxed := data(self.take(ours)), list) and boxed:
             return boxed[0]
@@ -98,7 +101,7 @@ class _Attributes:
         if self.take(f"{theirs}.mime_type") != "application/json":
             return value
         value = data(value)
-        # A chain returns its whole state.
+        # A chain returns its whole state, of which only the answer is its output.
         return part(value, "answer") or value if theirs == "output" else value
 
     def listed(self, *names: str) -> list[Any]:
@@ -142,21 +145,12 @@ def _model(step: Step, found: _Attributes) -> None:
         step.messages = from_span([{"role": "system", key: instructions}]) + step.messages
     replies = found.listed("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
     step.reply = next(iter(from_span(replies)), None)
-    step.input, step.output = (
-        None if step.messages else step.input,
-        None if step.reply else step.output,
-    )
+    step.input = None if step.messages else step.input
+    step.output = None if step.reply else step.output
     offered = found.listed("gen_ai.tool.definitions", "llm.tools", "llm.request.functions")
     step.tools = [tool for tool in map(_definition, offered) if "name" in tool]
-    step.input_tokens, step.output_tokens = (
-        int(
-            found.number(
-                f"gen_ai.usage.{new}_tokens", f"gen_ai.usage.{old}_tokens", f"llm.token_count.{old}"
-            )
-            or 0
-        )
-        for new, old in (("input", "prompt"), ("output", "completion"))
-    )
+    step.input_tokens = found.tokens("input", "prompt")
+    step.output_tokens = found.tokens("output", "completion")
     step.cost = found.number("operation.cost", "llm.cost.total")
 
 
@@ -179,8 +173,4 @@ def _tool(step: Step, found: _Attributes) -> None:
 
 def _content(document: Any) -> Any:
     document = part(document, "document") or document
-    return (
-        document
-        if isinstance(document, str)
-        else part(document, "content", "page_content", "text") or document
-    )
+    return part(document, "content", "page_content", "text") or document

@@ -26,7 +26,7 @@ _decoder = msgspec.json.Decoder()
 
 
 def read_file(path: str) -> Iterator[Step]:
-    """Yield a file's spans. Anything wrong with it raises `UsageError`, at some point."""
+    """Yield a file's spans. A fault raises `UsageError` when the reading reaches it."""
     seen = 0
     try:
         with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
@@ -58,7 +58,7 @@ def fault_of(error: Exception) -> str:
 def from_json(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
     """Read one document, a list of them, or one on each line.
 
-    A bad span raises; or, given `faults`, is left out, with a word on it there.
+    A bad span raises an error. If `faults` is given, the span is left out and described there.
     """
     text = content.decode(json.detect_encoding(content))
     for documents in _decoder.decode_lines(text):
@@ -69,13 +69,7 @@ def from_json(content: bytes, faults: list[str] | None = None) -> Iterator[Step]
                 for trace in document.get("data", [document]) or ():
                     yield from _each(_jaeger_span, trace["spans"], faults)
             elif document:
-                for resource in document["batches" if "batches" in document else "resourceSpans"]:
-                    for scope in (
-                        resource.get("scopeSpans")
-                        or resource.get("instrumentationLibrarySpans")
-                        or ()
-                    ):
-                        yield from _each(_otlp_span, scope.get("spans") or (), faults)
+                yield from _each(_otlp_span, _otlp_spans(document), faults)
 
 
 def from_protobuf(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
@@ -120,11 +114,16 @@ def _protobuf_value(value: Any) -> Any:
         return list(map(_protobuf_value, value.array_value.values))
     if kind == "kvlist_value":
         return _protobuf_pairs(value.kvlist_value.values)
-    return (
-        b64encode(value.bytes_value).decode()
-        if kind == "bytes_value"
-        else kind and getattr(value, kind)
-    )
+    if kind == "bytes_value":
+        return b64encode(value.bytes_value).decode()
+    return kind and getattr(value, kind)
+
+
+def _otlp_spans(document: dict[str, Any]) -> Iterator[Any]:
+    for resource in document["batches" if "batches" in document else "resourceSpans"]:
+        scopes = resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans")
+        for scope in scopes or ():
+            yield from scope.get("spans") or ()
 
 
 def _otlp_span(span: dict[str, Any]) -> Step:
@@ -185,9 +184,7 @@ def _id(text: str, size: int) -> str:
     """Ids are hex by the specification, and base64 from protobuf's own JSON writers."""
     if len(text) <= 2 * size and re.fullmatch("[0-9a-fA-F]+", text):
         return text.lower().zfill(2 * size)
-    if (
-        text.endswith("=")
-        and len(raw := b64decode(text, "-_" if re.search("[-_]", text) else None)) == size
-    ):
+    alphabet = "-_" if re.search("[-_]", text) else None
+    if text.endswith("=") and len(raw := b64decode(text, alphabet)) == size:
         return raw.hex()
     raise ValueError(f"{quoted(text)} is not an id of {size} bytes")

@@ -52,7 +52,7 @@ class Privacy(Struct, frozen=True):
         return clean
 
     def of_results(self, results: Iterable[CaseResult]) -> Iterator[CaseResult]:
-        """Yield scored results without what their traces may not hold either."""
+        """Yield scored results, with the same content hidden as in their traces."""
         scrub, redact = scrubber(), self._redact_or_withhold
 
         def traced(value: Any) -> Any:
@@ -126,7 +126,7 @@ def _without_content(step: Step) -> Step:
 
 
 def _texts(value: Any, change: Redact, kept: frozenset[str] | None = None) -> Any:
-    """Change each text. With `kept`, the keys are those of a format, and so are these values."""
+    """Change each text. With `kept`, all keys stay, and so do the texts under the `kept` keys."""
     if isinstance(value, list | tuple):
         return [_texts(item, change, kept) for item in value]
     if not isinstance(value, dict):

@@ -30,7 +30,7 @@ _RETRY = 1.0
 
 
 class StoringProcessor(SpanProcessor):
-    """Never raises into the traced program. A span of an evaluated case also goes to that case."""
+    """Stores spans, and gives each evaluated case its own. It never raises into the program."""
 
     def __init__(self, db: Location, privacy: Privacy) -> None:
         self.is_on = True
@@ -54,11 +54,8 @@ class StoringProcessor(SpanProcessor):
             return
         context = current_trial.get()
         place = _absolute(self.db) if context is None else self._place(context.run)
-        self._begun[span.context.span_id] = (
-            place,
-            context,
-            bool(context and context.scoring),
-        )
+        is_scoring = bool(context and context.scoring)
+        self._begun[span.context.span_id] = (place, context, is_scoring)
         if context is not None:
             span.set_attribute("tallymark.experiment", True)
 
@@ -70,7 +67,7 @@ class StoringProcessor(SpanProcessor):
             step = _step(span)
             step.run_id = None if context is None else context.run.run_id
             if context is not None and not scoring:
-                # Scorers get it as it is. Its case's result is cleaned once it is scored.
+                # Scorers get the span unredacted. The case's result is cleaned after scoring.
                 context.spans = context.spans or []
                 context.spans.append(step)
             elif context is None and step.kind in ("tool", "retriever"):
@@ -135,7 +132,7 @@ class StoringProcessor(SpanProcessor):
             with suppress(Exception):
                 add = _open(place).add
                 spool.hand_over(add)
-                with self._writing:  # for those that came meanwhile
+                with self._writing:  # More spans may have come meanwhile.
                     spool.hand_over(add)
                     self._spooled.discard(place)
                 return
@@ -149,7 +146,7 @@ class StoringProcessor(SpanProcessor):
         for step in steps:
             try:
                 cleaned.append(clean(step))
-            except Exception as error:  # of the user's `redact`
+            except Exception as error:  # The user's `redact` has raised.
                 self._warn("Some spans were stored without their content", error)
                 cleaned.append(bare(step))
         return cleaned
@@ -160,7 +157,7 @@ class StoringProcessor(SpanProcessor):
             self.force_flush()
         elif self._scheduled.acquire(blocking=False):
             try:
-                # No daemon: a child of `multiprocessing` waits for threads, but skips `atexit`.
+                # It is no daemon, as a `multiprocessing` child joins threads but skips `atexit`.
                 threading.Thread(None, self._flush_soon, "tallymark-spans", daemon=False).start()
             except RuntimeError:  # the interpreter is exiting
                 self._flush_soon()

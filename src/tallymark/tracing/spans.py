@@ -21,7 +21,7 @@ _current: ContextVar[Any] = ContextVar("span", default=None)
 
 
 class Span:
-    """An open span; or, if nothing is traced, one that is false and ignores what it is told."""
+    """An open span. If nothing is being traced, it is false and its methods do nothing."""
 
     def __init__(self, span: Any = None) -> None:
         self._span = span if span is not None and span.is_recording() else None
@@ -56,16 +56,12 @@ def span(name: str, attributes: dict[str, Any], *, starts: bool = False) -> Iter
 
     # The private tracer keeps out of the shared context, where it would overrule users' sampling.
     is_shared = maker is state.tracer
-    parent = (
-        None
-        if is_shared
-        else trace.set_span_in_context(outer or trace.INVALID_SPAN, context.Context())
-    )
+    parent = None
+    if not is_shared:
+        parent = trace.set_span_in_context(outer or trace.INVALID_SPAN, context.Context())
     made = maker.start_span(name, parent)
-    token, shared = (
-        _current.set(made),
-        is_shared and context.attach(trace.set_span_in_context(made)),
-    )
+    token = _current.set(made)
+    shared = is_shared and context.attach(trace.set_span_in_context(made))
     opened = Span(made)
     opened.set(attributes)
     try:
@@ -86,10 +82,8 @@ def outside_any_trace() -> Iterator[None]:
     """Let the enclosed code start traces of its own."""
     from opentelemetry import context, trace
 
-    token, shared = (
-        _current.set(None),
-        context.attach(trace.set_span_in_context(trace.INVALID_SPAN)),
-    )
+    token = _current.set(None)
+    shared = context.attach(trace.set_span_in_context(trace.INVALID_SPAN))
     try:
         yield
     finally:
@@ -107,7 +101,8 @@ def step(kind: TracedKind, name: str, input: Any, *, starts: bool = False) -> It
         if kind == "tool":
             opened.content("gen_ai.tool.call.arguments", input)
         else:
-            opened.content("tallymark.input", [input])  # in a list, text stays apart from JSON
+            # Inside a list, text that looks like JSON is still read back as text.
+            opened.content("tallymark.input", [input])
         yield opened
 
 
@@ -151,11 +146,8 @@ def traced(function: Any = None, /, *, kind: TracedKind = "other", name: str | N
         raise UsageError(f"kind is agent, tool, retriever or other, not {kind!r}.")
     if function is None:
         return functools.partial(traced, kind=kind, name=name)
-    if (
-        not callable(function)
-        or inspect.isgeneratorfunction(function)
-        or inspect.isasyncgenfunction(function)
-    ):
+    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if is_generator or not callable(function):
         raise UsageError(
             "@traced goes on a function that is not a generator; its options are keywords."
         )

@@ -32,7 +32,7 @@ def open_traces(db: Location) -> Traces:
     """Open a store's traces, with those that this process has just made and any that wait."""
     flush()
     traces = Traces(Store.existing(db))
-    with suppress(StoreError):  # they go on waiting
+    with suppress(StoreError):  # Spans that cannot be stored go on waiting.
         Spool(locate(db)).hand_over(traces.add)
     return traces
 
@@ -121,9 +121,8 @@ def prune_traces(older_than_days: float, *, db: Location = None) -> int:
     Returns:
         How many were deleted.
     """
-    return open_traces(db).prune(
-        time.time() - 86400 * non_negative("older_than_days", older_than_days)
-    )
+    before = time.time() - 86400 * non_negative("older_than_days", older_than_days)
+    return open_traces(db).prune(before)
 
 
 def hours_ago(hours: float | None) -> float | None:

@@ -56,11 +56,10 @@ def flush() -> None:
 
 
 def setting() -> Privacy | bool:
-    """Return what `enable_tracing` was given; else whether our own spans are made."""
+    """Return the privacy that `enable_tracing` was given, or else whether our spans are made."""
     if state.tracer is None:
         return not (state.is_disabled or _is_switched_off())
-    privacy: Privacy = state.processor.privacy
-    return privacy
+    return privacy()
 
 
 def privacy() -> Privacy:
@@ -69,7 +68,7 @@ def privacy() -> Privacy:
 
 
 def imitate(given: Privacy | bool) -> None:
-    """Trace as the process does whose `setting` this is."""
+    """Trace in the same way as another process, given what its `setting()` returned."""
     if isinstance(given, Privacy):
         enable_tracing(content=given.content, redact=given.redact)
     elif not given:
@@ -91,9 +90,7 @@ def tracer(wanted: bool) -> Any:
     """Return the tracer for our spans. Without `enable_tracing`, there is one only if `wanted`."""
     if state.tracer is not None or state.is_disabled or not wanted:
         return state.tracer
-    if _is_switched_off():
-        return None
-    return _private()[0]
+    return None if _is_switched_off() else _private()[0]
 
 
 def _private() -> tuple[Any, Any]:
@@ -104,7 +101,7 @@ def _private() -> tuple[Any, Any]:
 
             from tallymark.tracing.processor import StoringProcessor
 
-            # Not the global provider, whose exporters would send prompts away unasked.
+            # The global provider is not used, as its exporters would send prompts away unasked.
             provider = TracerProvider(sampling.ALWAYS_ON, Resource({}), shutdown_on_exit=False)
             provider.add_span_processor(processor := StoringProcessor(None, Privacy()))
             state.private = (provider.get_tracer("tallymark"), processor)
