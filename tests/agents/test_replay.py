@@ -57,7 +57,7 @@ def test_a_fork_pays_only_for_what_follows_it(replay, provider, refunds):
     assert [m.get("content") for m in sent["messages"]] == ["New.", "Refund 7.", None, "refunded 7"]
     assert (sent["temperature"], sent["tools"][0]["function"]["name"]) == (0.5, "refund")
     assert (result.original_output, result.new_output) == ("Done.", "Refunded order 7.")
-    assert (result.comparison.diverged_at, result.steps_executed, refunds) == (3, 1, [])
+    assert (fork.compare(result).diverged_at, result.steps_executed, refunds) == (3, 1, [])
     assert len(Dataset.from_traces()) == 1
 
 

@@ -85,7 +85,8 @@ def _case(row: Mapping[str, Any], layout: Layout, source: Source, reached: set[s
             "to 'expected'; or, if it is meant, name the field 'input'."
         )
     expected = None if is_empty(expected) else expected
-    if too_deep([input, expected, *values.values()]):
+    is_flat = type(input) is str and expected is None and not values
+    if not is_flat and too_deep([input, expected, *values.values()]):
         raise RowError(f"nested more than {MAX_NESTING} levels deep. Flatten this case.")
 
     tags: tuple[str, ...] = ()

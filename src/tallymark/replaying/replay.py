@@ -139,6 +139,9 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
         input: Any = None,
         expected_output: Any = None,
         source_trace_id: str | None = None,
+        *,
+        fork_step: int | None = None,
+        modifications: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Add a case to a JSONL file, and return it. With nothing expected, it needs review."""
         case = case_from_trace(
@@ -147,8 +150,8 @@ class ReplayResult(Struct, frozen=True, kw_only=True):
             self.new_output,
             source_trace_id or self.source_trace_id,
             fixed_trace_id=self.trace_id,
-            fork_step=self.fork_step,
-            modifications=self.modifications or None,
+            fork_step=self.fork_step if fork_step is None else fork_step,
+            modifications=modifications or self.modifications or None,
         )
         append_case(dataset_path, case)
         return case
@@ -263,6 +266,10 @@ class ForkedReplay:
             fork_step=self._step,
             modifications=changes.described(),
         )
+
+    def compare(self, new_result: ReplayResult) -> ReplayComparison:
+        """Return where a rerun first differs from the recording."""
+        return new_result.comparison
 
     def _with(self, **changes: Any) -> Self:
         self._changes = replace(self._changes, **changes)

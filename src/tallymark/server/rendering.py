@@ -13,7 +13,7 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from tallymark.analysis import metrics
-from tallymark.analysis.trust import distrust, unfinished
+from tallymark.analysis.trust import Rules, distrust, unfinished
 from tallymark.core import values
 from tallymark.messages.chat import Message, read_calls
 from tallymark.reports import comparison_text, text
@@ -104,6 +104,7 @@ _environment.filters |= {
     "visible": text.visible,
 }
 _environment.globals |= {
+    "Rules": Rules,
     "asset": asset,
     "calls_in": _calls_in,
     "change_cells": comparison_text.change_cells,
