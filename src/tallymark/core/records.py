@@ -101,7 +101,7 @@ class Measured(TypedDict, total=False):
     repeats_system_prompt: bool
 
 
-class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """One scorer's verdict on one trial.
 
     Give `score`, `passed` or both. A score alone passes at its scorer's threshold. An errored or
@@ -162,6 +162,9 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
         no" where the dataset itself expects nothing, and the skip does not count towards that.
         """
         return cls(reason=reason, skipped=True)
+
+
+PASS = ScorerResult(1.0, True)
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):

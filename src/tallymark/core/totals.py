@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct, field
 
-from tallymark.core.records import CaseResult
+from tallymark.core.records import PASS, CaseResult
 from tallymark.core.usage import ModelCall, Usage
 from tallymark.core.values import as_text, is_blank
 
@@ -96,37 +96,15 @@ class Counter:
     def add(self, results: Iterable[CaseResult]) -> Self:
         """Count some trials."""
         totals = self.totals
-        tallies, cases, latencies = totals.scorers, totals.cases, totals.latencies
+        latencies, full_marks, flawless = totals.latencies, dict.fromkeys(totals.scorers, PASS), 0
         for result in results:
             totals.trials += 1
-            any_unscored, all_passed = not result.scores, True
-            for name, verdict in result.scores.items():
-                tally = tallies[name]
-                if (score := verdict.score) is None:
-                    any_unscored = True
-                    tally.errored += verdict.errored
-                    tally.skipped += verdict.skipped
-                    tally.unexpected += verdict.had_no_expectation
-                    continue
-                if verdict.details and SKIPPED_PARTS in verdict.details:
-                    tally.partial += 1
-                tally.score_sum += score
-                tally.bins[int(score * SCORE_BINS) if score < 1 else -1] += 1
-                if verdict.passed:
-                    tally.passed += 1
-                else:
-                    tally.failed += 1
-                    all_passed = False
-            if any_unscored and (problem := result.problem):
-                totals.problems[problem] = totals.problems.get(problem, 0) + 1
-            outcome = "passed" if all_passed and not any_unscored else result.outcome
-            if outcome == "passed":
-                cases.passed += 1
-            elif outcome == "failed":
-                cases.failed += 1
+            if full_marks and result.scores == full_marks:  # most trials, counted together below
+                flawless, outcome = flawless + 1, "passed"
             else:
-                cases.errored += 1
-            if (latency := result.measured.get("latency_ms") or result.latency_ms) is not None:
+                outcome = self._add_verdicts(result)
+            latency = result.measured.get("latency_ms")
+            if latency is not None or (latency := result.latency_ms) is not None:
                 totals.timed += 1
                 totals.latency_ms += latency
                 step = round(log2(latency) * STEPS_PER_DOUBLING) if latency > 1 else 0
@@ -139,7 +117,32 @@ class Counter:
                 totals.agent.unpriced += 1
             if self._repeats > 1 or "group" in result.fields:
                 self._join_cluster(result)
+        totals.cases.passed += flawless
+        for tally in totals.scorers.values():
+            tally.passed += flawless
+            tally.score_sum += flawless
+            tally.bins[-1] += flawless
         return self
+
+    def _add_verdicts(self, result: CaseResult) -> str:
+        """Count a trial's verdicts, and return its outcome."""
+        totals, outcome = self.totals, result.outcome
+        for name, verdict in result.scores.items():
+            tally = totals.scorers[name]
+            if (score := verdict.score) is None:
+                tally.errored += verdict.errored
+                tally.skipped += verdict.skipped
+                tally.unexpected += verdict.had_no_expectation
+                continue
+            tally.partial += SKIPPED_PARTS in (verdict.details or ())
+            tally.score_sum += score
+            tally.bins[int(score * SCORE_BINS) if score < 1 else -1] += 1
+            tally.passed += verdict.passed
+            tally.failed += not verdict.passed
+        if problem := result.problem:
+            totals.problems[problem] = totals.problems.get(problem, 0) + 1
+        setattr(totals.cases, outcome, getattr(totals.cases, outcome) + 1)
+        return outcome
 
     def add_judge_calls(self, calls: Iterable[ModelCall]) -> Self:
         """Count calls that the judges made, for a trial or for the run as a whole."""

@@ -150,7 +150,7 @@ def _repeated(keys: "array[int]") -> list[int]:
 
 
 def _input_id(input: Any) -> str:
-    if type(input) is not str:
-        input = decode(encode(input))
-    text = input if type(input) is str else "\0" + encode_sorted(input).decode()
+    text = input if type(input) is str else decode(encode(input))
+    if type(text) is not str:
+        text = "\0" + encode_sorted(text).decode()
     return blake2b(composed(text).encode(errors="replace"), digest_size=8).hexdigest()

@@ -315,7 +315,8 @@ def is_async(scorer: Scorer) -> bool:
 def apply(scorer: Scorer, sample: Sample) -> ScorerResult:
     """Run a scorer on this thread. Whatever it does, the result is a valid one."""
     try:
-        if scorer.requires and (unscored := _lacking(scorer, sample)) is not None:
+        is_usual = scorer.requires == ("expected",) and sample.expected is not None
+        if not is_usual and (unscored := _lacking(scorer, sample)) is not None:
             return unscored
         verdict = scorer.check(sample if scorer._built_in else sample.copy())
         if verdict is PASS:
@@ -362,10 +363,8 @@ def _sample(
 
 def _lacking(scorer: Scorer, sample: Sample) -> ScorerResult | None:
     """Return the result for a sample that lacks a required field, or `None` if it has them all."""
-    unreported, expected = None, sample.expected
+    unreported = None
     for field in scorer.requires:
-        if field == "expected" and type(expected) is str and expected.strip():
-            continue  # the usual case, which needs no search
         if sample.get(field) is None:
             if not can_be_measured(field) or (field == "conversation" and not sample.is_live):
                 return ScorerResult.not_applicable(f"the case has no {spelt_out(field)}")

@@ -6,10 +6,10 @@ from typing import Any
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import ModelError
 from tallymark.core.loop import raise_if_it_ends_the_run
+from tallymark.core.records import PASS as PASS
 from tallymark.core.records import ScorerResult
 from tallymark.core.values import plain, quoted
 
-PASS = ScorerResult(1.0, True)
 FAIL = ScorerResult(0.0, False)
 
 

@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.hiding import encoded_without_secrets
-from tallymark.core.records import CaseResult, ScorerResult
+from tallymark.core.records import PASS, CaseResult
 from tallymark.core.run import LATEST, Attempt, RunInfo
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
@@ -23,7 +24,6 @@ _RUN_COLUMNS = "pk, attempt, updated_at, info, totals, heartbeat_at"
 _MOST_PARAMETERS = 10_000
 
 decode_result = msgspec.json.Decoder(CaseResult).decode
-_is_plain_pass = ScorerResult(1.0, True).__eq__
 
 _PUT_CASES = """INSERT INTO cases (run, trial, case_id, outcome, record) VALUES {rows}
     ON CONFLICT (run, trial) DO UPDATE SET outcome = excluded.outcome, record = excluded.record"""
@@ -279,13 +279,13 @@ class StoredRun:
         No result reaches the store by another way, so this is where secrets are taken out.
         """
         pk, repeats = self.pk, self.info.spec.repeats
+        full_marks = dict.fromkeys(self.info.spec.scorer_names, PASS) or None
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
         for result, record in encoded_without_secrets(results):
-            trial = result.index * repeats + result.repeat
-            scores, outcome = result.scores.values(), "passed"
-            if not scores or result.error or not all(map(_is_plain_pass, scores)):
-                outcome = result.outcome
+            trial, outcome = result.index * repeats + result.repeat, "passed"
+            if result.scores != full_marks or result.error:
+                scores, outcome = result.scores.values(), result.outcome
                 verdicts += [(pk, trial, n, v.outcome, v.score) for n, v in enumerate(scores)]
             cases.append((pk, trial, result.id, outcome, record.decode()))
 
@@ -294,10 +294,10 @@ class StoredRun:
             if with_info:
                 self._update("info = ?", encode(self.info).decode())
             self._database.insert(_PUT_CASES, cases)
-            self._forget_verdicts([case[1] for case in cases])
+            self._forget_verdicts(list(map(itemgetter(1), cases)))
             self._database.insert(_PUT_VERDICTS, verdicts)
 
-        self._database.keep_reserve(sum(len(case[-1]) for case in cases))
+        self._database.keep_reserve(sum(map(len, map(itemgetter(-1), cases))))
         self._database.atomically(write)
 
     def _forget_verdicts(self, trials: list[int]) -> None:

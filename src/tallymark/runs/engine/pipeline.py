@@ -207,7 +207,8 @@ class Pipeline:
             return None, self.ended(trial, None, None)
         latency_ms = int(seconds * 1e6) / 1000
         if type(reply) is str and len(reply) <= MAX_ANSWER and not progress.context.replies:
-            return reply, self._unscored(trial, reply, {"latency_ms": latency_ms})
+            make = self._unscored if trial.case.fields else result_of
+            return reply, make(trial, reply, {"latency_ms": latency_ms})
         spent: list[Any] = []
         try:
             output, measured = read_reply(reply, trial.case.input, latency_ms, spent)
