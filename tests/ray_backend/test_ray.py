@@ -145,31 +145,53 @@ def test_a_refused_key_stops_the_run_and_is_not_shown(cluster, provider):
     assert os.environ["OPENAI_API_KEY"] not in done.stderr
 
 
-def test_early_stops_traces_simulations_and_benchmarks(cluster, provider):
+def test_a_run_stops_early_with_the_same_verdict_as_a_local_one(cluster):
     program(
         """
         for name, more in {"near": {}, "far": RAY}.items():
             evaluate(str, "cases.jsonl", stop_early="exact_match=0.9", run_name=name, **more)
-        enable_tracing(redact=lambda text: text.replace("q1", "<hidden>"))
-        ours = Agent("desk", llm="openai:gpt-6-luna")
-        evaluate(ours, Dataset.load("cases.jsonl")[:2], run_name="traced", **RAY)
-        disable_tracing()
-        talk = Scenario("hello", SimulatedUser(script=["Hi", "Bye"]), success_criteria=["Kind"])
-        simulate([talk], ours, run_name="talk", **RAY)
-        models = {"loud": agent.shout, "model": "openai:gpt-6-luna", "same": lambda text: text}
-        rows = Dataset.load("cases.jsonl")[:10]
-        assert Benchmark("{content}", rows, "exact_match").run(models, **RAY).ranking[0] == "loud"
         """,
         cases=2000,
     )
     near, far = load_run("near"), load_run("far")
     assert far.info.settled == near.info.settled is not None
     assert len(far.cases) < 100
+
+
+def test_each_trial_has_one_trace_which_is_redacted(cluster, provider):
+    program(
+        """
+        enable_tracing(redact=lambda text: text.replace("q1", "<hidden>"))
+        ours = Agent("desk", llm="openai:gpt-6-luna")
+        evaluate(ours, "cases.jsonl", run_name="traced", **RAY)
+        disable_tracing()
+        evaluate(ours, "cases.jsonl", run_name="untraced", **RAY)
+        """,
+        cases=2,
+    )
     traces = {trace.id: trace.input for trace in list_traces()}
     inputs = [traces.pop(case.measured["trace_id"]) for case in load_run("traced").cases]
     assert (inputs, traces) == (["q0", "<hidden>"], {})
+
+
+def test_a_simulation_holds_and_judges_its_conversation(cluster, provider):
+    program("""
+        talk = Scenario("hello", SimulatedUser(script=["Hi", "Bye"]), success_criteria=["Kind"])
+        simulate([talk], Agent("desk", llm="openai:gpt-6-luna"), run_name="talk", **RAY)
+    """)
     assert len(load_run("talk").cases[0].measured["messages"]) == 4
     assert outcomes(load_run("talk")) == ["passed"]
+
+
+def test_a_benchmark_ranks_functions_and_models(cluster, provider):
+    program(
+        """
+        models = {"loud": agent.shout, "model": "openai:gpt-6-luna", "same": lambda text: text}
+        rows = Dataset.load("cases.jsonl")
+        assert Benchmark("{content}", rows, "exact_match").run(models, **RAY).ranking[0] == "loud"
+        """,
+        cases=10,
+    )
 
 
 def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed():

@@ -130,7 +130,16 @@ def test_a_scorer_cannot_change_what_others_see():
     assert [(c.outcome, c.output, c.expected) for c in results.cases] == [("passed", [1], [1])] * 2
 
 
-def test_subclasses():
+def run_on_mixed_case(scorer):
+    """Score the output "HI" where "hI" is expected."""
+    return evaluate(shout, [{"input": "hi", "expected": "hI"}], [scorer])
+
+
+def passes(results):
+    return {name: metric.passed for name, metric in results.metrics.items()}
+
+
+def test_a_dataclass_is_a_scorer_whose_fields_are_its_settings():
     @dataclasses.dataclass(frozen=True)
     class MaxWords(Scorer):
         limit: int = 1
@@ -138,32 +147,40 @@ def test_subclasses():
         def check(self, sample):
             return len(sample.text.split()) <= self.limit
 
+    results = run_on_mixed_case(MaxWords)
+    assert passes(results) == {"max_words": 1}
+    assert results.info.spec.scorers[0]["settings"] == {"limit": 1}
+
+
+def test_a_subclass_may_have_an_async_check():
     class Awaiting(Scorer):
         requires = ("expected",)
 
         async def check(self, sample):
             return sample.output == sample.expected
 
+    results = run_on_mixed_case(Awaiting())
+    assert passes(results) == {"awaiting": 0}
+    assert results.cases[0].outcome == "failed"
+
+
+def test_a_subclass_may_define_score_in_place_of_check():
     class OwnScore(Scorer):
         name = "own"
 
         def score(self, input, output, expected=None, **kwargs):
             return ScorerResult(score=1.0, passed=kwargs["latency_ms"] >= 0)
 
+    assert passes(run_on_mixed_case(OwnScore())) == {"own": 1}
+    assert asyncio.run(OwnScore().ascore("q", "a", latency_ms=1)).passed
+
+
+def test_a_subclass_of_a_built_in_scorer_may_wrap_its_score():
     class AnyCase(ExactMatch):
         def score(self, input, output, expected=None, **kwargs):
             return super().score(input, output.lower(), expected.lower())
 
-    scorers = [MaxWords, Awaiting(), OwnScore(), AnyCase(name="any_case")]
-    results = evaluate(shout, [{"input": "hi", "expected": "hI"}], scorers)
-    assert {name: m.passed for name, m in results.metrics.items()} == {
-        "max_words": 1,
-        "awaiting": 0,
-        "own": 1,
-        "any_case": 1,
-    }
-    assert results.info.spec.scorers[0]["settings"] == {"limit": 1}
-    assert asyncio.run(OwnScore().ascore("q", "a", latency_ms=1)).passed
+    assert passes(run_on_mixed_case(AnyCase(name="any_case"))) == {"any_case": 1}
 
 
 def test_a_package_offers_scorers_through_an_entry_point(monkeypatch, tmp_path):

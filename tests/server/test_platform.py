@@ -138,18 +138,53 @@ def test_a_resumed_run_replaces_its_earlier_state_and_never_the_other_way(team):
         first.publish()
 
 
-def test_half_a_run_is_never_shown_and_a_forged_one_is_refused(team):
-    results = graded([1, 0, 1])
-    info, cases = to_builtins(results.info), to_builtins(list(results.cases))
-    upload = "/api/v1/uploads/" + team.ask("POST", "/api/v1/uploads", data=info).json["id"]
-    for _ in range(2):
-        assert team.ask("POST", f"{upload}/results", data={"results": cases[1:]}).status == 200
-    assert team.ask("POST", f"{upload}/finish", data={"results": 3}).status == 404
-    assert team.ask("POST", f"{upload}/finish", data={"results": 2}).status == 400
+class HalfUpload:
+    """The upload of a run of three trials, of which the first has not been sent."""
+
+    def __init__(self, team):
+        self.team, self.results = team, graded([1, 0, 1])
+        self.cases = to_builtins(list(self.results.cases))
+        self.id = self.begin()["id"]
+        assert self.send("results", self.cases[1:]) == 200
+
+    def begin(self):
+        return self.team.ask("POST", "/api/v1/uploads", data=to_builtins(self.results.info)).json
+
+    def send(self, step, results, **options):
+        path = f"/api/v1/uploads/{self.id}/{step}"
+        return self.team.ask("POST", path, data={"results": results}, **options).status
+
+    def assert_is_still_hidden_and_can_be_completed(self):
+        assert (self.team.get("/api/v1/runs").json, self.team.get("/").rows()) == ([], [])
+        assert self.begin()["received"] == 2
+        self.results.publish()
+        assert load_run("platform:latest").cases == self.results.cases
+
+
+@pytest.fixture
+def upload(team):
+    return HalfUpload(team)
+
+
+def test_results_that_are_uploaded_twice_count_once(upload):
+    assert upload.send("results", upload.cases[1:]) == 200
+    upload.assert_is_still_hidden_and_can_be_completed()
+
+
+def test_an_upload_with_a_missing_result_cannot_be_finished(upload):
+    assert upload.send("finish", 3) == 404
+    assert upload.send("finish", 2) == 400
+    upload.assert_is_still_hidden_and_can_be_completed()
+
+
+def test_another_project_cannot_add_to_an_upload_or_finish_it(team, upload):
     stranger = team.new_key("bakery")
-    for step, data in {"results": cases[2:], "finish": 2}.items():
-        answer = team.ask("POST", f"{upload}/{step}", data={"results": data}, key=stranger)
-        assert answer.status == 404
+    assert upload.send("results", upload.cases[2:], key=stranger) == 404
+    assert upload.send("finish", 2, key=stranger) == 404
+    upload.assert_is_still_hidden_and_can_be_completed()
+
+
+def test_an_upload_refuses_forged_results(upload):
     for forged in (
         {"index": 3},
         {"scores": {}},
@@ -159,12 +194,8 @@ def test_half_a_run_is_never_shown_and_a_forged_one_is_refused(team):
         {"error": "crashed"},
         {"id": "a\0b"},
     ):
-        answer = team.ask("POST", f"{upload}/results", data={"results": [cases[2] | forged]})
-        assert answer.status == 400, forged
-    assert (team.get("/api/v1/runs").json, team.get("/").rows()) == ([], [])
-    assert team.ask("POST", "/api/v1/uploads", data=info).json["received"] == 2
-    results.publish()
-    assert load_run("platform:latest").cases == results.cases
+        assert upload.send("results", [upload.cases[2] | forged]) == 400, forged
+    upload.assert_is_still_hidden_and_can_be_completed()
 
 
 def test_twenty_clients_publish_while_the_server_is_killed(team):
@@ -227,61 +258,124 @@ def test_every_built_in_scorer_travels(provider):
     assert b"a-key-of-my-own" not in b"".join(p.read_bytes() for p in Path().glob("server.db*"))
 
 
-def test_code_keys_endpoints_and_files_do_not_travel(team, provider, caplog):
-    private = LLMClient("vllm:mine", base_url=provider.url, api_key="a-key-of-my-own")
-    LLMJudge("Polite", llm=private).publish("polite")
+@pytest.fixture
+def private_model(provider):
+    return LLMClient("vllm:mine", base_url=provider.url, api_key="a-key-of-my-own")
+
+
+@pytest.fixture
+def unsafe_scorers(provider):
+    """Records of scorers that name code, a file, an endpoint or a model to download."""
+    return [
+        {"scorer": scorer, "settings": settings}
+        for scorer, settings in [
+            ("checks.py:polite", {}),
+            ("llm_judge", {"prompt_template": "notes.txt"}),
+            ("llm_judge", {"llm": {"model": "openai:a", "base_url": provider.origin}}),
+            ("llm_judge", {"llm": "judge.py:ask"}),
+            ("json_schema", {"schema": "schema.json"}),
+            ("semantic_similarity", {"embedder": "someone/model"}),
+            ("not", {"scorer": {"scorer": "json_schema", "settings": {"schema": "schema.json"}}}),
+            ("all_of", {"scorers": ["checks.py:polite"]}),
+        ]
+    ]
+
+
+def test_a_judges_private_model_is_left_out_and_can_be_given_again(team, private_model, caplog):
+    LLMJudge("Polite", llm=private_model).publish("polite")
     assert "without its model" in caplog.text
     stored = team.get("/api/v1/scorers/polite").json
     assert stored == {"scorer": "llm_judge", "settings": {"criteria": "Polite", "llm": None}}
-    results = evaluate(shout, shouting_cases(1), [Scorer.from_platform("polite", llm=private)])
-    assert results.usage["judges"].models == ["vllm:mine"]
+    fetched = Scorer.from_platform("polite", llm=private_model)
+    assert evaluate(shout, shouting_cases(1), [fetched]).usage["judges"].models == ["vllm:mine"]
+
+
+@pytest.mark.usefixtures("team")
+def test_a_scorer_that_is_code_cannot_be_published():
     for scorer in (Scorer.code(shout), tm.AllOf(lambda output: True)):
         with pytest.raises(UsageError, match="is code"):
             scorer.publish("mine")
+
+
+@pytest.mark.usefixtures("team", "private_model")
+def test_a_scorer_whose_settings_hold_a_key_cannot_be_published():
     with pytest.raises(UsageError, match="hold a key"):
         LLMJudge("Never says a-key-of-my-own").publish("mine")
-    for scorer, given in [
-        ("checks.py:polite", {}),
-        ("llm_judge", {"prompt_template": "notes.txt"}),
-        ("llm_judge", {"llm": {"model": "openai:a", "base_url": "http://127.0.0.1:1"}}),
-        ("llm_judge", {"llm": "judge.py:ask"}),
-        ("json_schema", {"schema": "schema.json"}),
-        ("semantic_similarity", {"embedder": "someone/model"}),
-        ("not", {"scorer": {"scorer": "json_schema", "settings": {"schema": "schema.json"}}}),
-        ("all_of", {"scorers": ["checks.py:polite"]}),
-    ]:
-        data = {"scorer": scorer, "settings": given}
-        assert team.ask("POST", "/api/v1/scorers/bad", data=data).status == 400
-        # Nor does a client trust what a server holds.
-        database = Store.open(team.db).database
-        database.execute("UPDATE version_items SET record = ?", json.dumps(data))
+
+
+def test_the_server_refuses_an_unsafe_scorer(team, unsafe_scorers):
+    for record in unsafe_scorers:
+        assert team.ask("POST", "/api/v1/scorers/bad", data=record).status == 400, record
+
+
+def test_a_client_refuses_an_unsafe_scorer_that_the_server_holds(team, unsafe_scorers):
+    LLMJudge("Polite").publish("polite")
+    database = Store.open(team.db).database
+    for record in unsafe_scorers:
+        database.execute("UPDATE version_items SET record = ?", json.dumps(record))
         with pytest.raises(UsageError):
             Scorer.from_platform("polite")
 
 
-def test_the_command_line_publishes_and_gates(team, monkeypatch):
+@pytest.fixture
+def team_in_environment(team, monkeypatch):
+    """The team server, which commands find through their environment."""
     monkeypatch.setenv("TALLYMARK_URL", team.url)
     monkeypatch.setenv("TALLYMARK_API_KEY", team.key)
+
+
+@pytest.fixture
+def run_and_publish(team_in_environment):
+    """Run the `good` or the `bad` agent by command, on a published dataset and scorer."""
     write("agent.py", "good = str.upper\nbad = str.lower")
+    Dataset(shouting_cases(3)).publish("golden")
+    tm.ExactMatch(name="same").publish("same")
+    run = ["eval", "run", "--dataset", "platform:golden", "--scorers", "platform:same", "--publish"]
+    return lambda agent, *options: tallymark(*run, "--agent", f"agent.py:{agent}", *options)
+
+
+def published_names(team):
+    return [one["run"]["name"] for one in team.get("/api/v1/runs").json]
+
+
+@pytest.mark.usefixtures("team_in_environment")
+def test_the_command_line_publishes_a_dataset():
     Dataset(shouting_cases(3)).to_csv("golden.csv")
     assert "platform:golden@1" in tallymark("publish", "dataset", "golden.csv").stdout
+    assert len(Dataset.from_platform("golden")) == 3
+
+
+@pytest.mark.usefixtures("team_in_environment")
+def test_the_command_line_publishes_a_scorer():
     assert "platform:same@1" in tallymark("publish", "scorer", "exact_match(name=same)").stdout
-    run = ["eval", "run", "--dataset", "platform:golden", "--scorers", "platform:same", "--publish"]
-    done = tallymark(*run, "--agent", "agent.py:good", "--run-name", "main")
+    assert Scorer.from_platform("same").score(output="a", expected="a").passed
+
+
+def test_a_run_published_by_command_is_a_baseline_for_another_store(team, run_and_publish):
+    done = run_and_publish("good", "--run-name", "main")
     assert (done.returncode, f"Published {team.url}/runs/" in done.stdout) == (0, True)
-    against = ["--agent", "agent.py:bad", "--baseline", "platform:main", "--db", "other.db"]
-    assert tallymark(*run, *against).returncode == 1
+    assert run_and_publish("bad", "--baseline", "platform:main", "--db", "other.db").returncode == 1
+    assert published_names(team) == [None, "main"]
+
+
+def test_a_failed_run_does_not_take_its_baselines_name(team, run_and_publish):
+    assert run_and_publish("good", "--run-name", "main").returncode == 0
     for baseline in ("platform:main", "main"):  # a retry must not be held to the failure
-        again = [*run, "--agent", "agent.py:bad", "--baseline", baseline, "--run-name", "main"]
-        assert [tallymark(*again).returncode for _ in range(2)] == [1, 1]
+        options = ["--baseline", baseline, "--run-name", "main"]
+        assert [run_and_publish("bad", *options).returncode for _ in range(2)] == [1, 1]
+    assert published_names(team) == ["main (failed)"] * 4 + ["main"]
+
+
+@pytest.mark.usefixtures("team_in_environment")
+def test_the_command_line_renames_a_published_run(team):
+    graded([1], run_name="main").publish()
     assert tallymark("publish", "run", "main", "--name", "renamed").returncode == 0
-    assert [one["run"]["name"] for one in team.get("/api/v1/runs").json][3:] == [
-        "main (failed)",
-        None,
-        "renamed",
-    ]
+    assert published_names(team) == ["renamed"]
+
+
+def test_a_key_that_cannot_publish_is_refused_before_the_run(team, run_and_publish, monkeypatch):
     monkeypatch.setenv("TALLYMARK_API_KEY", team.new_key("shop", can_write=False))
-    refused = tallymark(*run, "--agent", "agent.py:good", "--db", "unused.db")
+    refused = run_and_publish("good", "--db", "unused.db")
     assert (refused.returncode, Path("unused.db").exists()) == (2, False)
 
 

@@ -125,18 +125,37 @@ def test_a_function_is_cached_only_under_a_name():
         assert len(asked) == total
 
 
-def test_bypass_expire_and_clear(calls):
-    def age(days):
-        with closing(sqlite3.connect(".tallymark/local.db")) as store, store:
-            store.execute("UPDATE judge_cache SET stored_at = stored_at - ?", [days * 86400])
+def age_cache(days):
+    with closing(sqlite3.connect(".tallymark/local.db")) as store, store:
+        store.execute("UPDATE judge_cache SET stored_at = stored_at - ?", [days * 86400])
 
+
+def test_a_run_without_the_cache_neither_fills_nor_reads_it(calls):
     assert [calls(persist=False), calls(cache=False), calls(), calls(cache=False)] == [1] * 4
-    age(29)
+    assert calls() == 0
+
+
+def test_a_reply_older_than_cache_days_is_asked_for_again(calls):
+    calls()
+    age_cache(29)
     assert (calls(), calls(cache_days=7), calls(cache_days=7)) == (0, 1, 0)
-    age(31)
+
+
+def test_a_later_run_drops_expired_replies(calls):
+    calls()
+    age_cache(31)
     assert calls(cases=shouting_cases(2)[1:]) == 1
-    assert clear_judge_cache() == 1  # the expired reply was dropped
+    assert clear_judge_cache() == 1  # only the new reply was left
+
+
+def test_the_cache_can_be_cleared_from_python(calls):
+    calls()
+    assert clear_judge_cache() == 1
     assert calls() == 1
+
+
+def test_the_cache_can_be_cleared_from_the_command_line(calls):
+    calls()
     assert tallymark("judges", "clear-cache").stdout == "Removed 1 cached verdict.\n"
     assert calls() == 1
 
