@@ -66,8 +66,9 @@ def test_a_reference_is_built_by_each_worker_unless_the_driver_has_changed_it(cl
 
 
 HIDDEN_STATE = """
-    import functools, logging
-    _client, FORMAT = None, logging.Formatter()
+    import configparser, functools
+    _client, CONFIG = None, configparser.ConfigParser()
+    CONFIG["bot"] = {"tone": "old"}
 
     @functools.lru_cache
     def settings(name="a"): return {"tone": "old"}
@@ -83,7 +84,7 @@ HIDDEN_STATE = """
         from state import SETTINGS
         return SETTINGS.tone
 
-    def foreign(text): return FORMAT.datefmt or "old"
+    def foreign(text): return CONFIG["bot"]["tone"]
 """
 
 
@@ -95,7 +96,7 @@ def test_a_change_in_a_cache_a_singleton_or_a_late_import_is_refused(cluster):
         for name in names:
             attempt(f"hidden:{name}")
         hidden.settings()["tone"] = hidden.client()["tone"] = "new"
-        state.SETTINGS.tone = hidden.FORMAT.datefmt = "new"
+        state.SETTINGS.tone = hidden.CONFIG["bot"]["tone"] = "new"
         for name in names:
             attempt(f"hidden:{name}")
     """)

@@ -30,6 +30,7 @@ from tallymark import (
 FILES = {
     "bot.py": """
         import os, time
+        from pathlib import Path
         from helpers import polish
 
         STARTED = time.time()
@@ -37,13 +38,12 @@ FILES = {
         PROMPT, TOOLS = open("prompt.txt").read(), {"depth": 2}
 
         RULES, IS_STRICT = open("rules.txt").readlines(), "strict" in open("mode.txt").read()
-        LOG = "log.txt"
+        LOG, CHAT = "asked.txt", [open("system.md").read()]
 
         def style():
-            return RULES, IS_STRICT, open("style.md").read(), note() or open(LOG).read()
-
-        def note():
             print("asked", file=open(LOG, "a"))
+            tone = (Path(__file__).parent / "prompts" / "tone.md").read_text()
+            return RULES, IS_STRICT, open("style.md").read(), open(LOG).read(), tone, CHAT.append(1)
 
         def unused():
             return 1
@@ -61,6 +61,8 @@ FILES = {
     "rules.txt": "Never swear.",
     "mode.txt": "strict",
     "style.md": "Be brief.",
+    "system.md": "You help.",
+    "prompts/tone.md": "Be warm.",
     "cases.json": json.dumps(shouting_cases(2)),
 }
 RUN = ("eval", "run", "--agent", "bot.py:answer", "--dataset", "cases.json")
@@ -82,10 +84,12 @@ def resumed_after(name, old, new, *flags):
     [
         ("bot.py", "+ ending", "+ ending * 2", "code in bot changed"),
         ("bot.py", '"depth": 2', '"depth": 3', "code in bot changed"),
-        ("prompt.txt", "loud", "quiet", "code in bot changed"),
-        ("rules.txt", "Never", "Always", "code in bot changed"),
-        ("mode.txt", "strict", "lax", "code in bot changed"),
-        ("style.md", "brief", "long", "code in bot changed"),
+        ("prompt.txt", "loud", "quiet", "code in bot, prompt.txt changed"),
+        ("rules.txt", "Never", "Always", "code in bot, rules.txt changed"),
+        ("mode.txt", "strict", "lax", "code in bot, mode.txt changed"),
+        ("style.md", "brief", "long", "code in style.md changed"),
+        ("system.md", "help", "hinder", "code in system.md changed"),
+        ("prompts/tone.md", "warm", "cold", "code in tone.md changed"),
         ("deeper.py", "upper()", "upper().strip()", "code in deeper changed"),
         ("late.py", "''", "str()", "code in late changed"),
     ],
@@ -129,10 +133,14 @@ def test_a_script_may_be_edited_to_resume_its_own_run():
 
 
 def test_an_agents_own_state_is_no_change():
-    asked = []
+    asked, noted = [], []
+
+    def note(notes, text):
+        notes.append(text)
 
     def agent(text):
         asked.append(text)
+        note(noted, text)
         return 1 / 0 if len(asked) == 1 else shout(text)
 
     evaluate(agent, shouting_cases(2), concurrency=1)

@@ -55,11 +55,8 @@ class BenchmarkResults:
     def metrics(self) -> Any:
         """A DataFrame with a row for each model, in the order given."""
         pandas = optional_module("pandas", extra="pandas", purpose="BenchmarkResults.metrics")
-        return (
-            pandas.DataFrame(list(self._rows.values()), index=list(self._rows))
-            .fillna(float("nan"))
-            .infer_objects()
-        )
+        frame = pandas.DataFrame(list(self._rows.values()), index=list(self._rows))
+        return frame.fillna(float("nan")).infer_objects()
 
     def summary(self) -> str:
         """Return the leaderboard as text, and what went wrong."""

@@ -13,41 +13,11 @@ from tallymark.store.database import DEFAULT_PATH
 
 _PATHS = frozenset({"dataset", "datasets", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.
-_PER_CALL = frozenset(
-    {
-        "resume",
-        "yes",
-        "case",
-        "format",
-        "sample",
-        "save",
-        "favorite",
-        "note",
-        "append",
-        "name",
-        "project",
-        "read-only",
-        "dry-run",
-        "allow-changes",
-    }
-)
+_PER_CALL = {"resume", "yes", "case", "format", "sample", "save", "favorite", "note", "append"}
+_PER_CALL |= {"name", "project", "read-only", "dry-run", "allow-changes"}
 # These speak of the usual scorers and dataset, which other commands need not be about.
-_FOR_RUN = frozenset(
-    {
-        "fail-under",
-        "baseline",
-        "json",
-        "junit",
-        "markdown",
-        "html",
-        "csv",
-        "run-name",
-        "set",
-        "param",
-        "agent",
-        "limit",
-    }
-)
+_FOR_RUN = {"fail-under", "baseline", "run-name", "set", "param", "agent", "limit"}
+_FOR_RUN |= {"json", "junit", "markdown", "html", "csv"}
 
 
 def load_defaults(root: click.Group) -> dict[str, Any]:

@@ -44,13 +44,7 @@ if TYPE_CHECKING:
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses that order.")
 @options.scoring
 @options.gate
-def run(
-    agent: str | None,
-    dataset: str,
-    tag: Sequence[str],
-    limit: int | None,
-    **rest: Any,
-) -> int:
+def run(agent: str | None, dataset: str, tag: Sequence[str], limit: int | None, **rest: Any) -> int:
     """Evaluate an agent on a dataset, and gate on the result."""
     from tallymark.datasets.dataset import Dataset
     from tallymark.runs.evaluate import evaluation

@@ -10,6 +10,7 @@ from tallymark.cli import options
 from tallymark.cli.output import say
 from tallymark.core.errors import optional_module
 from tallymark.reports.text import local_time, printable, table
+from tallymark.store.keys import Keys
 from tallymark.store.runs import Store
 
 serving = options.together(
@@ -59,7 +60,6 @@ def _serve(
     from tallymark.models.client import as_client
     from tallymark.server import app
     from tallymark.server.site import Site
-    from tallymark.store.keys import Keys
 
     for model in models:
         as_client(model)
@@ -89,7 +89,6 @@ def keys() -> None:
 @options.db
 def create(project: str, read_only: bool, name: str | None, db: str | None) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    from tallymark.store.keys import Keys
 
     click.echo(Keys(Store.open(db)).create(project, not read_only, name))
 
@@ -98,18 +97,11 @@ def create(project: str, read_only: bool, name: str | None, db: str | None) -> N
 @options.db
 def list_keys(db: str | None) -> None:
     """List the keys by their ids, which are how they start."""
-    from tallymark.store.keys import Keys
 
-    rows = [
-        [
-            key.id,
-            key.project,
-            "revoked" if key.revoked_at else "write" if key.can_write else "read",
-            local_time(key.created_at),
-            key.name or "",
-        ]
-        for key in Keys(Store.existing(db)).all()
-    ]
+    rows = []
+    for key in Keys(Store.existing(db)).all():
+        access = "revoked" if key.revoked_at else "write" if key.can_write else "read"
+        rows.append([key.id, key.project, access, local_time(key.created_at), key.name or ""])
     headings = ["id", "project", "access", "created", "name"]
     say(table(headings, rows) if rows else "No keys yet: tallymark keys create --project NAME")
 
@@ -119,7 +111,6 @@ def list_keys(db: str | None) -> None:
 @options.db
 def revoke(id: str, db: str | None) -> None:
     """End the key with this ID at once, in browsers too."""
-    from tallymark.store.keys import Keys
 
     key = Keys(Store.existing(db)).revoke(id)
     say(printable(f"Revoked {key.id}, of the project {key.project}."))

@@ -52,12 +52,7 @@ RECORDED = frozenset(
     | {*TOOL_CALLS}
 )
 # What a live agent's result can add to a case.
-MEASURED = RECORDED | {
-    "trace_id",
-    "messages",
-    *_SYNONYMS["context"],
-    *_SYNONYMS["turns"],
-}
+MEASURED = RECORDED | {"trace_id", "messages", *_SYNONYMS["context"], *_SYNONYMS["turns"]}
 
 
 ANY_FIELD = "*"

@@ -136,12 +136,8 @@ def raise_if_it_ends_the_run(error: BaseException) -> None:
         raise error
     inner = [error]
     for _ in range(10):
-        inner = [
-            e
-            for o in inner
-            for e in (o.__cause__, *getattr(o, "exceptions", ()))
-            if isinstance(e, BaseException)
-        ]
+        held = (one for e in inner for one in (e.__cause__, *getattr(e, "exceptions", ())))
+        inner = [one for one in held if isinstance(one, BaseException)]
         for cause in inner:
             if isinstance(cause, ModelAccessError):
                 raise cause

@@ -1,5 +1,6 @@
 """The records that travel from a dataset, through the agent and the scorers, to the store."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, Self, TypedDict
 
@@ -165,6 +166,11 @@ class ScorerResult(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=T
 
 
 PASS = ScorerResult(1.0, True)
+
+
+def full_marks_of(scorers: Iterable[str]) -> dict[str, ScorerResult] | None:
+    """Return the `scores` of a trial that passed these scorers with no remark, if there are any."""
+    return dict.fromkeys(scorers, PASS) or None
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):

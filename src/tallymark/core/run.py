@@ -131,8 +131,8 @@ class AgentSpec(Struct, frozen=True):
     Attributes:
         name: The reference that the agent was given by, else the name of its function.
         params: The keywords that it was called with.
-        code: For each of the user's modules, a hash of what the agent runs there. The entry with
-            no name is for the texts and numbers that the agent itself holds.
+        code: For each of the user's modules and prompt files, a hash of what the agent uses. The
+            entry with no name is for the texts and numbers that the agent itself holds.
         endpoints: The model servers that it was set up to use.
     """
 

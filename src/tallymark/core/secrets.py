@@ -28,26 +28,8 @@ KEY_SHAPES = (
 )
 """The keys of well-known services, and JWTs."""
 _IN_EVERY_KEY = (
-    "sk-",
-    "k_live_",
-    "k_test_",
-    "gsk_",
-    "ghp_",
-    "gho_",
-    "ghu_",
-    "ghs_",
-    "ghr_",
-    "_pat_",
-    "glpat-",
-    "IA",
-    "AIza",
-    "xox",
-    "hf_",
-    "npm_",
-    "SG.",
-    "tm_",
-    "eyJ",
-    "PRIVATE KEY",
+    *("sk-", "k_live_", "k_test_", "gsk_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"),
+    *("glpat-", "IA", "AIza", "xox", "hf_", "npm_", "SG.", "tm_", "eyJ", "PRIVATE KEY"),
 )
 _URL = r"[\w+.-]+://(?:([^\s:/@]*)(?::([^\s/]+))?@)?[^/]*(.*)"
 _SLUG = r"(?:[a-z]{2,}|v?\d+)(?:[-_/.](?:[a-z]{2,}|v?\d{1,8}))+"

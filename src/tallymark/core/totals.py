@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct, field
 
-from tallymark.core.records import PASS, CaseResult
+from tallymark.core.records import CaseResult, full_marks_of
 from tallymark.core.usage import ModelCall, Usage
 from tallymark.core.values import as_text, is_blank
 
@@ -96,10 +96,11 @@ class Counter:
     def add(self, results: Iterable[CaseResult]) -> Self:
         """Count some trials."""
         totals = self.totals
-        latencies, full_marks, flawless = totals.latencies, dict.fromkeys(totals.scorers, PASS), 0
+        latencies, full_marks, flawless = totals.latencies, full_marks_of(totals.scorers), 0
         for result in results:
             totals.trials += 1
-            if full_marks and result.scores == full_marks:  # most trials, counted together below
+            # Most trials have full marks, and are counted together below.
+            if result.scores == full_marks and result.error is None:
                 flawless, outcome = flawless + 1, "passed"
             else:
                 outcome = self._add_verdicts(result)

@@ -20,7 +20,9 @@ from tallymark.core.describing import describe_value
 from tallymark.core.secrets import is_secret_name, scrubber
 from tallymark.core.values import encode_sorted, is_plain
 from tallymark.identity import source
+from tallymark.identity.files import hashes_of_files
 from tallymark.identity.format_6 import hash_of_words
+from tallymark.identity.insides import settings_inside
 from tallymark.identity.source import nested_code
 
 _DEEPEST = 40
@@ -29,9 +31,7 @@ _SETTINGS = r"_?(model(_name|_settings)?|instructions?|system_prompts?|prompt|te
 _MANY_ITEMS = 1000
 _CALLED_BY_US = ("check", "precheck", "score", "ascore", "run", "__call__")
 _PLAIN_OBJECTS = ("string", "argparse")
-_READS = r"\b(open|read\w*|load\w*|get_template)\("
-_WRITES = r"\b(write\w*|dump|touch|unlink)\(|'[awx][bt+]*'"
-_TEXT_FILE = r"[^\n\0]+\.(txt|md|jsonl?|ya?ml|toml|ini|csv|prompt|j2|jinja2?|xml|html)"
+_LONGEST_PATH = 300
 CACHED_FUNCTION = type(cache(len))
 Subject = Literal["agent", "scorer", "state"]
 
@@ -40,7 +40,7 @@ _fingerprints: "WeakKeyDictionary[FunctionType, set[str]]" = WeakKeyDictionary()
 
 def fingerprint(code: Any, instance: Any = None) -> str:
     """Return what a run records of a scorer's code, for `is_same_scorer` to compare."""
-    found = f"{hash_of_words(code)}-{hash_of_scorer(code if instance is None else instance)}"
+    found = f"{hash_of_words(code)}-{hash_of_code(code if instance is None else instance)}"
     if isinstance(code, FunctionType):
         _fingerprints.setdefault(code, set()).add(found)
     return found
@@ -51,7 +51,7 @@ def are_of_one_function(*fingerprints: Any) -> bool:
     return any(had.issuperset(fingerprints) for had in list(_fingerprints.values()))
 
 
-def hash_of_scorer(code: Any, subject: Subject = "scorer") -> str:
+def hash_of_code(code: Any, subject: Subject = "scorer") -> str:
     """Hash a function, class or object by its syntax tree, its helpers and the data they use.
 
     Its "state" also has its endpoints, its caches, and whatever it changes as it runs.
@@ -83,6 +83,9 @@ def _walked(describe: Callable[["_Walk"], Any], subject: Subject) -> tuple["_Wal
     described = describe(walk := _Walk(subject, set()))
     if walk.state:
         described = describe(walk := _Walk(subject, walk.state))
+    code = (text for texts in walk.code.values() for text in texts)
+    for name, found in hashes_of_files(walk.texts, walk.folders, walk.written, code).items():
+        walk.code[name].add(found)
     return walk, described
 
 
@@ -95,7 +98,9 @@ class _Walk:
 
     def __init__(self, subject: Subject, state: set[str]) -> None:
         self.state = state
-        """The names of the variables and files that the code changes as it runs."""
+        """The names of the variables and `.attributes` that the code changes as it runs."""
+        self.texts, self.folders, self.written = set[str](), set[str](), set[str]()
+        """What may be a path, the code's folders, and the names of the files that it writes."""
         self.code = defaultdict[str, set[str]](set)
         self.endpoints: set[str] = set()
         self.scrub = scrubber()
@@ -110,8 +115,10 @@ class _Walk:
     def describe(self, value: Any) -> Any:
         """Return a value as nested lists of texts."""
         if type(value) is str:
-            is_path = os.path.isabs(value) and os.path.exists(value)  # it differs between machines
-            return os.path.basename(value) if is_path else self.scrub(value)
+            self.texts.update([value] * (len(value) < _LONGEST_PATH))
+            if os.path.isabs(value) and os.path.exists(value):  # it differs between machines
+                return "" if value in (os.getcwd(), *self.folders) else os.path.basename(value)
+            return self.scrub(value)
         if type(value) in (bytes, int, float, bool, range, type(None)):
             return repr(value)
         if id(value) not in self._objects and len(self._open) < _DEEPEST:
@@ -156,9 +163,10 @@ class _Walk:
         if isinstance(value, set | frozenset):
             return sorted(map(describe, list(value)), key=repr)
         if isinstance(value, os.PathLike):
-            return os.path.basename(value)
+            return describe(os.fspath(value))
         if (library := str(kind.__module__).partition(".")[0]) in _WRITTEN_OUT:
-            return repr(value)
+            is_moment = kind.__name__ == "datetime"  # an agent may note when it started
+            return None if is_moment and self._is_agent else repr(value)
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         if library in ("numpy", "pandas") and hasattr(kind, "__array__"):
@@ -184,16 +192,14 @@ class _Walk:
         is_simple = is_simple or kind.__module__.startswith("tallymark.agents.")
         if not (is_simple or source.is_own_module(kind.__module__)):
             plain = [k for k in held if self._is_exact and k[0] != "_" and is_plain(held[k])]
-            return self._named(
-                {k: held[k] for k in held if k in plain or re.fullmatch(_SETTINGS, k)}
-            )
+            settings = {k: held[k] for k in held if k in plain or re.fullmatch(_SETTINGS, k)}
+            inside = settings_inside(value) if self._is_exact else ()
+            return [self._named(settings), sorted({repr(self.describe(one)) for one in inside})]
         slots = (*getattr(kind, "__slots__", ()), *getattr(kind, "__struct_fields__", ()))
         held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"} | held
         cached = {name for name in held if isinstance(getattr(kind, name, None), cached_property)}
-        kept = (
-            k for k in held if f".{k}" not in self.state and (self._is_exact or k not in cached)
-        )
-        return self._named({name: held[name] for name in kept})
+        kept = held.keys() - (() if self._is_exact else cached)
+        return self._named({k: held[k] for k in held if k in kept and f".{k}" not in self.state})
 
     def _named(self, values: Mapping[Any, Any]) -> list[Any]:
         """A key that has been replaced does not make another agent or scorer."""
@@ -237,6 +243,7 @@ class _Walk:
     def _add_statement(self, tree: ast.AST, names: dict[str, Any]) -> None:
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         self._add_code(tree, ast.unparse(tree), used, names)
+        self._note_effects(tree, names)
 
     def _function(self, function: FunctionType, is_called: bool = True) -> Any:
         code, names = function.__code__, function.__globals__
@@ -260,37 +267,34 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that is not assigned yet
                 captured |= {} if name in self.state else {name: cell.cell_contents}
+        described = self._named(captured)
         if tree is not None:
-            given = [
-                *captured.values(),
-                *(function.__defaults__ or ()),
-                *map(names.get, code.co_names),
-            ]
-            self._add_files(self._texts[code], [*source.texts_in(tree), *given], names)
+            self._note_effects(tree, names | captured)
         is_named = "<" not in function.__qualname__  # a lambda is known only by its text
-        return [function.__name__ if is_named else self._texts[code], self._named(captured)]
+        return [function.__name__ if is_named else self._texts[code], described]
 
-    def _add_files(self, text: str, values: list[Any], names: dict[str, Any]) -> None:
-        """Add the files that a function names and reads, unless some function writes them."""
-        paths = [os.fspath(value) for value in values if issubclass(type(value), str | os.PathLike)]
-        for path in (path for path in paths if re.fullmatch(_TEXT_FILE, str(path))):
-            if re.search(_WRITES, text):
-                self.state.add(path)
-            elif re.search(_READS, text) and path not in self.state:
-                for folder in ("", os.path.dirname(names.get("__file__") or "")):
-                    with suppress(OSError), open(os.path.join(folder, path), "rb") as file:
-                        content = file.read().replace(b"\r\n", b"\n")
-                        self.code[_label(names.get("__name__"))].add(blake2b(content).hexdigest())
+    def _note_effects(self, tree: ast.AST, scope: dict[str, Any]) -> None:
+        """Note the files that a function writes, and the variables that its helpers change."""
+        for node in source.written_to(tree):
+            path = scope.get(getattr(node, "id", ""), getattr(node, "value", None))
+            if issubclass(type(path), str | os.PathLike):
+                self.written.add(os.path.basename(path))  # type: ignore[arg-type]
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            if type(helper := scope.get(source.called(call))) is FunctionType:
+                given = zip(helper.__code__.co_varnames, call.args, strict=False)
+                changed = [one for name, one in given if name in self.state]
+                self.state |= {one.id for one in changed if isinstance(one, ast.Name)}
 
     def _add_code(
         self, tree: ast.AST | None, text: str, used: set[str], names: dict[str, Any]
     ) -> None:
         """Add a function or a statement, and the globals that it uses."""
+        self.folders.add(os.path.dirname(os.path.abspath(names.get("__file__") or "_")))
         if tree is not None:
-            self._add_imports(tree, names.get("__package__") or "")
-            for name, _ in (
-                source.own_imports(tree, names.get("__package__") or "") if self._is_exact else ()
-            ):
+            self.texts.update(source.texts_in(tree))
+            package = names.get("__package__") or ""
+            self._add_imports(tree, package, not isinstance(tree, ast.Import | ast.ImportFrom))
+            for name, _ in source.own_imports(tree, package) if self._is_exact else ():
                 self._add_attributes(import_module(name), used)
         if "environ" in text or "getenv" in text:
             named = re.findall(r"'([A-Z\d_]*(?:URL|ENDPOINT|MODEL|PROMPT)[A-Z\d_]*)'", text)
@@ -331,12 +335,14 @@ class _Walk:
                 for key in [key for key, held in list(vars(module).items()) if held is value]:
                     self._add_global(key, vars(module), set())
 
-    def _add_imports(self, tree: ast.AST, package: str) -> None:
+    def _add_imports(self, tree: ast.AST, package: str, is_late: bool = False) -> None:
+        """Add whole modules. If they are imported late, their values cannot show what they read."""
         for name, path in source.own_imports(tree, package):
             if path not in self._seen:
                 self._seen.add(path)
                 whole = source.tree_of_file(path)
                 self.code[name].add(source.text_of_tree(whole, docstrings=True))
+                self.texts.update(source.texts_in(whole) if is_late else ())
                 is_package = os.path.basename(path) == "__init__.py"
                 self._add_imports(whole, name if is_package else name.rpartition(".")[0])
 

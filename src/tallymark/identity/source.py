@@ -56,7 +56,7 @@ def tree_of_function(code: CodeType, tree: ast.Module) -> ast.AST | None:
     """Return the definition in a file's tree that a function was compiled from, if it is there."""
     path = code.co_filename
     is_new = os.path.exists(path) and os.path.getmtime(path) >= _STARTED_AT
-    if is_new and code not in _compiled(tree, path):  # it was edited after it was imported
+    if is_new and code not in _code_in(tree, path):  # it was edited after it was imported
         return None
     found = _functions(tree).get((code.co_firstlineno, code.co_name), [])
     if len(found) > 1:  # of several lambdas on a line, the last to begin before its instructions
@@ -77,7 +77,7 @@ def _functions(tree: ast.Module) -> dict[tuple[int, str], list[Any]]:
 
 
 @lru_cache(maxsize=256)
-def _compiled(tree: ast.Module, path: str) -> set[CodeType]:
+def _code_in(tree: ast.Module, path: str) -> set[CodeType]:
     try:
         return set(nested_code(compile(tree, path, "exec", dont_inherit=True)))
     except SyntaxError:
@@ -116,11 +116,30 @@ def changed_names(tree: ast.AST) -> set[str]:
                 holder = node
             elif is_changing:
                 holder = node.value
+        elif isinstance(node, ast.Call) and called(node).startswith(
+            ("heappu", "insort", "shuffle")
+        ):
+            holder = next(iter(node.args), None)
         while isinstance(holder, ast.Subscript):
             holder = holder.value
         if isinstance(holder, ast.Name | ast.Attribute):
             changed.add(holder.id if isinstance(holder, ast.Name) else f".{holder.attr}")
     return changed
+
+
+def written_to(tree: ast.AST) -> Iterator[ast.AST]:
+    """Yield every node of the expressions that say which files some code writes."""
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        modes = [text for one in (*call.args, *call.keywords) for text in texts_in(one)]
+        is_opened = called(call) == "open" and any(re.fullmatch("[awx][bt+]*", m) for m in modes)
+        if is_opened or called(call).endswith(("write_text", "write_bytes", "FileHandler")):
+            is_argument = isinstance(call.func, ast.Name) or called(call).endswith("Handler")
+            yield from ast.walk(call.args[0] if is_argument and call.args else call.func)
+
+
+def called(call: ast.Call) -> str:
+    """Return the name of the function or method that is called."""
+    return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 
 
 def differs_by_process(tree: ast.AST) -> bool:
@@ -174,7 +193,7 @@ def own_imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
             for alias in node.names:
                 steps = (start, getattr(node, "module", None), alias.name)
                 yield from _files_along(".".join(filter(None, steps)).split("."))
-        elif isinstance(node, ast.Call) and "import_module" in vars(node.func).values():
+        elif isinstance(node, ast.Call) and called(node) == "import_module":
             for name in texts_in(node):
                 yield from _files_along(name.split("."))
 

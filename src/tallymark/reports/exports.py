@@ -76,12 +76,8 @@ def flat_rows(run: StoredRun) -> Iterator[list[Any]]:
 
 
 def _verdict(verdict: ScorerResult) -> dict[str, Any]:
-    record = {
-        "score": verdict.score,
-        "passed": verdict.passed,
-        "reason": verdict.reason,
-        "outcome": verdict.outcome,
-    }
+    score, passed, reason = verdict.score, verdict.passed, verdict.reason
+    record = {"score": score, "passed": passed, "reason": reason, "outcome": verdict.outcome}
     return record | {"details": verdict.details} if verdict.details else record
 
 

@@ -240,10 +240,8 @@ class RunComparison:
 
     def trials(self, change: "CaseChange") -> tuple[list[CaseResult], list[CaseResult]]:
         """Return a changed case's trials in the baseline and in the current run."""
-        return (
-            self.baseline.stored.results_at(change.baseline_index),
-            self.current.stored.results_at(change.current_index),
-        )
+        before = self.baseline.stored.results_at(change.baseline_index)
+        return before, self.current.stored.results_at(change.current_index)
 
     def gate(
         self,

@@ -21,7 +21,7 @@ from tallymark.core.loop import is_coroutine_callable, run_sync
 from tallymark.core.records import Case, ScorerResult
 from tallymark.core.settings import proportion
 from tallymark.core.values import fresh, is_empty, name_of, plain
-from tallymark.identity.hashing import fingerprint, hash_of_scorer
+from tallymark.identity.hashing import fingerprint, hash_of_code
 from tallymark.messages.endings import UnfinishedReplyError
 from tallymark.messages.reply import read_reply
 from tallymark.scorers.results import PASS, error_result, valid_result
@@ -178,7 +178,7 @@ class Scorer:
         if not kind._built_in:
             description["code"] = fingerprint(kind, self)
         elif functions := [v for k, v in settings.items() if inspect.isfunction(v) and k != "llm"]:
-            description["code"] = f"-{hash_of_scorer(functions)}"
+            description["code"] = f"-{hash_of_code(functions)}"
         return description
 
     def __tallymark_identity__(self) -> dict[str, Any]:

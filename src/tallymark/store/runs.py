@@ -12,7 +12,7 @@ import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.hiding import encoded_without_secrets
-from tallymark.core.records import PASS, CaseResult
+from tallymark.core.records import CaseResult, full_marks_of
 from tallymark.core.run import LATEST, Attempt, RunInfo
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
@@ -279,7 +279,7 @@ class StoredRun:
         No result reaches the store by another way, so this is where secrets are taken out.
         """
         pk, repeats = self.pk, self.info.spec.repeats
-        full_marks = dict.fromkeys(self.info.spec.scorer_names, PASS) or None
+        full_marks = full_marks_of(self.info.spec.scorer_names)
         cases: list[tuple[Any, ...]] = []
         verdicts: list[tuple[Any, ...]] = []
         for result, record in encoded_without_secrets(results):

@@ -20,7 +20,7 @@ from tallymark.core import references
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
 from tallymark.core.scope import RunScope, inside
-from tallymark.identity.hashing import CACHED_FUNCTION, hash_of_scorer
+from tallymark.identity.hashing import CACHED_FUNCTION, hash_of_code
 from tallymark.identity.source import is_own_file, is_own_module
 from tallymark.models.pricing import Rates, current_rates, rate_overrides
 from tallymark.runs.ray.joining import ray_module
@@ -105,7 +105,7 @@ def _pickled(whole: Any, modules: Mapping[str, Module]) -> tuple[bytes, bool]:
             if place := references.places.get(id(value)):
                 used.append(place)
                 is_fresh = references.is_only_importer or place.imported_before.isdisjoint(modules)
-                state = None if is_fresh else hash_of_scorer(value, "state")
+                state = None if is_fresh else hash_of_code(value, "state")
                 return _build, (place.module, place.attribute, state)
             _check_copy(value, modules)
             return super().reducer_override(value)
@@ -139,7 +139,7 @@ def _build(module: str, attribute: str, state: str | None) -> Any:
     built: Any = import_module(module)
     for step in attribute.split("."):
         built = built[int(step)] if step.isdecimal() else getattr(built, step)
-    if state is not None and state != hash_of_scorer(built, "state"):
+    if state is not None and state != hash_of_code(built, "state"):
         raise UsageError(
             f"{module}:{attribute} is not as it is on the driver: a global or a cache that it "
             "uses, or its file, has changed since it was imported. Pass settings as params, and "
