@@ -154,6 +154,9 @@ def p11() -> list[bool]:
         )
         for name, (first, p95) in pages.items()
     ]
+    for name in ("comparison", "leaderboard"):
+        claim = f"the first view of a {name}: {pages[name][0]:.2f} s; the target is 0.4 s"
+        met.append(verdict(claim, pages[name][0] <= 0.4))
     print("\nP11: traces of 4 spans, with their messages")
     met.append(verdict(f"OTLP: {rate:,.0f} spans a second; the target is 5,000", rate >= 5000))
     for size in (10_000, 100_000):
@@ -185,6 +188,40 @@ def p12() -> list[bool]:
     return [verdict(f"{gain:.2f}x one process; the target is 1.7x", gain >= 1.7)]
 
 
+def p15() -> list[bool]:
+    store = WORK / "compared.db"
+    race("compared", SIDES[:1], store, cases_file(1_000_000), rounds=1, expect="stored")
+    [measure] = race("compared", SIDES[:1], store, rounds=3, expect="1000000").values()
+    table("P15: comparing two runs of 1,000,000 cases", {"tallymark": measure})
+    return [
+        verdict(f"{measure.peak_mb:.0f} MB; the target is 150 MB", measure.peak_mb <= 150),
+        verdict(f"{measure.cpu:.1f} s of CPU; the target is 7 s", measure.cpu <= 7),
+    ]
+
+
+def p16() -> list[bool]:
+    print("\nP16: stopping early against a baseline of 5,000 cases at 90%, with 200 seeds")
+    [measure] = race("settled", SIDES[:1], 200, rounds=1, expect="done").values()
+    found = json.loads(measure.output.splitlines()[0])
+    claim = f"at 80%: a median of {found['calls']:g} calls, {5000 / found['calls']:.0f}x fewer"
+    wrong = "{missed} passes at 80%, and {alarms} early failures at 90%".format_map(found)
+    return [
+        verdict(f"{claim}; the target is 15x", found["calls"] * 15 <= 5000),
+        verdict(f"{wrong}; the target is 2 at most", max(found["missed"], found["alarms"]) <= 2),
+    ]
+
+
+def gate() -> list[bool]:
+    print("\nGATE: how often it fails, and its reruns as a share of one run's calls")
+    public_data = os.environ.get("TALLYMARK_TEST_DATA", "")
+    [measure] = race("gate", SIDES[:1], public_data, rounds=1, expect="done").values()
+    met = []
+    for name, runs, fails, extra, low, high in map(json.loads, measure.output.splitlines()[:-1]):
+        claim = f"{name}: fails {fails:.1%} of {runs} runs, with {extra:.2f} extra"
+        met.append(verdict(claim, low <= fails <= high))
+    return met
+
+
 def wide() -> list[bool]:
     [measure] = race("wide", SIDES[:1], rounds=1, expect="done").values()
     met = []
@@ -201,7 +238,7 @@ def wide() -> list[bool]:
 
 
 BENCHMARKS = {p.__name__.upper(): p for p in (p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12)}
-BENCHMARKS["WIDE"] = wide
+BENCHMARKS |= {p.__name__.upper(): p for p in (p15, p16, gate, wide)}
 
 if __name__ == "__main__":
     chosen = [name.upper() for name in sys.argv[1:]] or list(BENCHMARKS)

@@ -44,9 +44,12 @@ def threshold(data):
 
     with suppress(UsageError):
         [found] = parse_thresholds(data.decode(errors="replace"), ["a", "a.b", "x=y"])
-        assert 0 <= found.minimum <= 1
+        assert 0 <= found.limit <= 1 or found.is_ceiling
         [again] = parse_thresholds(str(found), ["a", "a.b", "x=y"])
-        assert (again.metric, round(again.minimum - found.minimum, 11)) == (found.metric, 0)
+        assert (again.metric, round(again.limit / (found.limit or 1) - bool(found.limit), 10)) == (
+            found.metric,
+            0,
+        )
 
 
 def template(data):

@@ -31,13 +31,13 @@ def test_the_gate_forgives_measured_noise_and_still_catches_a_real_drop():
 
 def test_a_deterministic_suite_fails_on_one_lost_case():
     report = gate(graded([1] * 199 + [0]), baseline=graded([1] * 200, repeats=3))
-    assert (report.outcome, report.notes) == ("failed", [])
+    assert report.outcome == "failed"
 
 
-def test_without_repeats_the_gate_says_how_to_measure_noise():
+def test_with_no_agent_to_call_a_doubt_fails_and_the_gate_says_how_to_settle_it():
     report = gate(graded([1, 1, 0]), baseline=graded([1, 1, 1]))
     assert report.outcome == "failed"
-    assert "may be noise; to measure that, make the baseline with --repeats" in str(report)
+    assert "give the baseline to the run that calls the agent" in str(report)
 
 
 def test_thresholds_and_a_baseline_must_both_hold():

@@ -1,4 +1,5 @@
 import random
+from collections import Counter as Tally
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +11,21 @@ from statsmodels.stats.proportion import proportion_confint
 from support import graded
 from tallymark import CaseResult, ScorerResult, evaluate
 from tallymark.analysis import statistics
+from tallymark.analysis.changes import Changes, Shuffles
 from tallymark.analysis.metrics import scorer_metrics
 from tallymark.core.totals import Counter
+
+
+def changes_of(moves):
+    changes = Changes()
+    for move, times in Tally(moves).items():
+        changes.add(move, 1, times)
+    return changes
+
+
+def paired_change(moves, pass_fail):
+    changes = changes_of(moves)
+    return changes.mean, changes.interval(pass_fail), changes.p_value
 
 
 @settings(max_examples=25)
@@ -84,7 +98,7 @@ def test_the_interval_of_a_change_covers_it(n, down, up):
     rng, covered, runs = random.Random(2), 0, 2000 if n == 20 else 400
     for _ in range(runs):
         changes = rng.choices([-1, 1, 0], [down, up, 1 - down - up], k=n)
-        _, (low, high), _ = statistics.paired_change(changes, [1] * n, True)
+        _, (low, high), _ = paired_change(changes, True)
         covered += low <= up - down <= high
     assert covered / runs >= 0.93
 
@@ -94,17 +108,15 @@ def test_the_interval_of_a_graded_change_covers_it(n):
     rng, covered, runs = random.Random(3), 0, 2000 if n == 20 else 300
     for _ in range(runs):
         changes = [rng.betavariate(8, 2) - rng.betavariate(7, 3) for _ in range(n)]
-        _, (low, high), _ = statistics.paired_change(changes, [1] * n, False)
+        _, (low, high), _ = paired_change(changes, False)
         covered += low <= 0.1 <= high
     assert covered / runs >= 0.93
 
 
 def test_the_cases_said_to_settle_a_change_do_so_about_four_times_in_five():
     seen = [-1] * 10 + [1] * 4 + [0] * 86
-    n, rng = statistics.cases_to_settle(seen, [1] * 100, 0.05), random.Random(4)
-    p_values = [
-        statistics.paired_change(rng.choices(seen, k=n), [1] * n, True)[2] for _ in range(400)
-    ]
+    n, rng = changes_of(seen).cases_to_settle(0.05), random.Random(4)
+    p_values = [paired_change(rng.choices(seen, k=n), True)[2] for _ in range(400)]
     assert 0.72 <= sum(p < 0.05 for p in p_values) / 400 <= 0.88
 
 
@@ -115,6 +127,25 @@ def test_the_interval_covers_a_graded_change_in_few_cases(n, moving):
     rng, covered = random.Random(5), 0
     for _ in range(1500):
         changes = [-rng.uniform(0.2, 0.6) * (rng.random() < moving) for _ in range(n)]
-        _, (low, high), _ = statistics.paired_change(changes, [1] * n, False)
+        _, (low, high), _ = paired_change(changes, False)
         covered += low <= -0.4 * moving <= high
     assert covered / 1500 >= 0.93
+
+
+@given(st.integers(1, 400), st.integers(0, 400), st.floats(0.001, 0.999))
+def test_the_binomial_tail(k, more, chance):
+    exact = stats.binom.sf(k - 1, k + more, chance) if k > (k + more) * chance else 1
+    assert statistics.binomial_tail(k, k + more, chance) == pytest.approx(exact, 1e-7, 1e-200)
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5, 0.98])
+@pytest.mark.parametrize(("m", "k"), [(1, 3), (3, 1)])
+def test_the_permutation_test_keeps_its_level_with_unequal_repeats(rate, m, k):
+    rng, alarms = random.Random(6), 0
+    for _ in range(600):
+        total = Shuffles()
+        trials = (tuple(float(rng.random() < rate) for _ in range(m + k)) for _ in range(100))
+        for values, times in Tally(trials).items():
+            total.add(Shuffles.of(values[:m], values[m:], 1), times)
+        alarms += total.chance(1, 1 / m + 1 / k) < 0.05
+    assert alarms / 600 <= 0.06

@@ -217,7 +217,7 @@ def test_an_export_does_not_overwrite_the_dataset():
 
 def test_each_option_of_evaluate_has_a_flag():
     options = {*inspect.signature(evaluate).parameters, *RunOptions.__annotations__, "param"}
-    options -= {"agent_fn", "options", "params"}
+    options -= {"agent_fn", "options", "params", "baseline_tolerance"}  # that is --tolerance
     flags = set(tallymark("eval", "run", "--help").stdout.split())
     assert {f"--{name.replace('_', '-')}" for name in options} <= flags
 

@@ -272,3 +272,59 @@ def test_a_run_in_which_tests_skipped_is_a_part():
     assert run_pytest("--eval-run-name=main")[0] == 0
     write("evals/test_suite.py", SUITE.replace("@case(", "@__import__('pytest').mark.skip\n@case("))
     assert "'main (part)'" in run_pytest("--eval-run-name=main")[1]
+
+
+SHAKY = """
+import os, pathlib, pytest
+from tallymark import pytest_dataset
+
+@pytest.fixture
+def desk():
+    state = {"is_open": True}
+    yield state
+    state["is_open"] = False
+
+@pytest_dataset("cases.jsonl")
+def test_shouts(evaluate_one, desk):
+    def agent(text):
+        assert desk["is_open"]
+        mark = pathlib.Path(f"asked-{text}")
+        if text == os.environ.get("FLAKY_ON") and not mark.exists():
+            return mark.touch() or "?"
+        return "?" if text == os.environ.get("WRONG_ON") else text.upper()
+
+    evaluate_one(agent)
+"""
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("fault", "flags", "code", "said"),
+    [
+        ("FLAKY_ON", (), 0, "1 regressed (1 flaky)"),
+        ("WRONG_ON", (), 1, "1 case broke for good"),
+        ("FLAKY_ON", ("--eval-max-reruns=0",), 1, "is not settled"),
+    ],
+)
+def test_lost_cases_run_again_with_their_fixtures(workers, fault, flags, code, said, monkeypatch):
+    suite = write("evals/test_shaky.py", SHAKY)
+    assert run_pytest(suite, "--eval-run-name=main")[0] == 0
+    monkeypatch.setenv(fault, "q3")
+    found, printed = run_pytest(suite, workers, "--eval-baseline=main", *flags)
+    assert (found, said in printed, "8 passed, 1 xfailed" in printed) == (code, True, True), printed
+
+
+def test_an_accepted_file_is_a_baseline_and_shows_a_changed_scorer(monkeypatch):
+    run_pytest()
+    load_run("latest").accept(file="base.json")
+    assert run_pytest("--eval-baseline=base.json")[0] == 0
+    changed = SUITE.replace('["contains"]', '[__import__("tallymark").Contains(anywhere=True)]')
+    [path] = Path("evals").glob("test_*.py")
+    write(path, changed)
+    assert run_pytest("--eval-baseline=base.json")[0] == 3
+
+
+def test_a_threshold_on_a_slice_excuses_no_case_outside_it(monkeypatch):
+    monkeypatch.setenv("WRONG_ON", "q3")
+    assert run_pytest("--eval-fail-under=exact_match[input=q3]=0")[0] == 0
+    assert run_pytest("--eval-fail-under=exact_match[input=q4]=0")[0] == 1

@@ -216,3 +216,19 @@ def test_a_local_ray_starts_by_itself_and_an_interrupt_can_be_resumed():
     assert tallymark(*run, "--resume", "latest").returncode == 0
     assert (outcomes(load_run("latest")), len(Store.open().runs(9))) == (["passed"] * 200, 1)
     assert len(lines("calls")) <= 204
+
+
+def test_reruns_against_a_baseline_happen_on_the_workers(cluster):
+    printed = program("""
+        import os, pathlib
+        def shaky(text):
+            mark = pathlib.Path("asked")
+            if text == "q3" and not mark.exists():
+                return mark.touch() or "?"
+            return AgentResult(text.upper(), trace_id=str(os.getpid()))
+        old = evaluate(str.upper, "cases.jsonl")
+        new = evaluate(shaky, "cases.jsonl", baseline=old, **RAY)
+        [rerun] = new.cases[3].reruns
+        print(gate(new, baseline=old).outcome, rerun.measured["trace_id"] != str(os.getpid()))
+    """)
+    assert printed == "passed True\n"

@@ -108,3 +108,42 @@ def test_resuming_retries_an_error_that_lies_past_the_settling_point():
     first = evaluate(agent, cases(1000), concurrency=1, stop_early="overall=0.98")
     assert first.errored_count == 1
     assert gate(evaluate(agent, cases(1000), stop_early=MARK, resume=first.run_id), MARK)
+
+
+def at_rate(rate, size=2000, tags=(), **options):
+    rows = [case | {"tags": tags if case["input"] < 20 else []} for case in cases(size)]
+    return evaluate(lambda n: n % 100 < rate, rows, **options)
+
+
+@pytest.mark.parametrize(("rate", "outcome"), [(70, "failed"), (99, "passed")])
+def test_a_clear_verdict_against_a_baseline_needs_few_cases(rate, outcome):
+    old = at_rate(90)
+    new = at_rate(rate, baseline=old, stop_early=True)
+    assert (len(new.cases) < 300, gate(new, baseline=old).outcome) == (True, outcome)
+    assert (old.compare(new).verdict == "worse") == (outcome == "failed")
+    assert [gate(new, baseline=b).outcome for b in (None, at_rate(90))] == ["invalid", "invalid"]
+
+
+def test_an_early_verdict_holds_for_no_tolerance_that_it_did_not_test():
+    old = at_rate(90)
+    new = at_rate(70, baseline=old, stop_early=True)
+    assert gate(new, baseline=old, tolerance=0.3).outcome == "invalid"
+
+
+def test_a_doubt_runs_to_the_end_and_is_settled_by_reruns():
+    old = at_rate(90, 500)
+    new = at_rate(89, 500, baseline=old, stop_early=True)
+    assert (new.complete, new.rerun_count > 0, old.compare(new).verdict) == (True, True, "worse")
+
+
+def test_stopping_early_passes_no_run_whose_tag_has_dropped():
+    rows = [case | {"tags": ["refund"] * (case["input"] < 3)} for case in cases(2000)]
+    old = evaluate(lambda n: n < 1000, rows)
+    new = evaluate(lambda n: n >= 3, rows, baseline=old, stop_early=True)
+    assert gate(new, baseline=old).outcome == "failed"
+
+
+def test_a_slice_can_settle_the_gate_and_a_ceiling_keeps_it_from_passing_early():
+    mark = "exact_match[refund]=0.9"
+    assert gate(at_rate(0, tags=["refund"], stop_early=mark), mark).outcome == "failed"
+    assert at_rate(100, stop_early=[MARK, "latency_ms.p95<=1000"]).complete

@@ -14,8 +14,6 @@ from serving import Server
 from spans import otlp
 from support import graded, shout, shouting_cases, wait_until, write
 from tallymark import AgentResult, Benchmark, Dataset, Replay, Scorer, evaluate, load_trace
-from tallymark.analysis.comparison import compare
-from tallymark.analysis.regression import overall_verdict
 from tallymark.reports.diff import short_diff, word_diff
 from tallymark.store.selection import Selection
 
@@ -148,7 +146,7 @@ def test_a_case_shows_everything_and_never_a_wrong_answer_as_right(ui):
         ([0] + [1] * 41 + [0] * 18, "Unclear"),
         ([1] * 40 + [0] * 20, "No change"),
         ([1] * 39, "No verdict"),
-        ([0] + [1] * 9, "No verdict"),
+        ([0] + [1] * 39 + [0] * 20, "Unsettled"),
     ],
 )
 def test_a_comparison_gives_its_verdict_first(after, verdict):
@@ -169,13 +167,12 @@ def test_a_gain_does_not_cover_a_drop_or_a_missing_scorer():
             Scorer.code("b")(lambda output: output),
         ]
         rows = [{"input": n, "output": n < second} for n in range(40)]
-        stored = evaluate(None, rows, both[:scorers]).stored
-        stored.info.spec.scorers[0]["code"] = "the same"
-        return stored
+        results = evaluate(None, rows, both[:scorers])
+        results.info.spec.scorers[0]["code"] = "the same"
+        return results
 
-    before, mixed, lacking = run(10, 40), run(40, 39), run(9, 40, scorers=1)
-    verdicts = [overall_verdict(compare(before, now)) for now in (mixed, lacking)]
-    assert verdicts == [("mixed", []), ("invalid", ["the current run lacks the scorer b"])]
+    before, mixed, lacking = run(10, 40), run(40, 39), run(11, 40, scorers=1)
+    assert [before.compare(now).verdict for now in (mixed, lacking)] == ["unsettled", "invalid"]
 
 
 def test_a_run_is_shown_while_it_runs_and_left_out_of_the_trend(ui):

@@ -469,3 +469,23 @@ def test_two_published_judges_go_by_their_published_names(team, provider):
         tm.LLMJudge(f"It is {name}.").publish(name)
     run = tm.evaluate(str, [{"input": "a"}], ["platform:polite", "platform:brief"])
     assert list(run.metrics) == ["polite", "brief"]
+
+
+def test_a_published_run_keeps_its_reruns_and_its_line_cannot_ratchet_down(team):
+    cases = [{"input": n, "expected": True} for n in range(100)]
+
+    def publish(lost):
+        line = {"baseline": "platform:main", "baseline_tolerance": 0.02} if lost else {}
+        run = evaluate(lambda n: n >= lost, cases, run_name="main", **line)
+        run.publish()
+        return run
+
+    _, kept, failed = map(publish, (0, 2, 4))
+    assert load_run("platform:main").run_id == kept.run_id
+    assert load_run(f"platform:{failed.run_id}").rerun_count == failed.rerun_count > 0
+    assert not gate(evaluate(lambda n: n >= 4, cases), baseline="platform:latest")
+    failed.accept()
+    failed.publish("main")
+    assert publish(6).info.gated.outcome == "passed"
+    evaluate(lambda n: n >= 8, cases).publish("main")  # with no gate, so it starts no new line
+    assert publish(8).info.gated.outcome == "failed"

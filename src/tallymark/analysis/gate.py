@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tallymark.analysis.metrics import error_rate
+from tallymark.analysis.readings import Reading, read_measures
 from tallymark.analysis.statistics import RISK, rate_at_most
 from tallymark.analysis.thresholds import Threshold, parse_thresholds
 from tallymark.analysis.trust import SLACK, Rules, distrust
@@ -21,9 +22,11 @@ class Check(Struct, frozen=True):
 
     metric: str
     minimum: float
+    """The limit, which for a ceiling is the most that is allowed."""
     value: float | None
     passed: bool
     text: str
+    is_ceiling: bool = False
 
 
 class GateReport(Struct, frozen=True):
@@ -81,26 +84,33 @@ class GateReport(Struct, frozen=True):
 def gate_run(run: StoredRun, rules: Rules) -> GateReport:
     """Check a run against its thresholds, and return the gate's report."""
     thresholds = parse_thresholds(rules.fail_under, run.info.spec.scorer_names)
-    checks = _settled_checks(run, thresholds)
+    readings = dict(zip(thresholds, read_measures(run, thresholds, rules), strict=True))
+    checks = _settled_checks(run, readings, rules)
     notes = [_bound_on_errors(run)] if checks else []
     problems = distrust(run, rules, settled=bool(checks))
-    for threshold in () if checks else thresholds:
-        metric, minimum, value = threshold.metric, threshold.minimum, threshold.value(run.totals)
-        passed = value is not None and value >= minimum - SLACK
-        if value is None:
-            text = f"{metric} has no value; it needs {minimum:g}"
-        else:
-            # With as many digits as it takes for a near miss to look like one.
-            texts = [f"{value:.{digits}f}" for digits in range(3, 13)]
-            shown = next((text for text in texts if (float(text) >= minimum) == passed), texts[0])
-            text = f"{metric} is {shown}; it needs {minimum:g}"
-            if (tally := run.totals.scorers.get(threshold.subject)) and tally.skipped:
-                text += f" ({tally.skipped} of {run.totals.trials} were skipped)"
-        checks.append(Check(metric, minimum, value, passed, text))
+    problems += dict.fromkeys(problem for one in readings.values() for problem in one.problems)
+    checks = checks or [_check(threshold, reading) for threshold, reading in readings.items()]
     if failed := run.info.failed_tests:
         checks.append(Check("tests", 1, 0, False, f"{count(failed, 'test')} failed, and none may"))
     totals, errored = run.totals, run.totals.cases.errored
     return GateReport(checks, problems, totals.trials - errored, errored, error_rate(totals), notes)
+
+
+def _check(threshold: Threshold, reading: Reading) -> Check:
+    metric, limit, value = threshold.metric, threshold.limit, reading.value
+    sign = -1 if threshold.is_ceiling else 1
+    need = f"it may be {limit:.12g} at most" if threshold.is_ceiling else f"it needs {limit:g}"
+    passed, shown = value is not None and sign * (value - limit) >= -SLACK, "has no value"
+    if value is not None:
+        # With as many digits as it takes for a near miss to look like one.
+        fewest = 0 if value >= 100 else 6 if threshold.subject == "cost" else 3
+        texts = [f"{value:.{digits}f}" for digits in range(fewest, 13)]
+        shown = "is " + next(
+            (t for t in texts if (sign * (float(t) - limit) >= 0) == passed), texts[0]
+        )
+    return Check(
+        metric, limit, value, passed, f"{metric} {shown}; {need}{reading.remark}", sign < 0
+    )
 
 
 def _bound_on_errors(run: StoredRun) -> str:
@@ -117,22 +127,35 @@ def _bound_on_errors(run: StoredRun) -> str:
     )
 
 
-def _settled_checks(run: StoredRun, thresholds: list[Threshold]) -> list[Check]:
+def _settled_checks(
+    run: StoredRun, readings: dict[Threshold, Reading], rules: Rules
+) -> list[Check]:
     """Return the checks of a run that stopped early, if its early verdict decides this gate."""
     if (settled := run.info.settled) is None or run.complete:
         return []
-    decisive = [threshold for threshold in thresholds if str(threshold) in settled.missed]
-    if passed := not decisive and all(str(threshold) in settled.met for threshold in thresholds):
-        decisive = thresholds
-    side, size = "at least" if passed else "under", count(run.info.spec.dataset.size, "case")
+    size = count(run.info.spec.dataset.size, "case")
     shown = f"on all {size}, as {settled.cases} at random show with 99% confidence"
-    return [
-        Check(
-            t.metric,
-            t.minimum,
-            t.value(run.totals),
-            passed,
-            f"{t.metric} is {side} {t.minimum:g} {shown}",
+
+    def check(threshold: Threshold, passed: bool) -> Check:
+        text = (
+            f"{threshold.metric} is {'at least' if passed else 'under'} {threshold.limit:g} {shown}"
         )
-        for t in decisive
-    ]
+        return Check(threshold.metric, threshold.limit, readings[threshold].value, passed, text)
+
+    is_its_baseline = rules.baseline is not None and rules.baseline.info.id == settled.baseline
+    checks = [check(one, False) for one in readings if str(one) in settled.missed]
+    for metric in settled.fell.values() if is_its_baseline else ():
+        if rules.tolerance <= settled.tolerance:
+            text = (
+                f"{metric} has dropped from the baseline by more than {rules.tolerance:g} {shown}"
+            )
+            checks.append(Check(metric, -rules.tolerance, None, False, text))
+    if checks or settled.missed or settled.fell or any(str(t) not in settled.met for t in readings):
+        return checks
+    checks = [check(one, True) for one in readings]
+    if rules.baseline is not None:
+        if not is_its_baseline or rules.tolerance < settled.tolerance:
+            return []
+        text = f"nothing has dropped from the baseline by more than {rules.tolerance:g} {shown}"
+        checks.append(Check("baseline", -rules.tolerance, None, True, text))
+    return checks

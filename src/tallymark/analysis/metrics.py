@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from tallymark.analysis.statistics import Interval, effective_size, rate_interval
-from tallymark.core.totals import Counter, Tally, Totals
-from tallymark.store.runs import StoredRun
+from tallymark.core.totals import Tally, Totals
 
 
 class MetricSummary(Struct, frozen=True):
@@ -62,14 +61,3 @@ def pooled(totals: Totals) -> Tally:
 def error_rate(totals: Totals) -> float:
     """Return the share of trials that had an error, even if another scorer failed them."""
     return sum(totals.problems.values()) / totals.trials if totals.trials else 0.0
-
-
-def metrics_by_tag(run: StoredRun) -> dict[str, dict[str, MetricSummary]]:
-    """Return each scorer's rates over the cases of each tag."""
-    counters: dict[str, Counter] = {}
-    for result in run.results():
-        for tag in result.tags:
-            if tag not in counters:
-                counters[tag] = run.counter()
-            counters[tag].add((result,))
-    return {tag: scorer_metrics(counters[tag].close()) for tag in sorted(counters)}

@@ -4,117 +4,156 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tallymark.analysis.comparison import Comparison, ScorerChange
+from tallymark.analysis.comparison import Comparison
+from tallymark.analysis.drops import Assessment, Finding
 from tallymark.analysis.gate import Check, GateReport, gate_run
-from tallymark.analysis.statistics import Z_ONE_SIDED
-from tallymark.analysis.trust import SLACK, Rules, distrust, unfinished
+from tallymark.analysis.trust import Rules, unfinished
 from tallymark.core.values import count
 
-Verdict = Literal["worse", "invalid", "better", "mixed", "unclear", "same"]
+Verdict = Literal["invalid", "worse", "unsettled", "better", "unclear", "same"]
 
 _ACCEPT = "if that is meant, pass --allow-changes or allow_changes=True"
-_MAY_BE_NOISE = (
-    "this drop may be noise; to measure that, make the baseline with --repeats 3 or repeats=3"
-)
+_TAGS_SHOWN = 10
 
 
-def gate_comparison(comparison: Comparison, rules: Rules) -> GateReport:
-    """Hold the current run to the rules, and fail if a scorer has dropped past the tolerance.
+def gate_comparison(
+    found: Comparison, accepted: Comparison | None, rules: Rules
+) -> tuple[GateReport, Verdict]:
+    """Hold the current run to the rules, its baseline and the last run that was accepted.
 
-    The result is invalid if a difference between the runs could be hiding such a drop.
+    It is invalid if a difference from the baseline could be hiding a drop. Returns the report, and
+    one word for the comparison, which is "worse" or "unsettled" just if the gate fails on a drop.
     """
-    report, tolerance = gate_run(comparison.current, rules), rules.tolerance
-    problems = distrust(comparison.current, rules) + _mismatch(comparison)
-    found = [(c, check) for c in comparison.scorers.values() for check in _checks(c, tolerance)]
-    failing = [change for change, check in found if not check.passed]
-    if not problems and not rules.allow_changes and not failing:
-        problems = [f"{doubt}; {_ACCEPT}" for doubt in _doubts(comparison, tolerance)]
-    doubtful = any(change.noise is None and change.verdict == "unclear" for change in failing)
-    notes = [_MAY_BE_NOISE] if doubtful else []
-    if comparison.added:
-        notes.append(f"the baseline lacks {count(len(comparison.added), 'case')} of this run")
-    checks = [*report.checks, *(check for _, check in found)]
-    return replace(report, checks=checks, problems=problems, notes=notes)
+    report = gate_run(found.current, replace(rules, baseline=found.baseline))
+    assessment = Assessment(found.drops, rules.tolerance, found.baselines)
+    is_early = found.current.info.settled is not None and not found.current.complete
+    findings = [] if is_early else assessment.findings
+    checks = _checks(findings, rules.tolerance, "")
+    if accepted is not None and not is_early:
+        older = Assessment(accepted.drops, rules.tolerance, found.baselines).findings
+        older = [one for one in older if one.evidence.scorer not in accepted.changed_scorers]
+        findings = findings + older
+        since = f" since the accepted run {accepted.baseline.info.label}"
+        checks += _checks(older, rules.tolerance, since)
+    problems = report.problems + _mismatch(found)
+    has_failed = not all(check.passed for check in (report.checks if is_early else checks))
+    notes = report.notes + _notes(found, findings)
+    if not (problems or rules.allow_changes):
+        doubts = _changes(found) + ([] if is_early else _hiding_places(found, assessment))
+        if has_failed:
+            notes += doubts
+        else:
+            problems = [f"{doubt}; {_ACCEPT}" for doubt in doubts]
+    report = replace(report, checks=report.checks + checks, problems=problems, notes=notes)
+    return report, "invalid" if problems else _verdict(found, findings)
 
 
-def overall_verdict(comparison: Comparison) -> tuple[Verdict, list[str]]:
-    """Return one word for a comparison, and whatever could be hiding a drop."""
-    doubts = distrust(comparison.current, Rules()) + _mismatch(comparison) + _doubts(comparison, 0)
-    changes = comparison.scorers.values()
-    verdicts = {change.verdict for change in changes}
-    if "worse" in verdicts or doubts:
-        return "worse" if "worse" in verdicts else "invalid", doubts
-    if "better" in verdicts:
-        has_drop = any(min(round(c.delta, 6), c.pass_rate_delta) < 0 for c in changes)
-        return "mixed" if has_drop else "better", []
-    has_moved = comparison.regressed or comparison.improved or any(c.delta for c in changes)
-    return "unclear" if has_moved else "same", []
+def _verdict(found: Comparison, findings: list[Finding]) -> Verdict:
+    states = {finding.state for finding in findings}
+    verdicts = {change.verdict for change in found.scorers.values()}
+    if "real" in states or ("worse" in verdicts and not findings):
+        return "worse"
+    if "unsettled" in states:
+        return "unsettled"
+    if "better" in verdicts and "worse" not in verdicts:
+        return "better"
+    has_moved = found.regressed or found.improved or any(c.delta for c in found.scorers.values())
+    return "unclear" if has_moved else "same"
 
 
-def _mismatch(comparison: Comparison) -> list[str]:
-    if comparison.baseline.info.id == comparison.current.info.id:
-        return ["the baseline is the current run itself"]
-    if state := unfinished(comparison.baseline):
-        return [f"the baseline {state}"]
-    if not comparison.shared:
-        return ["the two runs have no case in common"]
-    return [] if comparison.scorers else ["no scorer judged the same case in both runs"]
-
-
-def _allowed(noise: float | None, tolerance: float) -> float:
-    """Return how far a measure may drop: the tolerance, or the noise if that is more."""
-    return max(tolerance, round(Z_ONE_SIDED * (noise or 0.0), 7))
-
-
-def _checks(change: ScorerChange, tolerance: float) -> list[Check]:
-    moves = {"pass_rate": (change.pass_rate_delta, _allowed(change.noise, tolerance))}
-    # Graded scores can sink a long way before any crosses its threshold.
-    if change.delta != change.pass_rate_delta:
-        # An embedding's last digits depend on its batch.
-        moves["avg_score"] = (round(change.delta, 6) + 0.0, _allowed(change.score_noise, tolerance))
-    return [
-        Check(
-            f"{change.name}.{measure}",
-            -allowed,
-            move,
-            move >= -allowed - SLACK,
-            f"{change.name}.{measure} moved by {move:+.3g} over {count(change.n, 'case')}; "
-            f"it may drop by {allowed:.3g}" + (", the baseline's noise" * (allowed > tolerance)),
-        )
-        for measure, (move, allowed) in moves.items()
+def _checks(findings: list[Finding], tolerance: float, since: str) -> list[Check]:
+    """Return a check for each measure, and for the tags that have dropped the most."""
+    overall = [finding for finding in findings if finding.evidence.tag is None]
+    failing = {finding.evidence.scorer for finding in overall if finding.state != "none"}
+    tags = [
+        one
+        for one in findings
+        if one.evidence.tag is not None
+        and (one.state == "real" or (one.state != "none" and one.evidence.scorer not in failing))
     ]
+    tags.sort(key=lambda one: (one.state != "real", one.evidence.changes.mean))
+    return [_check(finding, tolerance, since) for finding in (*overall, *tags[:_TAGS_SHOWN])]
 
 
-def _gaps(comparison: Comparison) -> list[str]:
-    """Describe the ways in which the baseline does not cover the current run's cases."""
-    then, now = comparison.baseline.info.spec.dataset, comparison.current.info.spec.dataset
-    added = len(comparison.added)
-    lacks = f"lacks {added} of this run's {count(added + comparison.shared, 'case')}"
+def _check(finding: Finding, tolerance: float, since: str) -> Check:
+    evidence = finding.evidence
+    tag = "" if evidence.tag is None else f"[{evidence.tag}]"
+    metric, move = (
+        f"{evidence.scorer}{tag}.{evidence.measure}",
+        round(evidence.changes.mean, 9) + 0.0,
+    )
+    text = f"{metric} moved by {move:+.3g} over {count(evidence.size, 'case')}{since}; "
+    text += ", and ".join(filter(None, [f"it may drop by {tolerance:g}", finding.reason]))
+    return Check(
+        metric + " (accepted)" * bool(since), -tolerance, move, finding.state == "none", text
+    )
+
+
+def _notes(found: Comparison, findings: list[Finding]) -> list[str]:
+    notes, totals, states = [], found.current.totals, {finding.state for finding in findings}
+    if "unsettled" in states and "real" not in states:
+        remedy = "give the baseline to the run that calls the agent, and it reruns what is in doubt"
+        if totals.reruns or (found.current.info.gated and found.current.info.gated.ran_out):
+            remedy = "the reruns ended first; allow more with --max-reruns, and resume the run"
+        notes.append(f"a drop that may be chance fails the gate until it is settled: {remedy}")
+    broken = sum(change.status == "broken" for change in found.regressed)
+    if broken and states == {"none"}:
+        notes.append(
+            f"{count(broken, 'lost case')} failed every rerun, but gains, the tolerance or "
+            "chance can account for that"
+        )
+    if found.added:
+        notes.append(f"the baseline lacks {count(len(found.added), 'case')} of this run")
+    return notes
+
+
+def _mismatch(found: Comparison) -> list[str]:
+    if found.baseline.info.id == found.current.info.id:
+        return ["the baseline is the current run itself"]
+    if state := unfinished(found.baseline):
+        return [f"the baseline {state}"]
+    if not found.shared:
+        return ["the two runs have no case in common"]
+    return [] if found.scorers else ["no scorer judged the same case in both runs"]
+
+
+def _changes(found: Comparison) -> list[str]:
+    """Describe the ways in which the two runs did not ask the same question."""
+    old, new = found.baseline.info, found.current.info
+    doubts = [f"the scorer {name} has changed" for name in found.changed_scorers]
+    doubts += [f"the keyword {name} has changed" for name in found.changed_keywords]
+    doubts += ["the baseline was resumed after a change"] * bool(old.changes)
+    if 2 * len(found.errored) > found.shared and found.baseline.totals.problems:
+        doubts.append(
+            f"only one run judged {len(found.errored)} of the {found.shared} shared cases"
+        )
+    lacking = [name for name in old.spec.scorer_names if name not in new.spec.scorer_names]
+    doubts += [f"the current run lacks the scorer {name}" for name in lacking]
+    then, now, added = old.spec.dataset, new.spec.dataset, len(found.added)
+    lacks = f"lacks {added} of this run's {count(added + found.shared, 'case')}"
     if added and then.selection not in (None, now.selection):
-        return [f"the baseline is of some cases only ({then.selection}), and {lacks}"]
-    if added > comparison.shared:
-        return [f"the baseline {lacks}"]
-    is_edited = then.size == now.size and then.fingerprint != now.fingerprint
-    if is_edited and comparison.hides_edits and not added:
-        return ["the dataset has changed, and the baseline's file does not show in which cases"]
-    return []
+        doubts.append(f"the baseline is of some cases only ({then.selection}), and {lacks}")
+    elif added > found.shared:
+        doubts.append(f"the baseline {lacks}")
+    elif found.hides_edits and then.size == now.size and not added and then.fingerprint:
+        doubts.append(
+            "the dataset has changed, and the baseline's file does not show in which cases"
+        )
+    return doubts
 
 
-def _doubts(comparison: Comparison, tolerance: float) -> list[str]:
-    doubts = [f"the scorer {name} has changed" for name in comparison.changed_scorers]
-    doubts += [f"the keyword {name} has changed" for name in comparison.changed_keywords]
-    doubts += ["the baseline was resumed after a change"] * bool(comparison.baseline.info.changes)
-    doubts += _gaps(comparison)
-    for name in comparison.baseline.info.spec.scorer_names:
-        if (unseen := comparison.unseen.get(name)) is None:
-            doubts.append(f"the current run lacks the scorer {name}")
-        elif unseen.cases:
-            change = comparison.scorers.get(name)
-            n, moved = (change.n, change.pass_rate_delta * change.n) if change else (0, 0.0)
-            allowed = _allowed(change.noise if change else None, tolerance)
-            if (moved - unseen.loss) / (n + unseen.cases) < -allowed - SLACK:
+def _hiding_places(found: Comparison, assessment: Assessment) -> list[str]:
+    """Name the scorers that would fail if all the cases that cannot be compared had regressed."""
+    doubts = []
+    for measure in found.drops.measures:
+        for one in (measure, *measure.tags.values()):
+            # A case that only seemed broken has been cleared, so it adds no loss here.
+            loss = one.unseen_loss + min(one.net_loss, max(0.0, one.drop(0)))
+            if one.unseen_cases and loss > assessment.allowed(one, one.size + one.unseen_cases):
+                where = one.scorer + ("" if one.tag is None else f"[{one.tag}]")
                 doubts.append(
-                    f"a drop in {name} could hide in {count(unseen.cases, 'case')} that cannot "
-                    "be compared (removed, edited, skipped or errored)"
+                    f"a drop in {where} could hide in {count(one.unseen_cases, 'case')} that "
+                    "cannot be compared (removed, edited, skipped or errored)"
                 )
+                break
     return doubts

@@ -13,9 +13,7 @@ RISK = 0.01
 """The chance of being wrong that stopping early accepts."""
 Z = 1.959963984540054
 
-Z_ONE_SIDED = 1.6448536269514722
 
-_Z_POWER = 0.8416212335729143
 _SERIES_UP_TO = 2000
 
 
@@ -35,12 +33,7 @@ def rate_at_most(seen: int, n: int) -> float:
     low, high = seen / n, 1.0
     for _ in range(40 if seen < n else 0):
         rate = (low + high) / 2
-        ways = math.lgamma(n + 1) - math.lgamma(seen + 1) - math.lgamma(n - seen + 1)
-        term, tail = math.exp(ways + seen * math.log(rate) + (n - seen) * math.log1p(-rate)), 0.0
-        for k in range(seen, -1, -1):
-            tail += term
-            term *= k / (n - k + 1) * (1 - rate) / rate
-        low, high = (rate, high) if tail > RISK else (low, rate)
+        low, high = (rate, high) if binomial_tail(n - seen, n, 1 - rate) > RISK else (low, rate)
     return high
 
 
@@ -93,70 +86,21 @@ def t_critical(df: int, alpha: float = ALPHA) -> float:
     return high
 
 
+def binomial_tail(k: int, n: int, chance: float) -> float:
+    """Return the chance of `k` or more in `n`. For a `k` that is not above the mean, it gives 1."""
+    if k <= n * chance:
+        return 1.0
+    ways = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+    term, tail = math.exp(ways + k * math.log(chance) + (n - k) * math.log1p(-chance)), 0.0
+    while k <= n and term > 1e-17 * tail:
+        tail += term
+        term, k = term * (n - k) / (k + 1) * chance / (1 - chance), k + 1
+    return tail
+
+
 def sign_test(down: int, up: int) -> float:
     """Return the exact two-sided p-value for `down` changes against `up` (McNemar's test)."""
-    n, k = down + up, min(down, up)
-    term = math.exp(
-        math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) - n * math.log(2)
-    )
-    tail = 0.0
-    for i in range(k, -1, -1):
-        tail += term
-        term *= i / (n - i + 1)
-    return min(1.0, 2 * tail)
-
-
-def paired_change(
-    sums: Sequence[float], sizes: Sequence[int], pass_fail: bool
-) -> tuple[float, Interval, float]:
-    """Return the mean change per case, its interval and its p-value.
-
-    Each cluster of cases gives the sum of its cases' changes, and how many they are.
-    """
-    n, clusters = sum(sizes), len(sums)
-    mean = math.fsum(sums) / n
-    moved = [change for change in sums if abs(change) > 1e-12]
-    if clusters < 2:
-        return mean, (-1.0, 1.0), 1.0
-    error = _standard_error(sums, sizes, mean)
-
-    if not moved or max(map(abs, moved)) - min(map(abs, moved)) < 1e-12:
-        down = sum(change < 0 for change in moved)
-        p_value = sign_test(down, len(moved) - down)
-    else:
-        p_value = t_two_sided(mean / error, clusters - 1) if error else 0.0
-        p_value = max(p_value, sign_test(0, len(moved)))  # the least that so few changes can give
-
-    centre, half = mean, t_critical(clusters - 1) * error
-    if pass_fail or len(moved) < clusters:
-        # One cluster more that rose, and one that fell (Bonett and Price), so that few changes,
-        # or none, do not give too narrow an interval.
-        size = n / clusters
-        step = size if pass_fail else max(map(abs, moved), default=size)
-        centre = mean * n / (n + 2 * size)
-        squares = math.fsum((t - centre * s) ** 2 for t, s in zip(sums, sizes, strict=True))
-        squares += 2 * (step * step + (centre * size) ** 2)
-        half = t_critical(clusters + 1) * math.sqrt(squares) / (n + 2 * size)
-    low, high = min(centre - half, mean), max(centre + half, mean)
-    return mean, (max(low, -1.0), min(high, 1.0)), p_value
-
-
-def cases_to_settle(sums: Sequence[float], sizes: Sequence[int], alpha: float) -> int | None:
-    """Return about how many cases show a change of this size four times in five, if it is real."""
-    n = sum(sizes)
-    if len(sums) < 2 or abs(mean := math.fsum(sums) / n) < 1e-12:
-        return None
-    distance = t_critical(10**9, alpha) + _Z_POWER
-    # However alike the changes are, it takes this many of them to beat chance.
-    changes = math.ceil(math.log2(2 / alpha)) / sum(abs(change) > 1e-12 for change in sums)
-    needed = n * max((distance * _standard_error(sums, sizes, mean) / mean) ** 2, changes, 1.1)
-    step: int = 10 ** max(int(math.log10(needed)) - 1, 0)
-    return math.ceil(needed / step) * step
-
-
-def _standard_error(sums: Sequence[float], sizes: Sequence[int], mean: float) -> float:
-    squares = math.fsum((total - mean * size) ** 2 for total, size in zip(sums, sizes, strict=True))
-    return math.sqrt(squares * len(sums) / (len(sums) - 1)) / sum(sizes)
+    return min(1.0, 2 * binomial_tail(max(down, up), down + up, 0.5))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -4,8 +4,9 @@ from msgspec import Struct
 
 from tallymark.analysis.metrics import error_rate
 from tallymark.core.kinds import Thresholds
-from tallymark.core.run import COLLECTED, JudgeCheck
+from tallymark.core.run import COLLECTED, Gated, JudgeCheck
 from tallymark.core.settings import proportion
+from tallymark.core.totals import Totals
 from tallymark.core.values import count, percent, quoted
 from tallymark.store.runs import StoredRun
 
@@ -23,10 +24,21 @@ class Rules(Struct, frozen=True):
     baseline: StoredRun | None = None
     tolerance: float = 0.0
     allow_changes: bool = False
+    name: str | None = None
+    """The name that the baseline was found by, which stands for one run after another."""
+    accepted: StoredRun | None = None
+    """An earlier run of that name, which the run is held to as well."""
 
     def __post_init__(self) -> None:
         for name in ("max_error_rate", "max_skip_rate", "tolerance"):
             proportion(name, getattr(self, name))
+
+    def gated(self) -> Gated:
+        """Return what a run records of these rules, until it has passed them."""
+        baseline, accepted = (
+            run.info.id if run else None for run in (self.baseline, self.accepted)
+        )
+        return Gated("invalid", baseline, self.name, accepted)
 
 
 def unfinished(run: StoredRun) -> str | None:
@@ -66,14 +78,14 @@ def distrust(run: StoredRun, rules: Rules, *, settled: bool = False) -> list[str
             f"the run was resumed after a change ({'; '.join(changes)}); start a new run, or "
             "accept that with --allow-changes (allow_changes=True)"
         )
-    return [*problems, *heavy_skips(run, rules.max_skip_rate), *unfit_judges(run)]
+    return [*problems, *heavy_skips(totals, rules.max_skip_rate), *unfit_judges(run)]
 
 
-def heavy_skips(run: StoredRun, allowed: float = MAX_SKIP_RATE) -> list[str]:
+def heavy_skips(totals: Totals, allowed: float = MAX_SKIP_RATE) -> list[str]:
     """Name the scorers that skipped too many of the cases that expect something of them."""
     found = []
-    for name, tally in run.totals.scorers.items():
-        due = run.totals.trials - tally.unexpected
+    for name, tally in totals.scorers.items():
+        due = totals.trials - tally.unexpected
         skipped = tally.skipped - tally.unexpected + tally.partial
         if tally.passed + tally.failed and skipped > (allowed + SLACK) * due:
             who = f"{name}, or a part of it," if tally.partial else name

@@ -21,7 +21,13 @@ from tallymark.datasets.dataset import Dataset
 from tallymark.runs.engine.trials import Trial
 from tallymark.runs.evaluate import trials_of
 from tallymark.runs.job import Job
-from tallymark.runs.options import Options, RunOptions, documents_options, read_options
+from tallymark.runs.options import (
+    OF_A_BASELINE,
+    Options,
+    RunOptions,
+    documents_options,
+    read_options,
+)
 from tallymark.runs.request import RunRequest
 from tallymark.runs.results import EvalResults
 from tallymark.scorers.judges.templates import Template
@@ -65,7 +71,7 @@ class Benchmark:
         self._template.text = prompt  # a space at its end is part of it
         self._columns = self._checked_columns()
 
-    @documents_options("progress")
+    @documents_options("progress", *OF_A_BASELINE)
     def run(
         self, clients: Clients, *, concurrency: int = 16, **options: Unpack[RunOptions]
     ) -> BenchmarkResults:
@@ -91,7 +97,8 @@ class Benchmark:
         self, clients: Clients, *, concurrency: int = 16, **options: Unpack[RunOptions]
     ) -> BenchmarkResults:
         """Do what `run` does, with the same arguments, on this loop."""
-        shared, unknown = read_options({**options, "concurrency": concurrency, "progress": False})
+        given = {**options, "concurrency": concurrency, "progress": False}
+        shared, unknown = read_options(given, leave_out=OF_A_BASELINE)
         for keyword in unknown:
             raise UsageError(f"A benchmark has no option {keyword!r}.")
         resume = shared["resume"]

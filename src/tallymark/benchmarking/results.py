@@ -66,7 +66,7 @@ class BenchmarkResults:
             if run.errored_count or not run.complete
         ]
         for model, run in self.runs.items():
-            doubts = (*heavy_skips(run.stored), *unfit_judges(run.stored))
+            doubts = (*heavy_skips(run.stored.totals), *unfit_judges(run.stored))
             notes += [printable(f"{model}: {doubt}") for doubt in doubts]
         board = leaderboard_text(self._rows, self.ranking, self.differences)
         return for_stdout("\n".join([board, *notes]))

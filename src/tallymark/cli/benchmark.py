@@ -32,7 +32,7 @@ from tallymark.scorers.parsing import load_judge, load_scorers, pairs
 @click.option("--pass-threshold", type=float, default=0.7, show_default=True)
 @click.option("--temperature", type=float, help="For every model.")
 @click.option("--max-tokens", type=int, help="For every model.")
-@options.run_options("progress", concurrency=16)
+@options.run_options("progress", "max_reruns", concurrency=16)
 @click.option("--csv", metavar="FILE", help="Write the metrics as a table.")
 @click.option("--json", metavar="FILE", help="Write the metrics as JSON.")
 @click.option("--svg", metavar="FILE", help="Write a chart of score against cost.")

@@ -14,7 +14,7 @@ from tallymark.store.database import DEFAULT_PATH
 _PATHS = frozenset({"dataset", "datasets", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.
 _PER_CALL = {"resume", "yes", "case", "format", "sample", "save", "favorite", "note", "append"}
-_PER_CALL |= {"name", "project", "read-only", "dry-run", "allow-changes"}
+_PER_CALL |= {"name", "project", "read-only", "dry-run", "allow-changes", "file"}
 # These speak of the usual scorers and dataset, which other commands need not be about.
 _FOR_RUN = {"fail-under", "baseline", "run-name", "set", "param", "agent", "limit"}
 _FOR_RUN |= {"json", "junit", "markdown", "html", "csv"}
@@ -78,7 +78,7 @@ def _default_map(command: click.Command, settings: dict[str, Any]) -> dict[str, 
     if isinstance(command, click.Group):
         return {name: _default_map(child, settings) for name, child in command.commands.items()}
     defaults = {}
-    if command.name in ("benchmark", "simulate"):  # default dataset and scorers do not apply
+    if command.name in ("benchmark", "simulate", "accept"):  # the other defaults do not apply
         settings = {key: settings[key] for key in ("db", "judge", "backend") if key in settings}
     for key, option in _options(command):
         if key in settings and option.name and (command.name == "run" or key not in _FOR_RUN):

@@ -5,6 +5,7 @@ from typing import Any
 from tallymark.analysis.decision import Decision, apply_rules
 from tallymark.cli.output import say
 from tallymark.reports.text import printable
+from tallymark.runs.baselines import record_if_in_line
 from tallymark.runs.gating import Gating
 from tallymark.store.runs import StoredRun
 
@@ -25,11 +26,13 @@ class Gate(Gating):
     @property
     def is_asked_for(self) -> bool:
         """Whether any option needs a verdict."""
-        return bool(self.rules.fail_under or self.rules.baseline or self.reports)
+        return bool(self.rules.fail_under or self.baseline or self.reports)
 
     def decide(self, run: StoredRun) -> Decision:
-        """Hold a run to the rules."""
-        return apply_rules(run, self.rules)
+        """Hold a run that was made earlier to the rules."""
+        self.find_baseline(run)
+        record_if_in_line(decision := apply_rules(run, self.rules), self.rules)
+        return decision
 
     def conclude(self, decision: Decision) -> int:
         """Print the verdict, write the reports, and return the exit code."""

@@ -18,7 +18,7 @@ from tallymark.cli.judges import judges
 from tallymark.cli.publishing import publish
 from tallymark.cli.running import rescore, run, simulate
 from tallymark.cli.serving import keys, serve, ui
-from tallymark.cli.stored import compare, delete, export, list_runs, show
+from tallymark.cli.stored import accept, compare, delete, export, list_runs, show
 from tallymark.cli.traces import curate, traces
 from tallymark.core import references
 from tallymark.core.errors import EvalError, UsageError
@@ -41,7 +41,9 @@ def cli() -> None:
     """
 
 
-@cli.group("eval", commands=[run, list_runs, show, compare, rescore, audit, curate, export, delete])
+@cli.group(
+    "eval", commands=[run, list_runs, show, compare, accept, rescore, audit, curate, export, delete]
+)
 def eval_group() -> None:
     """Run evaluations, and work with the stored ones."""
 

@@ -27,6 +27,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 def run_options(*leave_out: str, **defaults: Any) -> Callable[[F], F]:
     """Make a flag of each option of a run, from its declaration."""
+    leave_out += ("baseline", "baseline_tolerance")  # these are among the options of `gate`
     return together(*(_flag(name, defaults) for name in DECLARED if name not in leave_out))
 
 
@@ -110,7 +111,7 @@ against = together(
         type=float,
         default=0.0,
         metavar="SHARE",
-        help="How far a scorer's pass rate may drop from the baseline's.  [default: 0]",
+        help="How far a scorer's pass rate or average may drop from the baseline's.  [default: 0]",
     ),
     click.option(
         "--allow-changes",
@@ -132,7 +133,8 @@ gate = together(
         multiple=True,
         metavar="METRIC=MIN",
         help="Exit 1 if overall.pass_rate, cases.pass_rate, a scorer's NAME or NAME.avg_score "
-        "is under MIN. May be repeated.",
+        "is under MIN. NAME[TAG] and NAME[FIELD=VALUE] are slices, and 'latency_ms.p95<=2000' and "
+        "'cost.mean<=0.01' are ceilings. May be repeated.",
     ),
     click.option(
         "--baseline",

@@ -1,25 +1,28 @@
 """The commands that make a run."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tallymark.analysis.thresholds import parse_thresholds
+from tallymark.analysis.decision import apply_rules
+from tallymark.analysis.thresholds import check_slices, parse_thresholds
 from tallymark.cli import options
 from tallymark.cli.gating import Gate
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.files import shell_command
 from tallymark.core.records import RETRIED
+from tallymark.core.run import PUBLISHED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
+from tallymark.runs.baselines import check_baseline, record_outcome
 from tallymark.runs.options import DECLARED
 from tallymark.runs.results import EvalResults
 from tallymark.scorers.parsing import load_judge, load_scorers
+from tallymark.store.runs import Store
 
 if TYPE_CHECKING:
     from tallymark.datasets.dataset import Dataset
@@ -39,7 +42,7 @@ if TYPE_CHECKING:
 @options.run_options()
 @click.option(
     "--stop-early/--no-stop-early",
-    help="Run cases in a random order, until the verdict of --fail-under is settled.",
+    help="Run cases in a random order, until the gate is settled.",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses that order.")
 @options.scoring
@@ -50,9 +53,7 @@ def run(agent: str | None, dataset: str, tag: Sequence[str], limit: int | None, 
     from tallymark.runs.evaluate import evaluation
 
     gate = Gate(rest, dataset=dataset)
-    if rest["stop_early"] and gate.rules.baseline:
-        raise UsageError("A comparison needs every case, so --baseline rules out --stop-early.")
-    rest["stop_early"] = gate.rules.fail_under if rest["stop_early"] else None
+    rest["stop_early"] = rest["stop_early"] and (gate.rules.fail_under or True)
     cases = Dataset.load(dataset, **options.how_to_read(rest))
     cases = _selected(cases, tag, limit)
     return _carry_out(evaluation, gate, agent, cases, **rest)
@@ -60,13 +61,12 @@ def run(agent: str | None, dataset: str, tag: Sequence[str], limit: int | None, 
 
 @click.command()
 @click.argument("run")
-@options.run_options("timeout", "repeats")
+@options.run_options("timeout", "repeats", "max_reruns")
 @options.scoring
 @options.gate
 def rescore(run: str, **rest: Any) -> int:
     """Score the outputs of a stored RUN again, as a new run. No agent is called."""
     from tallymark.runs.rescore import rescoring
-    from tallymark.store.runs import Store
 
     gate = Gate(rest)
     if not rest["scorers"]:
@@ -127,9 +127,14 @@ def _carry_out(
     for name in fields.keys() & {*DECLARED, *settings, "agent_fn", "dataset", "scorers", "run"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
     settings["judge"] = load_judge(settings["judge"])
-    job = Job(plan(*subjects, load_scorers(scorers) or None, **settings, **fields))
-    parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
-    gate.check_baseline()
+    resumed = settings["resume"] and Store.existing(settings["db"]).run(settings["resume"])
+    gate.find_baseline(resumed or None)
+    check_baseline(gate.rules)
+    if "max_reruns" in settings and gate.rules.baseline:
+        settings["baseline"] = gate.rules
+    job = Job(request := plan(*subjects, load_scorers(scorers) or None, **settings, **fields))
+    thresholds = parse_thresholds(gate.rules.fail_under, job.spec.scorer_names)
+    check_slices(thresholds, (trial.case for trial in request.trials()))
     if publish:
         from tallymark.remote.connection import connection
 
@@ -141,13 +146,13 @@ def _carry_out(
         for model, calls in job.judge_calls().items():
             say(f"{model}: about {count(calls, 'judge call')}, less any that are cached or done.")
         return 0
-    job.resume_hint = again = partial(_resume_command, gate)
+    job.resume_hint = again = _resume_command
     try:
         results = EvalResults(job.run())
     finally:
         click.get_current_context().obj.abandoned = job.abandoned
-    decision = gate.decide(results.stored)
-    renamed = gate.protect_baseline(decision, settings["run_name"])
+    decision = apply_rules(results.stored, gate.rules)
+    renamed = record_outcome(decision, gate.rules)
     say("\n\n".join(blocks(decision, gate.show)))
     code = gate.conclude(decision)
     if renamed:
@@ -159,20 +164,27 @@ def _carry_out(
             say(f"\nTo go on: {again(results.run_id)}")
         elif results.stored.totals.problems.keys() & RETRIED:
             say(f"\nTo retry the errored cases: {again(results.run_id)}")
+        elif decision.verdict == "worse":
+            say(f"\nIf this change is meant: {_accept_command(gate, results.run_id)}")
     if publish:
         say(printable(f"\nPublished {results.publish()}"))
     return code
 
 
-def _resume_command(gate: Gate, run_id: str) -> str:
+def _accept_command(gate: Gate, run_id: str) -> str:
+    command, baseline = ["tallymark", "eval", "accept", run_id], gate.baseline or ""
+    command += ["--file", baseline] * baseline.lower().endswith(".json")
+    command += ["--publish"] * baseline.startswith(PUBLISHED)
+    if db := click.get_current_context().params["db"]:
+        command += ["--db", scrub(db)]
+    return printable(shell_command(command))
+
+
+def _resume_command(run_id: str) -> str:
     args: list[str] = click.get_current_context().obj.args
-    pinned = {"--resume": run_id}
-    if (baseline := gate.rules.baseline) and baseline.store.lasting:
-        pinned["--baseline"] = baseline.info.id  # the name may move to the new run
     kept = [
         arg
         for before, arg in zip(["", *args], args, strict=False)
-        if before not in pinned and arg.partition("=")[0] not in pinned
+        if "--resume" not in (before, arg.partition("=")[0])
     ]
-    command = ["tallymark", *map(scrub, kept), *(arg for pair in pinned.items() for arg in pair)]
-    return shell_command(command)
+    return shell_command(["tallymark", *map(scrub, kept), "--resume", run_id])

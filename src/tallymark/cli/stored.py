@@ -117,6 +117,25 @@ def export(run: str, file: str, format: str | None, db: str | None) -> None:
 
 
 @click.command()
+@click.argument("run", default=LATEST)
+@click.option(
+    "--name", metavar="NAME", help="[default: that of its baseline, else its own, else main]"
+)
+@click.option(
+    "--file", metavar="FILE.json", help="Also write its verdicts to a small file to commit."
+)
+@click.option("--publish", "is_shared", is_flag=True, help="Also send it to the team server.")
+@options.db
+def accept(run: str, name: str | None, file: str | None, is_shared: bool, db: str | None) -> None:
+    """Make a RUN, or the latest one, the baseline. Later runs are held to it."""
+    results = load_run(run, db=db)
+    name = results.accept(name, file=file)
+    say(text.printable(f"Accepted {results.info.label}. Gate on it with --baseline {file or name}"))
+    if is_shared:
+        say(text.printable(f"Published {results.publish(name)}"))
+
+
+@click.command()
 @click.argument("runs", nargs=-1, required=True)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @options.db

@@ -38,6 +38,7 @@ def _without_secrets(result: CaseResult) -> CaseResult:
         return map_texts(hide(value), lambda text: _without_pieces(text, pieces))
 
     result = with_remarks_changed(_with_content_changed(result, hide), hide_pieces)
+    result.reruns = tuple(map(_without_secrets, result.reruns))
     result.hidden = sorted({*result.hidden, *map(_label, secrets.items())})
     return result
 

@@ -37,6 +37,16 @@ class Table(Protocol):
         """The method that gives its rows."""
 
 
+class Evaluated(Protocol):
+    """An `EvalResults`."""
+
+    @property
+    def run_id(self) -> str:
+        """The run's id."""
+
+
+RunLike = str | os.PathLike[str] | Evaluated
+"""A run's results, its id, its name, or the path of a file that it was exported to."""
 AgentLike = str | Callable[..., object] | Runnable
 """A reference such as `"agent.py:answer"`; a function, sync or async; or an object with `run`."""
 

@@ -185,6 +185,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
         outcome: `"passed"`, `"failed"` or `"errored"`.
         measured: What the agent reported, such as its `tool_calls`.
         calls: The model calls of the agent and of the judges.
+        reruns: More trials of the case, which were run to settle a gate. No rate counts them.
     """
 
     id: str
@@ -203,6 +204,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     """Every call through an `LLMClient`, by the agent and by the scorers."""
     hidden: list[str] = []
     """The names of the secrets that were taken out of it, after it was scored."""
+    reruns: "tuple[CaseResult, ...]" = ()
 
     @property
     def case(self) -> Case:

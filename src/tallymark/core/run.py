@@ -226,6 +226,23 @@ class Settled(Struct, frozen=True):
     cases: int
     met: list[str]
     missed: list[str]
+    fell: dict[str, str] = {}
+    """For each scorer that was shown to have dropped from the `baseline`, the measure that had."""
+    baseline: str | None = None
+    tolerance: float = 0.0
+
+
+class Gated(Struct, frozen=True):
+    """The gate that a run was held to. One that has not passed it is no later run's baseline."""
+
+    outcome: str
+    baseline: str | None = None
+    name: str | None = None
+    """The name that the baseline was found by."""
+    accepted: str | None = None
+    """The id of the earlier run of that name, which it was held to as well."""
+    ran_out: bool = False
+    """Whether a limit ended its reruns before the gate was settled."""
 
 
 class JudgeCheck(Struct, frozen=True):
@@ -269,6 +286,9 @@ class RunInfo(Struct):
     experiment: Experiment | None = None
     other_changes: list[str] = []
     """The entries of `changes` that cannot be derived from comparing the run's attempts."""
+    gated: Gated | None = None
+    accepted_at: float | None = None
+    """When a person accepted the run as a baseline."""
 
     @property
     def agents(self) -> list[AgentSpec]:

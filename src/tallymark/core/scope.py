@@ -92,6 +92,8 @@ class RunScope(Struct):
     """Whether a tool or a retriever was traced outside any trial."""
     agree: Callable[[str, str], Awaitable[str]] | None = None
     """Where a run has several processes: returns the first text that any gave for a key."""
+    first_repeat: int = 0
+    """Is added to each trial's number, so that a test's rerun is judged anew."""
 
 
 class TrialContext(Struct):

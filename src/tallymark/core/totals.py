@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct, field
 
-from tallymark.core.records import CaseResult, full_marks_of
+from tallymark.core.records import Case, CaseResult, full_marks_of
 from tallymark.core.usage import ModelCall, Usage
 from tallymark.core.values import as_text, is_blank
 
@@ -70,6 +70,9 @@ class Totals(Struct):
     """How many trials took about 2 ** (key / STEPS_PER_DOUBLING) ms."""
     tags: dict[str, list[int]] = {}
     """The passed, failed and errored trials of the first `MAX_TAGS` tags that were seen."""
+    reruns: int = 0
+    rerun_cost: float = 0.0
+    """The part of the agent's known cost that went to reruns. Only the usage counts them."""
 
     @property
     def mean_latency_ms(self) -> float | None:
@@ -77,7 +80,7 @@ class Totals(Struct):
         return self.latency_ms / self.timed if self.timed else None
 
 
-def cluster_of(result: CaseResult) -> str | None:
+def cluster_of(result: Case | CaseResult) -> str | None:
     """Return the `group` that a trial's case is in, as a key that no case id can equal."""
     group: Any = result.fields.get("group")
     return None if is_blank(group) else f"\0{as_text(group)}"
@@ -118,6 +121,8 @@ class Counter:
                 totals.agent.unpriced += 1
             if self._repeats > 1 or "group" in result.fields:
                 self._join_cluster(result)
+            if result.reruns:
+                self.add_reruns(result.reruns)
         totals.cases.passed += flawless
         for tally in totals.scorers.values():
             tally.passed += flawless
@@ -144,6 +149,14 @@ class Counter:
             totals.problems[problem] = totals.problems.get(problem, 0) + 1
         setattr(totals.cases, outcome, getattr(totals.cases, outcome) + 1)
         return outcome
+
+    def add_reruns(self, reruns: Iterable[CaseResult]) -> None:
+        """Count what some reruns have used."""
+        for rerun in reruns:
+            spent = self.totals.agent.known_cost
+            self._add_usage(rerun)
+            self.totals.reruns += 1
+            self.totals.rerun_cost += self.totals.agent.known_cost - spent
 
     def add_judge_calls(self, calls: Iterable[ModelCall]) -> Self:
         """Count calls that the judges made, for a trial or for the run as a whole."""

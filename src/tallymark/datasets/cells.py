@@ -44,7 +44,9 @@ def _structured(value: Any) -> Any:
 def _names(value: Any) -> Any:
     """Read `["a", "b"]`, `[a, b]`, `a, b`, `a; b`, `a | b`, `a -> b`, or a name on each line."""
     if not isinstance(value, str):
-        return value if isinstance(value, list) else [value]
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=str)
+        return list(value) if isinstance(value, list | tuple) else [value]
     text = value.strip()
     if text.startswith(("[", "{")):
         if re.search(r"""["'{]""", text) or not text.endswith("]"):

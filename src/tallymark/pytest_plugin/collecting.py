@@ -8,13 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tallymark.analysis.comparison import SETTINGS_KEY
+from tallymark.analysis.pairing import SETTINGS_KEY
 from tallymark.core.errors import StoreError
 from tallymark.core.records import CaseResult, ScorerResult
 from tallymark.core.run import (
     COLLECTED,
     Attempt,
     DatasetInfo,
+    Gated,
     JudgeCheck,
     RunInfo,
     RunSpec,
@@ -41,6 +42,7 @@ class Collector:
         """`selection` says how the tests were chosen, if they may be only some of the suite."""
         self._store, self._id, self._name, self._selection = store, id, name, selection
         self.skipped_tests = 0
+        self.gated: Gated | None = None
         self.fields_read: set[str] = set()
         self.judge_checks: list[JudgeCheck] = []
         self.check_calls: list[ModelCall] = []
@@ -107,16 +109,15 @@ class Collector:
         spec = RunSpec(COLLECTED, dataset, scorers, fields_read=sorted(self.fields_read))
         if self._run is None:
             store = self._store() if self._results else Store.temporary()
-            self._run = store.create_run(
-                RunInfo(self._id, self._name, "running", spec, [self._attempt])
-            )
+            info = RunInfo(self._id, self._name, "running", spec, [self._attempt], gated=self.gated)
+            self._run = store.create_run(info)
         self._run.info.spec = spec
-        self._run.save(
-            [self._filled(result, spec.scorer_names) for result in results], with_info=True
-        )
+        filled = [with_every_scorer(result, spec.scorer_names) for result in results]
+        self._run.save(filled, with_info=True)
         return self._run
 
-    @staticmethod
-    def _filled(result: CaseResult, names: list[str]) -> CaseResult:
-        absent = _NOT_ASKED if result.error is None else _NO_OUTPUT
-        return replace(result, scores={name: result.scores.get(name, absent) for name in names})
+
+def with_every_scorer(result: CaseResult, names: list[str]) -> CaseResult:
+    """Return a test's result with a verdict for each of the run's scorers."""
+    absent = _NOT_ASKED if result.error is None else _NO_OUTPUT
+    return replace(result, scores={name: result.scores.get(name, absent) for name in names})

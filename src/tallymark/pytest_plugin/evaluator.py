@@ -15,7 +15,7 @@ from tallymark.core.records import CaseResult
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable, encode
 from tallymark.pytest_plugin.judges import check_if_due
-from tallymark.pytest_plugin.names import EVALUATOR, MARKER, RUN_ID, is_gated
+from tallymark.pytest_plugin.names import EVALUATOR, MARKER, RERUN, RUN_ID, is_gated
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.text import case_text, printable, why
 from tallymark.runs.checks import checked_keywords
@@ -61,7 +61,7 @@ class Evaluator:
         __tracebackhide__ = True
         call = _Call(agent_fn, self._case, **arguments)
         with self._stopping():
-            job = call.plan(self._item.config)
+            job = call.plan(self._item)
             return self._conclude(call, job, job.run())
 
     def arun(self, agent_fn: Any, **arguments: Any) -> Coroutine[Any, Any, Evaluated]:
@@ -73,7 +73,7 @@ class Evaluator:
         __tracebackhide__ = True
         self.unawaited -= 1
         with self._stopping():
-            job = await asyncio.to_thread(call.plan, self._item.config)
+            job = await asyncio.to_thread(call.plan, self._item)
             return self._conclude(call, job, await job.arun())
 
     @contextmanager
@@ -94,7 +94,8 @@ class Evaluator:
         result.id = printable(encodable(f"{self._item.nodeid}::{name}".removesuffix("::")))
         if call.persist:
             sent = {"result": encode(result).decode(), "scorers": job.spec.scorers}
-            checked = check_if_due(self._item.session, job, result)
+            is_rerun = RERUN in self._item.stash
+            checked = {} if is_rerun else check_if_due(self._item.session, job, result)
             self.unsent.append(sent | checked | {"fields_read": job.spec.fields_read})
         if result.outcome != "passed" and call.assert_pass:
             expected_to_fail = self._item.get_closest_marker("xfail") is not None
@@ -125,7 +126,8 @@ class _Call:
         self._item = case | {name: value for name, value in fields.items() if value is not None}
         self.assert_pass, self.case_name, self.persist = assert_pass, case_name, persist
 
-    def plan(self, config: pytest.Config) -> Job:
+    def plan(self, test: pytest.Item) -> Job:
+        config = test.config
         if "input" not in self._item:
             raise UsageError("Give evaluate_one an input=, or give the test a @case.")
         scorers = resolve_all(self._scorers)
@@ -144,6 +146,7 @@ class _Call:
             cache=self.persist and not config.getoption("tallymark_no_cache"),
         )
         request.host, request.host_run_id = lambda: open_store(config), config.stash[RUN_ID]
+        request.rerun = test.stash.get(RERUN, 0)
         return Job(request)
 
 
@@ -152,7 +155,9 @@ def _gate_judges(config: pytest.Config, result: CaseResult) -> bool:
     thresholds = config.getoption("tallymark_fail_under")
     return is_gated(config) and (
         config.getoption("tallymark_baseline") is not None
-        or all(covers(thresholds, n) for n, v in result.scores.items() if v.outcome == "failed")
+        or all(
+            covers(thresholds, n, result) for n, v in result.scores.items() if v.outcome == "failed"
+        )
     )
 
 

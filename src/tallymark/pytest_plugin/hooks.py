@@ -27,6 +27,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     )
     add("baseline", metavar="RUN|FILE", help="Judge them together, against this run.")
     add("tolerance", type=float, default=0.0, metavar="SHARE", help="The drop to allow.")
+    add("max-reruns", type=int, metavar="N", help="The most reruns to settle it; 0 for none.")
     add("allow-changes", action="store_true", help="Compare only what both runs have.")
     add("max-error-rate", type=float, metavar="SHARE", help="The errors to allow: none.")
     add("max-skip-rate", type=float, metavar="SHARE", help="The skips to allow a scorer: half.")
@@ -132,9 +133,11 @@ class _Controller:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        if self._session is not None:  # now, as reruns set up fixtures that pytest then tears down
+            self._session.close_run(session, self._crashes, self._gap)
         result = yield
         if self._session is not None:
-            self._session.finish(session, self._crashes, self._gap)
+            self._session.decide(session)
         return result
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -8,6 +8,8 @@ MARKER = "tallymark_cases"
 FIXTURES = frozenset({"evaluate_one", "aevaluate_one"})
 EVALUATOR = pytest.StashKey[Any]()
 RUN_ID = pytest.StashKey[str]()
+RERUN = pytest.StashKey[int]()
+"""Set on a test that is being run again, to the number of that trial."""
 STOPPED = "pytest stopped before its last test"
 
 _GATE_OPTIONS = ("tallymark_fail_under", "tallymark_baseline", "tallymark_max_error_rate")

@@ -17,10 +17,14 @@ from tallymark.core.usage import ModelCall
 from tallymark.core.values import encodable, shorten
 from tallymark.pytest_plugin.collecting import Collector
 from tallymark.pytest_plugin.names import RUN_ID, STOPPED, is_gated
+from tallymark.pytest_plugin.rerunning import settle
 from tallymark.pytest_plugin.stores import location, open_store
 from tallymark.reports.terminal import blocks
 from tallymark.reports.text import printable
+from tallymark.runs.baselines import check_baseline, record_outcome
 from tallymark.runs.gating import Gating
+from tallymark.runs.options import read_options
+from tallymark.store.runs import StoredRun
 
 _COLOURS = {"passed": "green", "failed": "red", "invalid": "yellow"}
 _SHOWN = 5
@@ -49,11 +53,18 @@ class Session:
                 tolerance=option("tallymark_tolerance"),
                 allow_changes=option("tallymark_allow_changes"),
             )
-            self._gating.check_baseline()
+            self._gating.find_baseline()
+            check_baseline(self._gating.rules)
+            read_options({"max_reruns": option("tallymark_max_reruns")})
         except EvalError as error:
             raise pytest.UsageError(scrub(str(error))) from None
         store, name = partial(open_store, config), option("tallymark_run_name")
         self._collector = Collector(store, config.stash[RUN_ID], name, _selection(config))
+        self._collector.gated = self._gating.rules.gated() if self._gating.rules.baseline else None
+        self._run: StoredRun | None = None
+        self._error: BaseException | None = None
+        self._tests: dict[str, str] = {}
+        """For each case's id, the test that it came from."""
 
     def add(self, report: Any) -> None:
         """Store the results on a report; note a test that should have given one, and did not."""
@@ -62,9 +73,9 @@ class Session:
             self._collector.fields_read.update(entry["fields_read"])
             self._collector.judge_checks += msgspec.convert(entry["checks"], list[JudgeCheck])
             self._collector.check_calls += msgspec.convert(entry["calls"], list[ModelCall])
-            self._collector.add(
-                msgspec.json.decode(entry["result"], type=CaseResult), entry["scorers"]
-            )
+            result = msgspec.json.decode(entry["result"], type=CaseResult)
+            self._tests[result.id] = test
+            self._collector.add(result, entry["scorers"])
         if report.when == "setup" and report.passed:
             self._running.add(test)
         elif report.skipped and not sent["answered"]:
@@ -77,8 +88,8 @@ class Session:
         if report.when == "call":
             self._running.discard(test)
 
-    def finish(self, session: pytest.Session, crashes: list[str], gap: str | None) -> None:
-        """Close the run, and make the exit code agree with the verdict.
+    def close_run(self, session: pytest.Session, crashes: list[str], gap: str | None) -> None:
+        """Close the run, and run tests again until its gate against a baseline is settled.
 
         `gap` says why tests are missing from the run, if some are.
         """
@@ -91,12 +102,25 @@ class Session:
             # A worker's crash may have taken cases that nothing here has heard of.
             doubts = [f"a pytest worker crashed in {test}" for test in crashes]
             run = self._collector.finish(gap, doubts, session.testsfailed if self._gated else 0)
+            self._run = run
+            if self._gating.rules.baseline and run.info.spec.scorers:
+                settle(session, run, self._gating.rules, self._tests)
+        except (EvalError, KeyboardInterrupt, pytest.exit.Exception) as error:
+            self._error = error
+
+    def decide(self, session: pytest.Session) -> None:
+        """Give the verdict, and make the exit code agree with it."""
+        status, run = int(session.exitstatus), self._run
+        try:
+            if run is None or isinstance(self._error, EvalError):
+                raise self._error or EvalError("The run could not be stored.")
+            if self._error is not None:
+                raise EvalError("The reruns were interrupted, so the gate is not settled.")
             rules = self._gating.rules if run.info.spec.scorers else Rules()
             if not self._gated and session.testsfailed:  # for its reports
                 run.info.failed_tests = session.testsfailed
             self._decision = decision = apply_rules(run, rules)
-            name = self._config.getoption("tallymark_run_name")
-            self._last_words += filter(None, [self._gating.protect_baseline(decision, name)])
+            self._last_words += filter(None, [record_outcome(decision, self._gating.rules)])
             self._gating.write(decision)
         except EvalError as error:
             self._last_words.append(f"Error: {scrub(str(error))}")

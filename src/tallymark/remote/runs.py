@@ -67,6 +67,13 @@ def _batches(results: Iterable[CaseResult]) -> Iterator[list[Raw]]:
         yield batch
 
 
+def accepted_id(name: str) -> str | None:
+    """Return the id of the last published run of a name that a person accepted, if there is one."""
+    with suppress(NotFoundError):
+        return connection().call("GET", ["runs", "find"], Run, ref=name, accepted="true").run.id
+    return None
+
+
 def fetch_run(ref: str) -> StoredRun:
     """Copy a published run, by its id or name, into a private store."""
     server = connection()

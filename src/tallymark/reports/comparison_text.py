@@ -1,12 +1,21 @@
 """A comparison of two runs as plain text."""
 
+from collections import Counter
 from typing import Any
 
 from tallymark.analysis.comparison import CaseChange, Comparison, ScorerChange
 from tallymark.analysis.trust import unfinished
 from tallymark.core.records import CaseResult
-from tallymark.core.values import count, rounded
-from tallymark.reports.text import RULE, dollars, labelled, printable, table, visible
+from tallymark.core.values import count, percent, rounded
+from tallymark.reports.text import (
+    RULE,
+    dollars,
+    labelled,
+    outcomes_text,
+    printable,
+    table,
+    visible,
+)
 from tallymark.store.runs import StoredRun
 
 _TAGS_SHOWN = 10
@@ -27,9 +36,18 @@ def change_cells(change: ScorerChange) -> tuple[str, str, str, str, str]:
 
 
 def verdict_text(change: ScorerChange) -> str:
-    """Return a change's verdict, and what would settle one that is unclear."""
-    needed = change.cases_needed
-    return change.verdict + (f" (about {needed:,} cases would settle it)" if needed else "")
+    """Return a change's verdict, with what it rests on or what would settle it."""
+    if change.verdict == "worse" or not change.cases_needed:
+        return change.verdict + (f" ({printable(change.reason)})" if change.reason else "")
+    return f"{change.verdict} (about {change.cases_needed:,} cases would settle it)"
+
+
+def pass_rate_text(change: ScorerChange) -> str:
+    """Return how a graded scorer's pass rate moved. For any other, its average says that."""
+    before, delta = change.baseline_pass_rate, change.pass_rate_delta
+    if abs(before - change.baseline) + abs(delta - change.delta) < 1e-9:
+        return ""
+    return f"pass rate {percent(before)} → {percent(round(before + delta, 9))}"
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -39,19 +57,20 @@ def comparison_text(comparison: Comparison) -> str:
         before, now, delta, interval, p_value = change_cells(change)
         lines.append(
             f"{change.name}: {before} → {now} ({delta}) {verdict_text(change)}, "
-            f"95% CI {interval}, {p_value}"
+            + ", ".join(filter(None, [f"95% CI {interval}", p_value, pass_rate_text(change)]))
         )
     if rows := tag_rows(comparison):
         lines += ["", table(TAG_HEADINGS, rows)]
     return "\n".join([*lines, "", *comparison_notes(comparison)])
 
 
-CHANGE_HEADINGS = ("scorer", "baseline", "current", "change", "95% CI", "p", "verdict")
+CHANGE_HEADINGS = ("scorer", "baseline", "current", "change", "95% CI", "p", "", "verdict")
 
 
 def change_rows(comparison: Comparison) -> list[list[str]]:
     """Return the cells under `CHANGE_HEADINGS` for each scorer."""
-    return [[c.name, *change_cells(c), verdict_text(c)] for c in comparison.scorers.values()]
+    changes = comparison.scorers.values()
+    return [[c.name, *change_cells(c), pass_rate_text(c), verdict_text(c)] for c in changes]
 
 
 TAG_HEADINGS = ("tag", "scorer", "cases", "baseline", "current", "change", "verdict")
@@ -60,16 +79,26 @@ TAG_HEADINGS = ("tag", "scorer", "cases", "baseline", "current", "change", "verd
 def tag_rows(comparison: Comparison) -> list[list[str]]:
     """Return the slices by tag that moved, those that dropped most first."""
     moved = [
-        (t, c) for t, changes in comparison.by_tag.items() for c in changes.values() if c.delta
+        (t, c)
+        for t, changes in comparison.by_tag.items()
+        for c in changes.values()
+        if c.delta or c.verdict != "unclear"
     ]
     moved.sort(key=lambda pair: (pair[1].verdict != "worse", pair[1].delta))
     return [[t, c.name, str(c.n), *change_cells(c)[:3], c.verdict] for t, c in moved[:_TAGS_SHOWN]]
 
 
+def regressed_text(comparison: Comparison) -> str:
+    """Return how many cases regressed, and how many of those are known to be broken or flaky."""
+    known = Counter(change.status for change in comparison.regressed if change.status)
+    kinds = ", ".join(f"{number} {status}" for status, number in sorted(known.items()))
+    return f"{len(comparison.regressed)} regressed" + (f" ({kinds})" if kinds else "")
+
+
 def comparison_notes(comparison: Comparison) -> list[str]:
     """Return what is said under a comparison's scorers."""
     baseline, current = comparison.baseline, comparison.current
-    counts = [f"{len(comparison.regressed)} regressed", f"{len(comparison.improved)} improved"]
+    counts = [regressed_text(comparison), f"{len(comparison.improved)} improved"]
     if comparison.errored:
         counts.append(f"{len(comparison.errored)} judged in one run only")
     if comparison.edited:
@@ -123,6 +152,11 @@ def regression_rows(found: Comparison, change: CaseChange) -> list[tuple[str, An
     for name in change.scorers:
         reason = after.scores[name].reason
         rows.append(("failed", f"{name}: {reason}" if reason else name))
+    if change.status:
+        trials = found.current.results_at(change.current_index)
+        reruns = [rerun for trial in trials for rerun in trial.reruns]
+        kind, some = ("reruns", reruns) if reruns else ("trials", trials)
+        rows.append((change.status, f"of its {kind}, {outcomes_text(some)}"))
     return rows
 
 

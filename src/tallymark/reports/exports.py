@@ -26,8 +26,9 @@ def write_json_report(decision: Decision, file: TextIO) -> None:
     run, gate = decision.run, decision.report
     head = {"gate": {"outcome": gate.outcome, **to_builtins(gate)}, **run_record(run)}
     if found := decision.comparison:
+        shown = {name: v for name, v in asdict(found).items() if name not in ("drops", "baselines")}
         runs = {"baseline": found.baseline.info.id, "current": run.info.id}
-        head["comparison"] = to_builtins(asdict(found) | runs)
+        head["comparison"] = to_builtins(shown | runs | {"verdict": decision.verdict})
     file.write(f'{as_text(head)[:-1]}, "cases": [')
     for position, result in enumerate(run.results()):
         file.write(f"{',' if position else ''}\n  {encode(case_record(result)).decode()}")
@@ -52,6 +53,7 @@ def case_record(result: CaseResult) -> dict[str, Any]:
     """Return all of a trial, with every key present."""
     record = {name: getattr(result, name) for name in result.__struct_fields__}
     record["scores"] = {name: _verdict(verdict) for name, verdict in result.scores.items()}
+    record["reruns"] = list(map(case_record, result.reruns))
     record["outcome"] = result.outcome
     return record
 
@@ -96,6 +98,9 @@ def write_scores(run: StoredRun, file: TextIO) -> None:
             cases = [{"id": result.id, "case": digest(result)} for result in page]
             for name, part in parts.items():
                 entries = [_verdict(r.scores[name]) | c for r, c in zip(page, cases, strict=True)]
+                for entry, result in zip(entries, page, strict=True):
+                    if result.reruns:
+                        entry["reruns"] = [_verdict(one.scores[name]) for one in result.reruns]
                 cases = [{"id": result.id} for result in page]  # one scorer's digests are enough
                 entries[0], about = entries[0] | about, {}
                 part.write(separator + b",\n    ".join(map(encode, entries)).decode())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tallymark.analysis.decision import Decision
-from tallymark.analysis.metrics import metrics_by_tag
+from tallymark.analysis.slices import metrics_by_tag
 from tallymark.core.records import CaseResult
 from tallymark.core.values import as_text, count, shorten
 from tallymark.reports import comparison_text as compared

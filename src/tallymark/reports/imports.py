@@ -7,13 +7,15 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from tallymark.analysis.edits import DIGEST
 from tallymark.core.errors import UsageError
 from tallymark.core.records import CaseResult, Outcome, ScorerResult
 from tallymark.core.run import RunInfo
-from tallymark.core.values import decode
+from tallymark.core.values import decode, decode_unambiguous
 from tallymark.datasets.text import json_encoding
+from tallymark.reports.baseline_file import MARK, read_baseline
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.uploads import check_results
 
@@ -31,6 +33,7 @@ class _Verdict(Struct, gc=False):
     id: str = ""
     case: str | None = None
     run: RunInfo | None = None
+    reruns: "tuple[_Verdict, ...]" = ()
 
     def result(self) -> ScorerResult:
         errored, skipped = self.outcome == "errored", self.outcome == "skipped"
@@ -59,7 +62,7 @@ def read_export(path: str) -> StoredRun:
     except _BROKEN as error:
         raise UsageError(
             f"{path} is not a whole export of a run ({type(error).__name__}: {error}). "
-            "Write one with `tallymark eval export`, --json or results.export()."
+            "Write one with `tallymark eval accept`, `eval export`, --json or results.export()."
         ) from None
 
 
@@ -71,6 +74,8 @@ def _lines(file: Iterator[str]) -> tuple[RunInfo, Iterator[CaseResult]]:
 
 def _document(text: str) -> tuple[RunInfo, Iterator[CaseResult]]:
     parts = msgspec.json.decode(text, type=dict[str, Raw])
+    if bytes(parts.get(MARK, b"")).isdigit():
+        return read_baseline(decode_unambiguous(text))
     if bytes(parts.get("run", b""))[:1] == b"{":  # a report
         return msgspec.json.decode(parts["run"], type=RunInfo), map(_result, decode(parts["cases"]))
     columns = [msgspec.json.decode(part, type=list[_Verdict]) for part in parts.values()]
@@ -82,13 +87,19 @@ def _document(text: str) -> tuple[RunInfo, Iterator[CaseResult]]:
             scores = dict(zip(parts, map(_Verdict.result, row), strict=True))
             index, repeat = divmod(number, repeats)
             fields = {DIGEST: row[0].case} if row[0].case else {}
-            yield CaseResult(row[0].id, index, None, scores=scores, repeat=repeat, fields=fields)
+            result = CaseResult(row[0].id, index, None, scores=scores, repeat=repeat, fields=fields)
+            if row[0].reruns:
+                again = zip(*(map(_Verdict.result, one.reruns) for one in row), strict=True)
+                verdicts = [dict(zip(parts, one, strict=True)) for one in again]
+                result.reruns = tuple(replace(result, scores=one) for one in verdicts)
+            yield result
 
     return info, results(max(info.spec.repeats, 1))
 
 
 def _result(record: dict[str, Any]) -> CaseResult:
-    result = msgspec.convert(record | {"scores": {}}, CaseResult)
+    result = msgspec.convert(record | {"scores": {}, "reruns": ()}, CaseResult)
+    result.reruns = tuple(map(_result, record.get("reruns", ())))
     verdicts = msgspec.convert(record["scores"], dict[str, _Verdict])
     result.scores = {name: verdict.result() for name, verdict in verdicts.items()}
     return result

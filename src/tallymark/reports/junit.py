@@ -24,7 +24,8 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     file.write(_test("gate", "the run is valid", "error" if doubts else None, doubts, doubts))
     for check in report.checks:
         kind = None if check.passed else "failure"
-        bound = f">= {check.minimum:g}" if check.minimum > 0 else "against its limit"
+        sign = "<=" if check.is_ceiling else ">="
+        bound = f"{sign} {check.minimum:g}" if check.minimum > 0 else "against its limit"
         file.write(_test("gate", f"{check.metric} {bound}", kind, check.text, check.text))
     file.write("</testsuite>\n")
 

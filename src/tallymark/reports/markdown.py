@@ -25,7 +25,7 @@ def markdown(decision: Decision) -> str:
         parts = [f"## {_MARKS[report.outcome]} Gate {report.outcome}", _block(report.lines())]
     if found := decision.comparison:
         changes = compared.change_rows(found)
-        rows = [[_code(name), *cells, f"**{verdict}**"] for name, *cells, verdict in changes]
+        rows = [[_code(name), *cells, _code(verdict, 200)] for name, *cells, verdict in changes]
         parts.append(_table(compared.CHANGE_HEADINGS, rows))
         if tags := [[*map(_code, row[:2]), *row[2:]] for row in compared.tag_rows(found)]:
             parts.append(_table(compared.TAG_HEADINGS, tags))
@@ -72,8 +72,8 @@ def _block(lines: Iterable[str]) -> str:
     return f"{_ticks(content, 3)}text\n{content}\n{_ticks(content, 3)}"
 
 
-def _code(name: str) -> str:
-    content = text.one_line(name).replace("\\", "⧵").replace("|", "\\|")
+def _code(name: str, limit: int = 60) -> str:
+    content = text.one_line(name, limit).replace("\\", "⧵").replace("|", "\\|")
     return f"{_ticks(content, 1)} {content} {_ticks(content, 1)}"
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -101,7 +102,7 @@ def footnotes(run: StoredRun) -> list[str]:
         among_failed = sum(totals.problems.values()) - errored
         line += f" ({causes}{f'; {among_failed} of those failed' if among_failed else ''})"
     lines = [line]
-    for doubt in (*heavy_skips(run), *unfit_judges(run)):
+    for doubt in (*heavy_skips(totals), *unfit_judges(run)):
         lines.append(f"Not to be trusted: {doubt}")
     spent = []
     if (latency := totals.mean_latency_ms or 0) >= 1:
@@ -110,6 +111,13 @@ def footnotes(run: StoredRun) -> list[str]:
     for who, parts in (("Agent", spent), ("Judges", _usage(totals.judges, "call"))):
         if parts:
             lines.append(f"{who}: {', '.join(parts)}")
+    if totals.reruns:
+        cost = (
+            f", for {dollars(totals.rerun_cost)} of the agent's cost" if totals.rerun_cost else ""
+        )
+        lines.append(
+            f"{count(totals.reruns, 'rerun')} to settle the gate{cost}; no rate counts them"
+        )
     if changes := run.info.changes:
         lines.append(f"Resumed after a change, so the results are mixed: {'; '.join(changes)}")
     if lost := run.info.lost_workers:
@@ -170,10 +178,22 @@ def case_rows(result: CaseResult, *, full: bool) -> list[tuple[str, Any]]:
                 rows.append(("", verdict.details.get("traceback", verdict.details)))
         if result.problem == "needs review":
             rows.append(("review", "check this case, then remove its needs_review mark"))
+    if result.reruns:
+        rows.append(("reruns", outcomes_text(result.reruns)))
     if full:
+        rows += [
+            (f"rerun {n}", one.error or visible(one.output))
+            for n, one in enumerate(result.reruns, 1)
+        ]
         rows += [(k, v) for k, v in (result.fields | result.measured).items() if k != "id"]
         rows += [("call", call) for call in result.calls]
     return rows
+
+
+def outcomes_text(trials: Sequence[CaseResult]) -> str:
+    """Return how many of some trials had each outcome."""
+    outcomes = Counter(trial.outcome for trial in trials)
+    return ", ".join(f"{number} {outcome}" for outcome, number in sorted(outcomes.items()))
 
 
 def why(result: CaseResult) -> str:

@@ -1,14 +1,14 @@
 """Evaluates an agent on a dataset."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
 from tallymark.agents.under_test import AgentUnderTest
 from tallymark.core.errors import UsageError
 from tallymark.core.fields import RECORDED
-from tallymark.core.kinds import AgentLike, DatasetLike, Scorers
+from tallymark.core.kinds import AgentLike, DatasetLike, Scorers, Thresholds
 from tallymark.datasets.dataset import Dataset, as_dataset
 from tallymark.runs.checks import checked_keywords
 from tallymark.runs.engine.trials import Trial
@@ -29,7 +29,7 @@ def evaluate(
     concurrency: int = CONCURRENCY,
     *,
     params: Mapping[str, object] | None = None,
-    stop_early: str | Iterable[str] | Mapping[str, float] | None = None,
+    stop_early: Thresholds | bool = None,
     seed: int = 0,
     **options: Unpack[RunOptions],
 ) -> EvalResults:
@@ -43,10 +43,10 @@ def evaluate(
         scorers: Names, `Scorer`s or functions; `exact_match` if none are given.
         concurrency: How many cases are under way at once.
         params: Keywords for each call of the agent. The run records them.
-        stop_early: Thresholds, as for `gate()`. Cases then run in a random order, until the
-            verdict on the whole dataset is settled.
+        stop_early: Thresholds, as for `gate()`; or, with a `baseline`, `True`. Cases then run in a
+            random order, until the verdict on the whole dataset is settled.
         seed: Chooses that order.
-        **options: Any of `RunOptions`, such as `run_name`, `repeats`, `resume` or `judge`. Any
+        **options: Any of `RunOptions`, such as `run_name`, `baseline`, `resume` or `judge`. Any
             other keyword is a field for the scorers.
 
     Returns:
@@ -71,7 +71,7 @@ async def aevaluate(
     concurrency: int = CONCURRENCY,
     *,
     params: Mapping[str, object] | None = None,
-    stop_early: str | Iterable[str] | Mapping[str, float] | None = None,
+    stop_early: Thresholds | bool = None,
     seed: int = 0,
     **options: Unpack[RunOptions],
 ) -> EvalResults:
@@ -116,8 +116,7 @@ def evaluation(agent_fn: Any, dataset: Any, scorers: Any, **given: Any) -> RunRe
     if stop_early is not None and stop_early is not False:
         from tallymark.runs.stopping import EarlyStop
 
-        names = [scorer.name for scorer in resolved]
-        request.early_stop = EarlyStop(stop_early, names, seed, (len(cases), repeats), trials)
+        request.early_stop = EarlyStop(request, cases, stop_early, seed)
     return request
 
 

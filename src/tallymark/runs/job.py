@@ -5,9 +5,11 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from tallymark.core.describing import describe_value
 from tallymark.core.errors import EvalError
@@ -39,6 +41,8 @@ from tallymark.store.writer import Writer
 
 if TYPE_CHECKING:
     from tallymark.runs.ray.driver import Driver
+    from tallymark.runs.ray.shipping import Shipment
+    from tallymark.runs.reruns import Round
 
 Observer = Callable[[CaseResult], None]
 
@@ -47,12 +51,14 @@ class Job:
     """Takes trials through the engine into the store."""
 
     _runner: "Runner | Driver"
+    _has_abandoned = False
 
     def __init__(self, request: RunRequest) -> None:
         """Check all that can be checked. Nothing is called or written yet."""
         self._request, self._options = request, request.options
         scorers, keywords, options = request.scorers, request.keywords, request.options
         self._scope = scope_of(options, has_host=request.host is not None)
+        self._scope.first_repeat = request.rerun
         with inside(self._scope):
             self._planned = [(scorer, scorer.planned_calls()) for scorer in scorers]
             check_models(self._planned, limited=self._scope.budget is not None)
@@ -97,7 +103,8 @@ class Job:
         if request.early_stop:
             self._observers.append(request.early_stop.settler)
         self._pipeline = Pipeline(request.agent, scorers, keywords, options["timeout"], self._scope)
-        self._driver = self._on_ray(scorers) if options["backend"] == "ray" else None
+        self._shipment = self._packed(scorers) if options["backend"] == "ray" else None
+        self._driver: Driver | None = None
         self.resume_hint: Callable[[str], str] = lambda id: f'the same call, with resume="{id}"'
         """Says how to go on with the run that has this id."""
 
@@ -117,7 +124,11 @@ class Job:
         except BaseException as error:
             self._abort(error)
             raise
-        return self._end(None)
+        self._end(None)
+        for trials in self._rounds_of_reruns():
+            with self._rerunning(trials) as sink:
+                self._runner.run_blocking(sink)
+        return self._run
 
     async def arun(self) -> StoredRun:
         """Do the job on the running loop, which never waits for the store."""
@@ -135,7 +146,12 @@ class Job:
                 await beginning
             await asyncio.to_thread(self._abort, error)
             raise
-        return await asyncio.to_thread(self._end, None)
+        await asyncio.to_thread(self._end, None)
+        rounds = self._rounds_of_reruns()
+        while trials := await asyncio.to_thread(lambda: next(rounds, None)):
+            with self._rerunning(trials) as sink:
+                await self._runner.run(sink)
+        return self._run
 
     @property
     def stored(self) -> StoredRun:
@@ -145,7 +161,7 @@ class Job:
     @property
     def abandoned(self) -> bool:
         """Whether a call was given up on, and may still be running."""
-        return hasattr(self, "_runner") and self._runner.abandoned
+        return self._has_abandoned or (hasattr(self, "_runner") and self._runner.abandoned)
 
     def check_judges(
         self, judges: Sequence[tuple[str, Scorer]]
@@ -182,29 +198,72 @@ class Job:
             elif earlier.error is None:
                 yield sample_of(trial.case, earlier.output, earlier.measured, keywords)
 
-    def _on_ray(self, scorers: Sequence[Scorer]) -> "Driver":
-        from tallymark.runs.ray.driver import Driver
+    def _packed(self, scorers: Sequence[Scorer]) -> "Shipment":
         from tallymark.runs.ray.shipping import pack
 
-        shipment = pack(self._request, scorers, self._scope)
-        return Driver(shipment, self._pipeline, self._scope, self._lanes)
-
-    @property
-    def _lanes(self) -> int:
-        return min(self._options["concurrency"], max(1, self.spec.trials))
+        return pack(self._request, scorers, self._scope)
 
     def _begin(self) -> None:
-        """Start the run. Ray workers start first, so that no run is stored if they fail to load."""
-        if (driver := self._driver) is None:
-            warm_up(self._planned)
-            self._runner = Runner(self._pipeline, self._open(), self._lanes)
-        else:
-            driver.start()
-            trials, may_stop = self._open(), bool(self._scope.budget or self._request.early_stop)
-            driver.give(self._run.info, trials, self._may_start, may_stop)
-            self._runner = driver
+        self._start_runner(self._open, self.spec.trials)
         stop = self._runner.stop
         self._writer = Writer(self._run, self._counter, stop, _within_privacy, self._cache)
+
+    def _start_runner(self, trials: Callable[[], Iterator[Trial]], size: int) -> None:
+        """Ray workers start before `trials` is called, so no run is stored if they fail to load."""
+        lanes = min(self._options["concurrency"], max(1, size))
+        if self._shipment is None:
+            warm_up(self._planned)
+            self._runner = Runner(self._pipeline, trials(), lanes)
+            return
+        from tallymark.runs.ray.driver import Driver
+
+        driver = self._driver = Driver(self._shipment, self._pipeline, self._scope, lanes)
+        driver.start()
+        given, may_stop = trials(), bool(self._scope.budget or self._request.early_stop)
+        driver.give(self._run.info, given, self._may_start, may_stop)
+        self._runner = driver
+
+    def _rounds_of_reruns(self) -> Iterator["Round"]:
+        """Yield the reruns that settle a gate against a baseline, and then store its outcome."""
+        if (rules := self._request.rules).baseline is None:
+            return
+        from tallymark.analysis.decision import apply_rules
+        from tallymark.runs.baselines import record_outcome
+        from tallymark.runs.reruns import Reruns
+
+        self._reruns = Reruns(self._run, rules, self._options["max_reruns"])
+        for due in self._reruns.rounds() if self._request.agent else ():
+            if self._may_start():
+                yield due
+        if self._request.stores_outcome:
+            record_outcome(apply_rules(self._run, rules), rules)
+
+    @contextmanager
+    def _rerunning(self, due: "Round") -> Iterator[Sink]:
+        """Set up a runner for one round, and save what it has finished however it ends."""
+        firsts = (trial for trial in self._request.trials(list(due)) if not trial.repeat)
+        trials = (replace(trial, repeat=repeat) for trial in firsts for repeat in due[trial.index])
+        size, counter, budget = sum(map(len, due.values())), self._run.counter(), self._scope.budget
+        self._has_abandoned = self.abandoned
+        try:
+            self._start_runner(lambda: takewhile(lambda _: self._may_start(), trials), size)
+            stop = self._runner.stop
+            self._writer = Writer(self._reruns, counter, stop, _within_privacy, self._cache)
+            self._observers = [budget.note_result] if budget else []
+            with progress_bar(self._options["progress"], counter.totals, size), _own_traces():
+                yield self._sink()
+        except BaseException as error:
+            if self._driver:
+                self._driver.close(error)
+            hint = self.resume_hint(self._run.info.id)
+            if self._run.store.lasting:
+                error.add_note(f"The run is stored, but its gate is not settled. To go on: {hint}")
+            raise
+        finally:
+            self._writer.close()
+            LIVE_RUNS.pop(id(self._scope), None)
+        if self._writer.unsaved and self._writer.error is not None:
+            raise self._writer.error
 
     def _open(self) -> Iterator[Trial]:
         """Record that the run has begun, and return the trials to do."""
@@ -222,6 +281,8 @@ class Job:
         info = RunInfo(new_run_id(), options["run_name"], "running", self.spec, [attempt])
         info.experiment, info.awaits_judge_checks = self._request.experiment, awaits
         info.other_changes = self._request.other_changes
+        if self._request.rules.baseline is not None:
+            (self._resumed.info if self._resumed else info).gated = self._request.rules.gated()
         run = self._resumed or self._request.open_store().create_run(info)
         run.info.doubts, run.info.awaits_judge_checks = list(self._request.doubts), awaits
         self._scope.run_id = self._request.host_run_id or run.info.id
@@ -270,7 +331,7 @@ class Job:
             self._stopped(self._writer.error)
             raise self._writer.error
         elif (early := self._request.early_stop) and early.settler.settled and self._is_short():
-            self._run.info.settled = early.settler.settled
+            self._run.info.settled = early.settled
             self._record_end("the gate was settled")
         else:
             self._record_end(self._held_back)

@@ -7,14 +7,15 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast
 from typing_extensions import TypedDict
 
 from tallymark.core.errors import UsageError
-from tallymark.core.kinds import ModelLike
+from tallymark.core.kinds import ModelLike, RunLike
 from tallymark.core.run import MAX_REPEATS, check_run_name
-from tallymark.core.settings import non_negative, positive_int
+from tallymark.core.settings import non_negative, positive_int, proportion
 from tallymark.store.cache import DEFAULT_DAYS
 from tallymark.store.database import Location
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+OF_A_BASELINE = ("baseline", "baseline_tolerance", "max_reruns")
 CONCURRENCY = 4
 MAX_CONCURRENCY = 10_000
 
@@ -40,6 +41,10 @@ def _cost_limit(name: str, value: Any) -> float:
     return dollars
 
 
+def _rerun_limit(name: str, value: Any) -> int:
+    return 0 if value == 0 else positive_int(name, value)
+
+
 def _backend(name: str, value: Any) -> Any:
     if value not in ("local", "ray"):
         raise UsageError(f'backend is "local" or "ray", not {value!r}.')
@@ -62,6 +67,22 @@ class RunOptions(TypedDict, total=False, extra_items=Any):  # type: ignore[call-
     ]
     resume: Annotated[
         str | None, Option(None, "The run in which to do what is missing or errored.", "RUN")
+    ]
+    baseline: Annotated[
+        RunLike | None,
+        Option(None, "An earlier run. Cases are run again until a gate against it is settled."),
+    ]
+    baseline_tolerance: Annotated[
+        float, Option(0.0, "The `tolerance` of that gate, which saves reruns.", check=proportion)
+    ]
+    max_reruns: Annotated[
+        int | None,
+        Option(
+            None,
+            "The most reruns to settle it; else 6 for each case, and 600 at least.",
+            "N",
+            _rerun_limit,
+        ),
     ]
     timeout: Annotated[
         float | None,

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from tallymark.agents.under_test import AgentUnderTest
+from tallymark.analysis.trust import Rules
 from tallymark.core.run import DatasetInfo, Experiment
 from tallymark.core.scope import Budget, RunScope
 from tallymark.runs.engine.trials import Trial
@@ -21,11 +22,16 @@ class RunRequest(Struct, kw_only=True):
     agent: AgentUnderTest | None = None
     """With none, the trials' own outputs are scored."""
     dataset: DatasetInfo
-    trials: Callable[[], Iterator[Trial]]
+    trials: Callable[..., Iterator[Trial]]
+    """Yields all trials. If there is an agent, it may be given the positions of some cases."""
     scorers: Sequence[Scorer]
     keywords: dict[str, Any] = {}
     """Fields for the scorers, for every case that has none of its own."""
     options: Options
+    rules: Rules = Rules()
+    """The gate that the run is made for. With a baseline, cases are run again to settle it."""
+    stores_outcome: bool = False
+    """Whether the job gives that gate's verdict. The command line does so itself."""
     early_stop: Any = None
     """An `EarlyStop`, if the run may end once its gate is settled."""
     experiment: Experiment | None = None
@@ -40,6 +46,23 @@ class RunRequest(Struct, kw_only=True):
     host: Callable[[], Store] | None = None
     """Set if the cases are only part of a run that is kept elsewhere: opens that run's store."""
     host_run_id: str | None = None
+    rerun: int = 0
+    """The number of this trial among those of the host's case, if it is not the first."""
+
+    def __post_init__(self) -> None:
+        given, options = self.options["baseline"], self.options
+        if isinstance(given, Rules):  # the command line has found the baseline already
+            self.rules = given
+        elif given is not None:
+            from tallymark.runs.baselines import check_baseline, with_baseline
+
+            rules = Rules(tolerance=options["baseline_tolerance"])
+            resumed = (
+                None if options["resume"] is None else self.open_store().run(options["resume"])
+            )
+            self.rules = with_baseline(rules, given, options["db"], resumed)  # type: ignore[arg-type]
+            check_baseline(self.rules)
+            self.stores_outcome = True
 
     def open_store(self) -> Store:
         """Open the store that the run goes into."""

@@ -15,13 +15,19 @@ from tallymark.runs.checks import checked_keywords
 from tallymark.runs.engine.trials import Trial
 from tallymark.runs.job import Job
 from tallymark.runs.lookup import stored_run
-from tallymark.runs.options import CONCURRENCY, RunOptions, documents_options, read_options
+from tallymark.runs.options import (
+    CONCURRENCY,
+    OF_A_BASELINE,
+    RunOptions,
+    documents_options,
+    read_options,
+)
 from tallymark.runs.request import RunRequest
 from tallymark.runs.results import EvalResults
 from tallymark.scorers.base import fields_read
 from tallymark.scorers.resolving import resolve_all
 
-_NOT_TAKEN = ("timeout", "repeats")
+_NOT_TAKEN = ("timeout", "repeats", *OF_A_BASELINE)
 
 
 @documents_options(*_NOT_TAKEN)
@@ -37,7 +43,7 @@ def rescore(
         run: The results of a run, its id or its name.
         scorers: Names, `Scorer`s or functions.
         concurrency: How many cases are scored at once.
-        **options: As for `evaluate()`, but for `timeout` and `repeats`.
+        **options: As for `evaluate()`, but for `timeout`, `repeats` and those of a baseline.
 
     Returns:
         The new run. It is stored beside the old one, unless `db` says otherwise.
@@ -76,7 +82,7 @@ def rescoring(run: EvalResults | str, scorers: Any, **given: Any) -> RunRequest:
     def trials() -> Iterator[Trial]:
         for result in map(with_secrets, source.results()):
             calls = [call for call in result.calls if not call.judge]
-            earlier = replace(result, scores={}, calls=calls)
+            earlier = replace(result, scores={}, calls=calls, reruns=())
             yield Trial(result.case, result.index, result.repeat, earlier)
 
     spec = source.info.spec

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
+from msgspec.structs import replace
+
 from tallymark.analysis import metrics
 from tallymark.analysis.metrics import MetricSummary
 from tallymark.analysis.trust import MAX_SKIP_RATE, Rules
@@ -133,7 +135,47 @@ class EvalResults:
 
     def by_tag(self) -> dict[str, dict[str, MetricSummary]]:
         """Return `metrics` for the cases of each tag."""
-        return metrics.metrics_by_tag(self.stored)
+        from tallymark.analysis.slices import metrics_by_tag
+
+        return metrics_by_tag(self.stored)
+
+    def by(self, field: str) -> dict[Any, dict[str, MetricSummary]]:
+        """Return `metrics` for the cases that have each value of a field.
+
+        Args:
+            field: A field of the cases, or a key of their inputs. A list counts under each item.
+
+        Returns:
+            The metrics by value, in order. Cases that have no value are last, under `None`.
+
+        Example:
+            >>> cases = [{"input": "a", "expected": "A", "tenant": "acme"}]
+            >>> evaluate(str.upper, cases).by("tenant")["acme"]["exact_match"].pass_rate
+            1.0
+        """
+        from tallymark.analysis.slices import metrics_by
+
+        return metrics_by(self.stored, field)
+
+    @property
+    def rerun_count(self) -> int:
+        """How many more trials were run to settle a gate. Each is among its case's `reruns`."""
+        return self.stored.totals.reruns
+
+    def accept(self, name: str | None = None, *, file: PathLike | None = None) -> str:
+        """Make this run the baseline, whatever its gate said. Later runs are held to it.
+
+        Args:
+            name: The baseline's name; by default, the one that the run was gated against, else its
+                own, else `"main"`.
+            file: A `.json` file to write its verdicts to as well, to commit as the baseline.
+
+        Returns:
+            The name, which the run now has.
+        """
+        from tallymark.runs.baselines import accept
+
+        return accept(self.stored, name, file)
 
     def worst(self, n: int = 5, scorer: str | None = None) -> list[CaseResult]:
         """Return the trials that errored or failed, worst first.
@@ -176,7 +218,8 @@ class EvalResults:
             The change in each scorer, and the cases that regressed or improved.
         """
 
-        return RunComparison(self.stored, run_or_export(other, None, self.stored.store))
+        current = run_or_export(other, None, self.stored.store)
+        return RunComparison(Rules(baseline=self.stored), current)
 
     def export(self, path: PathLike, format: str | None = None) -> None:
         """Write the run to a file.
@@ -219,6 +262,7 @@ class RunComparison:
     It prints as a report, and its `gate()` fails on a regression.
 
     Attributes:
+        verdict: One word for the whole, which agrees with `gate()`.
         scorers: Each scorer's `ScorerChange`, by name.
         regressed: A `CaseChange` for each case that passes less often. `improved` has the reverse.
         added: The ids of the cases that only the later run has. `removed` has the reverse.
@@ -226,17 +270,29 @@ class RunComparison:
         agent_changes: In what the two agents differ.
     """
 
-    def __init__(self, baseline: StoredRun, current: StoredRun) -> None:
+    def __init__(self, rules: Rules, current: StoredRun) -> None:
         from tallymark.analysis.comparison import compare
 
-        self.baseline, self.current = EvalResults(baseline), EvalResults(current)
-        self._found = found = compare(baseline, current)
-        self.scorers = found.scorers
+        assert rules.baseline is not None
+        self.baseline, self.current = EvalResults(rules.baseline), EvalResults(current)
+        self._found = found = compare(rules.baseline, current, rules.accepted is not None)
+        self._rules, self.scorers = rules, found.scorers
         self.regressed, self.improved = found.regressed, found.improved
         self.added, self.removed, self.errored = found.added, found.removed, found.errored
         self.edited, self.changed_scorers = found.edited, found.changed_scorers
         self.changed_keywords, self.agent_changes = found.changed_keywords, found.agent_changes
         self.by_tag, self.latency_ms, self.cost = found.by_tag, found.latency_ms, found.cost
+
+    @cached_property
+    def verdict(self) -> str:
+        """What `gate()` finds, in one word.
+
+        It fails on `"worse"`, and on `"unsettled"`, a drop that may be chance. It is `"invalid"` if
+        the runs cannot be compared. It passes on `"better"`, `"unclear"` and `"same"`.
+        """
+        from tallymark.analysis.decision import apply_rules
+
+        return str(apply_rules(self.current.stored, self._rules, self._found).verdict)
 
     def trials(self, change: "CaseChange") -> tuple[list[CaseResult], list[CaseResult]]:
         """Return a changed case's trials in the baseline and in the current run."""
@@ -251,11 +307,12 @@ class RunComparison:
         max_skip_rate: float = MAX_SKIP_RATE,
         allow_changes: bool = False,
     ) -> "GateReport":
-        """Fail if any scorer's pass rate has dropped by more than `tolerance` and the noise."""
-        from tallymark.analysis.regression import gate_comparison
+        """Fail if a scorer has dropped by more than `tolerance`, unless chance explains that."""
+        from tallymark.analysis.decision import apply_rules
 
-        rules = Rules(None, max_error_rate, max_skip_rate, None, tolerance, allow_changes)
-        return gate_comparison(self._found, rules)
+        limits = {"max_error_rate": max_error_rate, "max_skip_rate": max_skip_rate}
+        rules = replace(self._rules, tolerance=tolerance, allow_changes=allow_changes, **limits)
+        return apply_rules(self.current.stored, rules, self._found).report
 
     def __repr__(self) -> str:
         from tallymark.reports.comparison_text import comparison_text

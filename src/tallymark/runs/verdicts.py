@@ -5,6 +5,7 @@ from tallymark.analysis.gate import GateReport
 from tallymark.analysis.trust import MAX_SKIP_RATE, Rules
 from tallymark.core.files import PathLike
 from tallymark.core.kinds import Thresholds
+from tallymark.runs.baselines import record_if_in_line, with_baseline
 from tallymark.runs.lookup import run_or_export
 from tallymark.runs.results import EvalResults, RunComparison
 from tallymark.store.database import Location
@@ -43,10 +44,12 @@ def gate(
 
     Args:
         results: A run's results, its id, its name or an exported file.
-        fail_under: Thresholds, such as `"contains=0.9"` or `"overall.pass_rate=0.9"`.
+        fail_under: Thresholds, such as `"contains=0.9"` or `"contains[refund]=0.9"`, and ceilings,
+            such as `"latency_ms.p95<=2000"`.
         max_error_rate: The share of trials that may have an error.
         max_skip_rate: The share of its cases that a scorer may skip.
         baseline: An earlier run, in any of the forms of `results`, from which no scorer may drop.
+            Give it to `evaluate()` too, which reruns cases to tell a real drop from chance.
         tolerance: How far a scorer may drop from the baseline all the same.
         allow_changes: Accept a run that was resumed with another agent, and compare by the cases
             and scorers that both runs have.
@@ -62,9 +65,10 @@ def gate(
     """
 
     run = run_or_export(results, db)
-    earlier = None if baseline is None else run_or_export(baseline, db, run.store)
-    rules = Rules(fail_under, max_error_rate, max_skip_rate, earlier, tolerance, allow_changes)
-    return apply_rules(run, rules).report
+    rules = Rules(fail_under, max_error_rate, max_skip_rate, None, tolerance, allow_changes)
+    rules = with_baseline(rules, baseline, db, run)
+    record_if_in_line(decision := apply_rules(run, rules), rules)
+    return decision.report
 
 
 def compare_runs(
@@ -85,4 +89,5 @@ def compare_runs(
         >>> len(compare_runs(evaluate(str.upper, cases), evaluate(str.lower, cases)).regressed)
         1
     """
-    return RunComparison(run_or_export(baseline, db), run_or_export(current, db))
+    run = run_or_export(current, db)
+    return RunComparison(with_baseline(Rules(), baseline, db, run), run)

@@ -69,9 +69,12 @@ def list_runs(
 
 
 @get("/runs/find", sync_to_thread=True)
-def find_run(access: CurrentProject, ref: FromQuery[str]) -> Run:
-    """Find a run by its id, by its name (the last run to be given it), or as `latest`."""
-    if run := Uploads(access.store).find(ref):
+def find_run(access: CurrentProject, ref: FromQuery[str], accepted: FromQuery[bool] = False) -> Run:
+    """Find a run by its id, by its name (the last run to be given it), or as `latest`.
+
+    With `accepted`, find the last run of that name that a person accepted.
+    """
+    if run := Uploads(access.store).find(ref, accepted):
         return _described(access.counted(run))
     raise NotFoundError(f"No run with the id or name {ref!r} is published in this project.")
 

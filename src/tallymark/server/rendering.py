@@ -112,6 +112,8 @@ _environment.globals |= {
     "distrust": distrust,
     "link": link,
     "metrics": metrics,
+    "pass_rate_text": comparison_text.pass_rate_text,
+    "regressed_text": comparison_text.regressed_text,
     "silence": _silence,
     "stylesheet": Markup(asset("style.css").text),
     "unfinished": unfinished,

@@ -49,7 +49,7 @@ def _claim_traces(run: StoredRun, project: str) -> None:
     sql = "UPDATE traces SET run_id = ? WHERE project = ? AND id = ? AND experiment = 1"
     database = run.store.database
     if database.query("SELECT 1 FROM traces WHERE project = ? AND run_id IS NULL LIMIT 1", project):
-        for result in run.results():
+        for result in (one for trial in run.results() for one in (trial, *trial.reruns)):
             if isinstance(id := result.measured.get("trace_id"), str) and id.isalnum():
                 database.execute(f"{sql} AND run_id IS NULL", run.info.id, project, id.lower())
 

@@ -113,6 +113,10 @@ class Store:
             "`tallymark eval list` shows the stored runs."
         )
 
+    def runs_named(self, name: str) -> list["StoredRun"]:
+        """Return the runs that have a name, newest first."""
+        return self._select("AND name = ?", storable(name), limit=2**31)
+
     def runs(self, limit: int) -> list["StoredRun"]:
         """Return the newest runs, newest first."""
         return self._select("", limit=limit)
@@ -194,14 +198,18 @@ class StoredRun:
 
     def results(self, first: int = 0, last: int = 2**62) -> Iterator[CaseResult]:
         """Stream the results of the trials numbered `first` to `last`."""
+        for page in self.records(first, last):
+            yield from map(decode_result, page)
+
+    def records(self, first: int = 0, last: int = 2**62) -> Iterator[Iterable[str]]:
+        """Stream the same as JSON, a page at a time."""
         while True:
             rows = self._database.query(
                 "SELECT trial, record FROM cases WHERE run = ? AND trial BETWEEN ? AND ? "
                 f"ORDER BY trial LIMIT {_PAGE}",
                 *(self.pk, first, last),
             )
-            for _, record in rows:
-                yield decode_result(record)
+            yield map(itemgetter(1), rows)
             if len(rows) < _PAGE:
                 break
             first = rows[-1][0] + 1
@@ -300,6 +308,19 @@ class StoredRun:
         self._database.keep_reserve(sum(map(len, map(itemgetter(-1), cases))))
         self._database.atomically(write)
 
+    def save_reruns(self, cases: Sequence[CaseResult], new: Iterable[CaseResult]) -> None:
+        """Store results that have gained reruns, together with what the `new` ones have used."""
+        counter = self.counter()
+        counter.totals = msgspec.json.decode(encode(self.totals), type=Totals)
+        counter.add_reruns(new)
+
+        def write() -> None:
+            self.save(cases)
+            self._update("totals = ?", encode(counter.totals).decode())
+
+        self._database.atomically(write)
+        self.totals = counter.totals
+
     def _forget_verdicts(self, trials: list[int]) -> None:
         """Delete what earlier results of these trials have left."""
         sql = "SELECT trial FROM verdicts WHERE run = ? AND trial BETWEEN ? AND ? AND scorer = 0"
@@ -334,7 +355,12 @@ class StoredRun:
     def rename(self, name: str | None) -> None:
         """Give the run another name."""
         self.info.name = name
-        self._update("name = ?, info = ?", name, encode(self.info).decode())
+        self.save_info()
+
+    def save_info(self) -> None:
+        """Store the run's `info` as it is now."""
+        info = encode(self.info).decode()
+        self._update("name = ?, info = ?, updated_at = ?", self.info.name, info, time.time())
 
     def delete(self) -> None:
         """Remove the run and its results."""

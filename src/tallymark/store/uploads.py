@@ -91,12 +91,17 @@ class Uploads:
             self._database.insert(_NAME, [(self._store.project, name, run.info.id, time.time())])
             run.rename(name)
 
-    def find(self, ref: str) -> StoredRun | None:
-        """Look for a run by its id, as the last to be given a name, or as `latest`."""
+    def find(self, ref: str, accepted: bool = False) -> StoredRun | None:
+        """Look for a run by its id, as the last to be given a name, or as `latest`.
+
+        With `accepted`, look only for the last run of that name that a person accepted.
+        """
         sql = "SELECT run_id FROM run_names WHERE project = ? AND name = ? ORDER BY given_at DESC"
         ids = [id for (id,) in self._database.query(sql, self._store.project, storable(ref))]
-        found = next(filter(None, map(self._store.with_id, [ref, *ids])), None)
-        return found or self._store.find(ref)
+        runs = filter(None, map(self._store.with_id, [ref, *ids]))
+        if accepted:
+            return next((run for run in runs if run.info.accepted_at), None)
+        return next(runs, None) or self._store.find(ref)
 
     @contextmanager
     def _unless_finished(self, id: str) -> Iterator[None]:
@@ -148,14 +153,16 @@ def check_results(results: Iterable[CaseResult], info: RunInfo) -> None:
     """Refuse a result that cannot be one of this run's. Verdicts are put in the run's order."""
     names = info.spec.scorer_names
     for result in results:
-        if list(result.scores) != names and result.scores.keys() == set(names):
-            result.scores = {name: result.scores[name] for name in names}
-        if fault := _fault(result, info.spec, names):
-            raise UsageError(f"The case {quoted(result.id)} {fault}.")
+        for one in (result, *result.reruns):
+            if list(one.scores) != names and one.scores.keys() == set(names):
+                one.scores = {name: one.scores[name] for name in names}
+            if fault := _fault(one, info.spec, names, is_rerun=one is not result):
+                raise UsageError(f"The case {quoted(result.id)} {fault}.")
 
 
-def _fault(result: CaseResult, spec: RunSpec, names: list[str]) -> str | None:
-    if not (0 <= result.index < spec.dataset.size and 0 <= result.repeat < spec.repeats):
+def _fault(result: CaseResult, spec: RunSpec, names: list[str], is_rerun: bool) -> str | None:
+    has_its_place = not result.reruns if is_rerun else 0 <= result.repeat < spec.repeats
+    if not (0 <= result.index < spec.dataset.size and has_its_place):
         return "is not one of the run's"
     if not result.id.isprintable():
         return "has an id that is not one line of text"

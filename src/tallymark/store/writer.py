@@ -3,18 +3,28 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from tallymark.core.errors import EvalError
 from tallymark.core.records import CaseResult
 from tallymark.core.totals import Counter
 from tallymark.store.cache import JudgeCache
-from tallymark.store.runs import StoredRun
 
 _HEARTBEAT = 5.0
 _GATHER = 0.02
 _MAX_AGE = 0.04
+
+
+class Destination(Protocol):
+    """A stored run, or its reruns."""
+
+    def save(self, results: Sequence[CaseResult]) -> None:
+        """Store some results."""
+
+    def beat(self) -> None:
+        """Record that the run's process lives."""
 
 
 class Writer:
@@ -27,7 +37,7 @@ class Writer:
 
     def __init__(
         self,
-        run: StoredRun,
+        run: Destination,
         counter: Counter,
         on_error: Callable[[BaseException], None],
         clean: Callable[[list[CaseResult]], list[CaseResult]],

@@ -125,7 +125,8 @@ async def _shared_reply(
         question_of_weights = ("weights", backend.sameness)
         identity = await once(context.run.shared, question_of_weights, backend.lasting_identity)
     cache = context.run.cache if identity else None
-    asked = [identity, question, [context.repeat, opinion.get()] if per_trial else None]
+    trial = context.run.first_repeat + context.repeat
+    asked = [identity, question, [trial, opinion.get()] if per_trial else None]
     key = blake2b(encode(asked), digest_size=20).hexdigest()
 
     async def answer() -> T:

@@ -6,8 +6,8 @@ from litestar import get
 from litestar.params import FromPath, FromQuery
 from msgspec.structs import replace
 
-from tallymark.analysis.comparison import CaseChange, Comparison, compare
-from tallymark.analysis.regression import gate_comparison, overall_verdict
+from tallymark.analysis.comparison import CaseChange, Comparison
+from tallymark.analysis.decision import apply_rules
 from tallymark.analysis.trust import Rules
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text
@@ -36,15 +36,14 @@ def comparison(
     current_id: FromPath[str],
     show: FromQuery[Kind] = "regressed",
 ) -> Page:
-    runs = baseline, current = access.run(baseline_id), access.run(current_id)
-    found = access.site.large.get(
-        ("comparison", baseline.pk, current.pk),
-        (baseline.stamp, current.stamp),
-        lambda: compare(*runs),
+    baseline, current = access.run(baseline_id), access.run(current_id)
+    key, stamp = ("comparison", baseline.pk, current.pk), (baseline.stamp, current.stamp)
+    decision = access.site.large.get(
+        key, stamp, lambda: apply_rules(current, Rules(baseline=baseline))
     )
-    found = replace(found, baseline=baseline, current=current)  # on this request's connection
-    gate, start = gate_comparison(found, Rules()), access.number("start") or 0
-    verdict, doubts = overall_verdict(found)
+    assert decision.comparison is not None
+    found = replace(decision.comparison, baseline=baseline, current=current)  # on this connection
+    start = access.number("start") or 0
     listed = getattr(found, show)[start : start + PAGE]
     if show in ("regressed", "improved"):
         rows: list[Any] = [_row(found, change, show) for change in listed]
@@ -57,9 +56,8 @@ def comparison(
         baseline=baseline,
         current=current,
         found=found,
-        gate=gate,
-        verdict=verdict,
-        doubts=doubts,
+        gate=decision.report,
+        verdict=decision.verdict,
         slices=tag_rows(found),
         show=show,
         start=start,

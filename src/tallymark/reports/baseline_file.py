@@ -1,0 +1,79 @@
+"""A baseline as a small file to commit: a line for each case, with its verdicts and no texts."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, TextIO
+
+import msgspec
+from msgspec.structs import replace
+
+from tallymark.analysis.edits import DIGEST, case_digester, is_live
+from tallymark.analysis.pairing import SETTINGS_KEY
+from tallymark.core.records import CaseResult, ScorerResult
+from tallymark.core.run import COLLECTED, RunInfo
+from tallymark.core.values import as_text
+from tallymark.store.runs import StoredRun
+
+MARK = "tallymark_baseline"
+_VERSION = 1
+
+
+def write_baseline(run: StoredRun, file: TextIO) -> None:
+    """Write a run so that a diff of two such files shows the cases whose verdicts moved."""
+    spec, digest = run.info.spec, case_digester(run.info.spec, is_live(run.info.spec))
+    info = replace(run.info, attempts=run.info.attempts[-1:], gated=None, check_calls=[])
+    file.write(f'{{\n"{MARK}": {_VERSION},\n"run": {as_text(info)},\n"cases": [')
+    for number, (id, results) in enumerate(groupby(run.results(), lambda result: result.id)):
+        trials = list(results)
+        line: dict[str, Any] = {"id": id, "case": next(filter(None, map(digest, trials)), None)}
+        line |= {"tags": trials[0].tags} if trials[0].tags else {}
+        line["scores"] = {
+            n: ", ".join(_word(t.scores[n]) for t in trials) for n in spec.scorer_names
+        }
+        if spec.kind == COLLECTED:
+            details = {name: one.details or {} for name, one in trials[0].scores.items()}
+            line["settings"] = {n: d[SETTINGS_KEY] for n, d in details.items() if SETTINGS_KEY in d}
+        file.write(f"{',' if number else ''}\n{as_text(line)}")
+    file.write("\n]\n}\n")
+
+
+def read_baseline(document: dict[str, Any]) -> tuple[RunInfo, Iterator[CaseResult]]:
+    """Return the run of such a file, and a result with the verdicts of each trial."""
+    if document[MARK] != _VERSION:
+        raise ValueError(f"it has version {document[MARK]}, which needs a later Tallymark")
+    info, lines = msgspec.convert(document["run"], RunInfo), document["cases"]
+    if len({line["id"] for line in lines}) != len(lines) or len(lines) != info.spec.dataset.size:
+        raise ValueError(f"it should have {info.spec.dataset.size} cases, each once")
+
+    def results() -> Iterator[CaseResult]:
+        for index, line in enumerate(lines):
+            names, settings = list(line["scores"]), line.get("settings", {})
+            words = zip(*(line["scores"][name].split(",") for name in names), strict=True)
+            for repeat, trial in enumerate(words):
+                scores = {
+                    n: _verdict(w, settings.get(n)) for n, w in zip(names, trial, strict=True)
+                }
+                case = {
+                    "id": line["id"],
+                    "index": index,
+                    "input": None,
+                    "tags": line.get("tags", ()),
+                }
+                result = msgspec.convert(case | {"fields": {DIGEST: line["case"]}}, CaseResult)
+                yield replace(result, scores=scores, repeat=repeat)
+
+    return info, results()
+
+
+def _word(verdict: ScorerResult) -> str:
+    is_plain = verdict.score in (None, float(verdict.passed))
+    return verdict.outcome if is_plain else f"{verdict.outcome} {verdict.score:.7g}"
+
+
+def _verdict(word: str, settings: str | None) -> ScorerResult:
+    outcome, _, score = word.strip().partition(" ")
+    details = {SETTINGS_KEY: settings} if settings else None
+    if outcome in ("errored", "skipped"):
+        return ScorerResult(errored=outcome == "errored", skipped=outcome == "skipped")
+    passed = {"passed": True, "failed": False}[outcome]
+    return ScorerResult(float(score or passed), passed, details=details)
