@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from scipy import stats
@@ -7,9 +8,11 @@ from support import shout, shouting_cases
 from tallymark import LengthBetween, ScorerResult, compare_runs, evaluate
 
 
+def grade(output):
+    return ScorerResult.not_applicable("no") if output == "skip" else output
+
+
 def run(scores, **options):
-    def grade(output):
-        return ScorerResult.not_applicable("no") if output == "skip" else output
 
     rows = [{"id": id, "input": "q", "output": score} for id, score in dict(scores).items()]
     return evaluate(None, rows, [grade], **options)
@@ -102,3 +105,24 @@ def test_a_dropped_scorer_cannot_hide_a_regression():
 def test_a_clear_drop_in_the_average_fails_though_every_case_still_passes():
     comparison = run(enumerate([1.0] * 10)).compare(run(enumerate([0.55] * 10)))
     assert [comparison.gate(tolerance).outcome for tolerance in (0.1, 0.5)] == ["failed", "passed"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_graded_comparison_is_the_same_as_one_made_case_by_case(seed, monkeypatch):
+    rng = random.Random(seed)
+
+    def graded_run():
+        scores = (rng.choice([1, 0.5, "skip", "error", rng.random() ** 2]) for _ in range(400))
+        rows = [{"input": n, "output": s, "tags": [f"t{n % 3}"]} for n, s in enumerate(scores)]
+        return evaluate(None, rows, [grade])
+
+    def figures(comparison):
+        changes = [comparison.scorers, *comparison.by_tag.values()]
+        return [
+            re.sub(r"(\.\d{9})\d+", r"\1", repr(one["grade"])) for one in changes
+        ], comparison.regressed
+
+    before, after = graded_run(), graded_run()
+    quick = figures(before.compare(after))
+    monkeypatch.setattr("tallymark.analysis.gathering._MANY_PATTERNS", 10**9)
+    assert figures(before.compare(after)) == quick

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import mul
 from typing import Self
 
 from msgspec import Struct
@@ -38,6 +39,18 @@ class Changes(Struct):
             self._least, self._most = min(self._least, amount), max(self._most, amount)
             self._total_by_total += total * total * times
             self._total_by_size += total * size * times
+
+    def add_each(self, changes: Sequence[float]) -> None:
+        """Do what `add` does for many cases, each a cluster of its own, at a tenth of the cost."""
+        moved = [change for change in changes if abs(change) > 1e-12]
+        self.add(0.0, 1, len(changes))
+        self.total += (total := sum(moved))
+        self.moves += len(moved)
+        self._falls += sum(change < 0 for change in moved)
+        amounts = list(map(abs, moved))
+        self._least, self._most = min([self._least, *amounts]), max([self._most, *amounts])
+        self._total_by_total += sum(map(mul, moved, moved))
+        self._total_by_size += total
 
     @property
     def mean(self) -> float:

@@ -10,7 +10,7 @@ from tallymark.analysis.edits import case_digester, is_live
 from tallymark.analysis.gathering import CasePattern, Gatherer
 from tallymark.analysis.pairing import paired, rows_of
 from tallymark.analysis.statistics import ALPHA, Interval
-from tallymark.core.run import is_same_scorer
+from tallymark.core.run import COLLECTED, is_same_scorer
 from tallymark.core.totals import Totals
 from tallymark.store.runs import StoredRun
 
@@ -110,10 +110,8 @@ def compare(baseline: StoredRun, current: StoredRun, is_one_of_two: bool = False
         is_one_of_two |= baseline.info.id in (gated.baseline, gated.accepted)
     old, new = baseline.info.spec, current.info.spec
     names = [name for name in new.scorer_names if name in old.scorer_names]
-    gatherer, agents = (
-        Gatherer(names, (old.repeats, new.repeats)),
-        (baseline.info.agent, current.info.agent),
-    )
+    gatherer = Gatherer(names, (old.repeats, new.repeats), COLLECTED in (old.kind, new.kind))
+    agents = baseline.info.agent, current.info.agent
     found = Comparison(
         baseline,
         current,

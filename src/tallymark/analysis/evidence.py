@@ -18,6 +18,9 @@ from tallymark.analysis.statistics import binomial_tail
 ROUNDS = 2
 """How many times every case of a slice may be run again, to measure a drop more closely."""
 
+SAME = 1e-5
+"""Scores that are this close are one score, as an embedding's last digits depend on its batch."""
+
 Positions = Sequence[int]
 """The positions of some cases in the current run's dataset."""
 
@@ -111,6 +114,31 @@ class Evidence:
             self._ways = min(self._ways, cluster.ways)
             for case in cluster.undecided:
                 self.undecided.extend(positions[case])
+
+    def add_singles(self, cases: Sequence[tuple[int, float, float]]) -> None:
+        """Add cases that have no group and one trial in each run: each position, and both values.
+
+        It does what `add` would, far more quickly for graded scores, where no two cases are alike.
+        """
+        changes = [
+            0.0 if abs(after - before) < SAME else after - before for _, before, after in cases
+        ]
+        self.changes.add_each(changes)
+        self.before += (total := sum(case[1] for case in cases))
+        self.after += total + sum(changes)
+        self.loss -= sum(change for change in changes if change < 0)
+        lost = [case[0] for case, change in zip(cases, changes, strict=True) if change < 0]
+        gained = [case[0] for case, change in zip(cases, changes, strict=True) if change > 0]
+        self.broken.extend(lost)
+        self.gained.extend(gained)
+        if self.tag is None:
+            undecided = [
+                position for position, before, after in cases if before < 1 or after < 1 - SAME
+            ]
+            self.undecided.extend(undecided)
+            self._broken_clusters += len(lost)
+            self._lookalikes += len(gained)
+            self._ways = 2 if undecided else self._ways
 
     @property
     def size(self) -> int:

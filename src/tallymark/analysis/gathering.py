@@ -5,15 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from msgspec.structs import astuple
+
 from tallymark.analysis.drops import Drops
-from tallymark.analysis.evidence import Evidence, Positions, Series
-from tallymark.analysis.pairing import Row, Verdict, settings_in, verdicts_in
+from tallymark.analysis.evidence import SAME, Evidence, Positions, Series
+from tallymark.analysis.pairing import Row, Verdict, settings_of, verdicts_in
 from tallymark.core.run import is_same_scorer
 from tallymark.core.totals import cluster_of
 
-_SAME = 1e-5
-_MOST_PATTERNS = 5000
-"""Graded scores make every case differ, so patterns are added up and forgotten in batches."""
+_MANY_PATTERNS = 100
+"""Graded scores make every case differ. Past this many patterns, they are kept out of them."""
+_BATCH = 5000
 
 
 class CasePattern:
@@ -52,12 +54,15 @@ class CasePattern:
 class Gatherer:
     """Takes the cases of two runs, and has their `drops` once it is closed."""
 
-    def __init__(self, names: Sequence[str], repeats: tuple[int, int]) -> None:
+    def __init__(self, names: Sequence[str], repeats: tuple[int, int], has_settings: bool) -> None:
+        """`has_settings` is set for runs of tests, whose verdicts each have their own."""
         self._names = names
         measures = ("pass_rate", "avg_score")
         self._measures = [Evidence(name, one, repeats, None) for name in names for one in measures]
         self._graded: set[str] = set()
         self._patterns: dict[Any, CasePattern] = {}
+        self._singles = defaultdict[tuple[str, ...], list[Any]](list)
+        self._unadded, self._has_singles = 0, repeats == (1, 1) and not has_settings
         self._groups = defaultdict[str, list[tuple[CasePattern, Positions]]](list)
         self._cases = defaultdict[str | None, "array[int]"](lambda: array("I"))
         self._reruns: dict[int, int] = {}
@@ -70,9 +75,7 @@ class Gatherer:
         """Add a case that both runs have."""
         key = (then.scores, now.scores, then.tags, now.tags, now.reruns)
         if (pattern := self._patterns.get(key)) is None:
-            if len(self._patterns) == _MOST_PATTERNS:
-                self._add_patterns()
-            pattern = self._patterns[key] = CasePattern(self._names, then, now)
+            pattern = self._another_pattern(key, then, now)
         pattern.cases += 1
         if now.reruns:
             self._reruns[now.index] = len(now.reruns)
@@ -97,7 +100,38 @@ class Gatherer:
             if one.measure == "pass_rate" or one.scorer in self._graded:
                 self.drops.measures.append(one)
 
+    def _another_pattern(self, key: Any, then: Row, now: Row) -> CasePattern:
+        """Return the pattern of a case that is like no other; perhaps that of its passes alone."""
+        self._unadded += 1
+        if self._unadded > _BATCH:
+            self._add_patterns()
+        is_single = self._has_singles and not (now.reruns or now.fields)
+        if is_single := is_single and self._unadded > _MANY_PATTERNS:
+            old, new = astuple(then.scores), astuple(now.scores)
+            passes = [v if v.score is None else v.passed for v in old + new]
+            key = (then.tags, now.tags, *passes)
+        if (pattern := self._patterns.get(key)) is None:
+            pattern = self._patterns[key] = CasePattern(self._names, then, now)
+            if is_single:
+                pattern.series[1::2] = [None] * len(self._names)
+        if is_single:
+            self._singles[pattern.tags].append((now.index, old, new))
+        return pattern
+
+    def _add_singles(self, tags: Sequence[str], cases: list[Any]) -> None:
+        for number, measure in enumerate(self._measures[1::2]):
+            pairs = [(position, old[number], new[number]) for position, old, new in cases]
+            judged = [
+                (at, a.score, b.score) for at, a, b in pairs if None not in (a.score, b.score)
+            ]
+            if any(v.score not in (None, v.passed) for pair in pairs for v in pair[1:]):
+                self._graded.add(measure.scorer)
+            for evidence in (measure, *map(measure.of_tag, tags)):
+                evidence.add_singles(judged)
+
     def _add_patterns(self) -> None:
+        for tags, cases in self._singles.items():
+            self._add_singles(tags, cases)
         for pattern in self._patterns.values():
             if pattern.positions:
                 self._add_clusters([(pattern, pattern.positions)])
@@ -108,14 +142,16 @@ class Gatherer:
                         self._measures[2 * number], pattern.tags, before, after, pattern.cases
                     )
                     continue
-                if passes != pattern.series[2 * number + 1]:
+                if pattern.series[2 * number + 1] not in (passes, None):
                     self._graded.add(name)
-                old, new = settings_in(before), settings_in(after)
+                old, new = settings_of(before[0]), settings_of(after[0])
                 if old != new and not is_same_scorer({"code": old}, {"code": new}):
                     self.changed_scorers.add(name)
                 for tag in (None, *pattern.tags) if pattern.moves[number] else ():
                     self.moves[name, tag, pattern.moves[number]] += pattern.cases
         self._patterns.clear()
+        self._singles.clear()
+        self._unadded = 0
 
     def _add_clusters(self, members: list[tuple[CasePattern, Positions]]) -> None:
         """Add one group; or, given a single pattern, each of its cases as a cluster of its own."""
@@ -142,9 +178,9 @@ def _series(*sides: Sequence[Verdict]) -> list[Series | None]:
     seen: list[float] = []
 
     def level(score: float | None) -> float | None:
-        """An embedding's last digits depend on its batch, so scores that close are one score."""
+        """Return the first score of the case that counts as the same as this one."""
         for other in () if score is None else seen:
-            if abs(other - score) < _SAME:  # type: ignore[operator]
+            if abs(other - score) < SAME:  # type: ignore[operator]
                 return other
         seen.extend(() if score is None else (score,))
         return score

@@ -64,9 +64,9 @@ def verdicts_in(scores: Any) -> list[tuple[Verdict, ...]]:
     return list(zip(*map(astuple, trials), strict=True))
 
 
-def settings_in(verdicts: Sequence[Verdict]) -> str | None:
-    """Return the hash of the settings that a test gave a scorer, if the verdicts are a test's."""
-    details = getattr(verdicts[0], "details", None)
+def settings_of(verdict: Verdict) -> str | None:
+    """Return the hash of the settings that a test gave a scorer, if the verdict is a test's."""
+    details = getattr(verdict, "details", None)
     return details.settings if details else None
 
 

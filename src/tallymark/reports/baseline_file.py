@@ -75,5 +75,7 @@ def _verdict(word: str, settings: str | None) -> ScorerResult:
     details = {SETTINGS_KEY: settings} if settings else None
     if outcome in ("errored", "skipped"):
         return ScorerResult(errored=outcome == "errored", skipped=outcome == "skipped")
-    passed = {"passed": True, "failed": False}[outcome]
+    if outcome not in ("passed", "failed"):
+        raise ValueError(f"{word.strip()!r} is not passed, failed, errored or skipped")
+    passed = outcome == "passed"
     return ScorerResult(float(score or passed), passed, details=details)
