@@ -26,7 +26,8 @@ class Suite:
     before: list[float]
     after: list[float]
     scorers: int = 1
-    graded: bool = False
+    graded: bool | str = False
+    """`True` for scores of any value, and "steps" for those of a judge with five levels."""
     group: int = 1
     """How many cases in a row share their luck, in each of their trials."""
     tags: list[str] | None = None
@@ -43,13 +44,15 @@ class Suite:
         cases = [{"input": case} for case in range(len(chances))]
         for case in cases:
             case |= {"group": case["input"] // self.group} if self.group > 1 else {}
-            case |= {"tags": self.tags[case["input"]]} if self.tags else {}
+            case |= {"tags": self.tags[case["input"] % len(self.tags)]} if self.tags else {}
         scorers = [Reads(number) for number in range(self.scorers)]
         return evaluate(agent, cases, scorers, repeats=self.repeats, persist=False, **options)
 
     def _score(self, luck, chance):
         if not self.graded:
             return luck < chance
+        if self.graded == "steps":  # one usual level, and a step up or down by bad or good luck
+            return 0.75 if abs(2 * luck - 1) < chance else 1.0 if luck < 0.5 else 0.5
         return 1 - luck / chance / 2 if luck < chance else 0.49 * (1 - luck) / (1 - chance)
 
     def gate(self, seed):
@@ -91,6 +94,8 @@ def ten_points_down(seed=None):
     return Suite([0.9] * 200, [0.8] * 200)
 
 
-def one_tag_lost(seed=None):
+def one_tag_lost(seed=None, **shape):
     tags = ["refund"] * 20 + ["other"] * 80
-    return Suite([1] * 20 + [0] * 20 + [0.9] * 60, [0] * 20 + [1] * 20 + [0.9] * 60, tags=tags)
+    return Suite(
+        [1] * 20 + [0] * 20 + [0.9] * 60, [0] * 20 + [1] * 20 + [0.9] * 60, tags=tags, **shape
+    )

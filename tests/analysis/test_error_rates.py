@@ -15,7 +15,8 @@ def failures(make, runs):
         (0.9, 20, {"repeats": 3}),
         (0.8, 50, {"group": 5}),
         (0.98, 50, {"graded": True}),
-        ("mix", 50, {}),
+        (0.98, 30, {"graded": "steps", "scorers": 3}),
+        ("mix", 50, {"tags": list("abcde")}),
         ("wide mix", 30, {}),
     ],
 )

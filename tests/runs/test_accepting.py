@@ -139,3 +139,37 @@ def test_a_failed_gate_says_how_to_accept_the_change():
     hint = done.stdout.partition("If this change is meant: tallymark ")[2].split()
     assert tallymark(*hint).returncode == 0
     assert command(50, "--baseline", "base.json").returncode == 0
+
+
+def test_cases_that_are_newer_than_the_accepted_run_get_no_tolerance():
+    evaluate(lambda n: True, CASES[40:]).accept("main")
+    line = {"run_name": "main", "baseline": "main", "baseline_tolerance": 0.02}
+    assert [losing(n, **line).info.gated.outcome for n in (0, 2)] == ["passed", "failed"]
+
+
+def test_latest_is_held_to_the_accepted_run_of_the_line_that_it_is_in():
+    losing(0, run_name="main")
+    losing(2, run_name="main", baseline="main", baseline_tolerance=0.02)
+    assert not gate(losing(4), baseline="latest", tolerance=0.02)
+
+
+def test_resuming_a_name_goes_on_with_the_run_that_failed_under_it():
+    losing(0, run_name="main")
+    with pytest.raises(UsageError, match="is the baseline itself"):
+        losing(0, baseline="main", resume="main")
+    failed = losing(1, run_name="main", baseline="main", max_reruns=2)
+    assert losing(1, baseline="main", resume="main").run_id == failed.run_id
+    assert load_run("main").metrics["exact_match"].pass_rate == 1
+
+
+def test_rescoring_a_failed_run_does_not_make_it_a_baseline():
+    command(0)
+    command(5, "--baseline", "latest")
+    tallymark("eval", "rescore", "latest", "--scorers", "exact_match")
+    assert command(5, "--baseline", "latest").returncode == 1
+
+
+def test_accepting_writes_over_no_other_kind_of_file():
+    write("package.json", '{"name": "shop"}')
+    with pytest.raises(UsageError, match="something other than a run"):
+        losing(0).accept(file="package.json")

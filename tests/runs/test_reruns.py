@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 from collections import Counter
 from pathlib import Path
 
@@ -144,7 +145,7 @@ def test_the_limit_on_cost_ends_reruns_and_the_gate_fails(old):
     new = evaluate(Bot([7], cost=0.01), CASES, concurrency=1, baseline=old, max_cost_usd=0.25)
     report = gate(new, baseline=old)
     assert (new.rerun_count, report.outcome) == (5, "failed")
-    assert "the reruns ended first" in str(report)
+    assert "it has spent its limit of $0.25; resume" in str(report)
 
 
 def test_resuming_goes_on_with_the_reruns(old):
@@ -152,14 +153,60 @@ def test_resuming_goes_on_with_the_reruns(old):
     assert gate(evaluate(bot, CASES, baseline=old, resume=new.run_id), baseline=old)
 
 
-def test_a_rerun_that_errs_clears_nothing(old):
+def test_reruns_that_err_prove_nothing_and_are_tried_again_on_resuming():
+    old, asked = evaluate(Bot([0]), CASES), Counter()
+
+    def agent(n):
+        asked[n] += 1
+        return 1 / 0 if 1 < asked[n] < 5 else asked[n] > 1 or n not in (1, 2)
+
+    new = evaluate(agent, CASES, baseline=old)
+    assert (new.error_rate, old.compare(new).verdict) == (0, "unsettled")
+    assert "6 of 6 reruns erred" in str(gate(new, baseline=old))
+    assert gate(evaluate(agent, CASES, baseline=old, resume=new.run_id), baseline=old)
+
+
+@pytest.mark.parametrize(("then", "outcome"), [(True, "passed"), (False, "failed")])
+def test_a_case_that_erred_is_run_again_to_see_whether_it_hid_a_loss(old, then, outcome):
     asked = set()
 
     def agent(n):
-        return 1 / 0 if n in asked else asked.add(n) or n != 7
+        return n != 7 or (then if n in asked else asked.add(n) or 1 / 0)
 
     new = evaluate(agent, CASES, baseline=old)
-    assert (new.error_rate, gate(new, baseline=old).outcome) == (0, "failed")
+    assert [gate(new, None, rate, baseline=old).outcome for rate in (0, 0.1)] == [
+        "invalid",
+        outcome,
+    ]
+
+
+def test_a_graded_loss_is_real_though_the_scores_jitter():
+    rng = random.Random(0)
+
+    def run(lower, **options):
+        def agent(n):
+            return (0.55 if n in lower else 0.98) + rng.uniform(-0.01, 0.01)
+
+        return evaluate(agent, CASES, [lambda output: output], 1, **options)
+
+    old = run([])
+    assert [bool(gate(run(n, baseline=old), baseline=old)) for n in ([], [4])] == [True, False]
+
+
+def test_a_few_cases_that_now_seldom_pass_are_a_real_drop(old):
+    asked = Counter()
+
+    def agent(n):
+        asked[n] += 1
+        return n > 3 or (asked[n] + n) % 6 == 0
+
+    assert old.compare(evaluate(agent, CASES, baseline=old)).verdict == "worse"
+
+
+def test_with_repeats_and_no_reruns_one_flaky_case_does_not_excuse_a_broken_one():
+    old = evaluate(Bot(), CASES, repeats=3)
+    assert gate(evaluate(Bot(flaky=[3]), CASES, repeats=3), baseline=old)
+    assert not gate(evaluate(Bot([7], [3]), CASES, repeats=3), baseline=old)
 
 
 def test_an_interrupted_rerun_loses_nothing_and_makes_no_baseline():

@@ -147,3 +147,12 @@ def test_a_slice_can_settle_the_gate_and_a_ceiling_keeps_it_from_passing_early()
     mark = "exact_match[refund]=0.9"
     assert gate(at_rate(0, tags=["refund"], stop_early=mark), mark).outcome == "failed"
     assert at_rate(100, stop_early=[MARK, "latency_ms.p95<=1000"]).complete
+
+
+def test_stopping_early_passes_no_run_whose_scores_sank_from_full_marks():
+    def run(score, **options):
+        return evaluate(lambda _: score, cases(1000), [lambda output: output], **options)
+
+    old = run(1.0)
+    new = run(0.6, baseline=old, baseline_tolerance=0.05, stop_early=True, max_reruns=0)
+    assert gate(new, baseline=old, tolerance=0.05).outcome == "failed"

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import socket
 import threading
@@ -489,3 +490,12 @@ def test_a_published_run_keeps_its_reruns_and_its_line_cannot_ratchet_down(team)
     assert publish(6).info.gated.outcome == "passed"
     evaluate(lambda n: n >= 8, cases).publish("main")  # with no gate, so it starts no new line
     assert publish(8).info.gated.outcome == "failed"
+
+
+def test_a_published_run_that_missed_its_threshold_is_no_baseline(team):
+    for output in ("yes", "no"):
+        write("cases.json", json.dumps([{"input": "q", "expected": "yes", "output": output}]))
+        run = ("eval", "run", "--dataset", "cases.json")
+        env = os.environ | {"TALLYMARK_URL": team.url, "TALLYMARK_API_KEY": team.key}
+        tallymark(*run, "--run-name", "main", "--fail-under", "cases=1", "--publish", env=env)
+    assert tallymark(*run, "--baseline", "platform:main", env=env).returncode == 1

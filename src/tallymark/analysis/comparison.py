@@ -1,6 +1,7 @@
 """Compares two runs case by case."""
 
 from collections import Counter
+from collections.abc import Container
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -104,8 +105,16 @@ class Comparison(Struct):
     cost: Change | None = None
 
 
-def compare(baseline: StoredRun, current: StoredRun, is_one_of_two: bool = False) -> Comparison:
-    """Pair the cases of two runs. The baseline may be one of two that the run is held to."""
+def compare(
+    baseline: StoredRun,
+    current: StoredRun,
+    is_one_of_two: bool = False,
+    only: Container[str] | None = None,
+) -> Comparison:
+    """Pair the cases of two runs, or `only` those with some ids.
+
+    The baseline may be one of two that the current run is held to.
+    """
     if (gated := current.info.gated) and gated.accepted:
         is_one_of_two |= baseline.info.id in (gated.baseline, gated.accepted)
     old, new = baseline.info.spec, current.info.spec
@@ -122,7 +131,7 @@ def compare(baseline: StoredRun, current: StoredRun, is_one_of_two: bool = False
         latency_ms=_change(baseline.totals.mean_latency_ms, current.totals.mean_latency_ms),
         cost=_change(_mean_cost(baseline.totals), _mean_cost(current.totals)),
     )
-    _pair_cases(found, gatherer, names)
+    _pair_cases(found, gatherer, names, only)
     changed = gatherer.changed_scorers
     changed |= {name for name in names if not is_same_scorer(old.scorer(name), new.scorer(name))}
     found.changed_scorers = [name for name in names if name in changed]
@@ -131,13 +140,17 @@ def compare(baseline: StoredRun, current: StoredRun, is_one_of_two: bool = False
     return found
 
 
-def _pair_cases(found: Comparison, gatherer: Gatherer, names: list[str]) -> None:
+def _pair_cases(
+    found: Comparison, gatherer: Gatherer, names: list[str], only: Container[str] | None
+) -> None:
     old, new = found.baseline.info.spec, found.current.info.spec
     digest, live = None, is_live(old) and is_live(new)
     if not old.dataset.fingerprint or old.dataset.fingerprint != new.dataset.fingerprint:
         digest = case_digester(old if old.fields_read else new, live)
     has_digests, shared = digest is None, 0
     rows = (rows_of(run, names, digest) for run in (found.baseline, found.current))
+    if only is not None:
+        rows = ((row for row in some if row.id in only) for some in list(rows))
     for then, now in paired(*rows):
         if then is None:
             found.added.append(now.id)  # type: ignore[union-attr]
@@ -196,7 +209,7 @@ def _scorer_change(
     reason, place = worst.reason, worst.evidence
     if reason and place.tag != passes.tag:
         reason = f"in the tag {place.tag}, {reason}"
-    is_open = verdict == "unclear" and not (worst.state == "none" and reason)
+    is_open = verdict == "unclear" and (not reason or (worst.state != "none" and not passes.varies))
     chance = min(scores.chance_of_drop(0, 1), scores.chance_of_drop(0, -1))
     return ScorerChange(
         passes.scorer,

@@ -1,11 +1,15 @@
 """The one verdict on a run, from its thresholds and its baseline."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from msgspec import Struct
 
 from tallymark.analysis.comparison import Comparison, compare
-from tallymark.analysis.drops import Assessment, Wanted
+from tallymark.analysis.drops import Assessment
 from tallymark.analysis.gate import GateReport, gate_run
-from tallymark.analysis.regression import Verdict, gate_comparison
+from tallymark.analysis.planning import Wanted
+from tallymark.analysis.regression import Conclusion, Standard, gate_comparison
 from tallymark.analysis.trust import Rules
 from tallymark.store.runs import StoredRun
 
@@ -16,7 +20,7 @@ class Decision(Struct, frozen=True):
     run: StoredRun
     report: GateReport
     comparison: Comparison | None = None
-    verdict: Verdict | None = None
+    verdict: Conclusion | None = None
     """One word for the comparison."""
 
     @property
@@ -30,23 +34,34 @@ def apply_rules(run: StoredRun, rules: Rules, found: Comparison | None = None) -
     if rules.baseline is None:
         return Decision(run, gate_run(run, rules))
     found = found or compare(rules.baseline, run, rules.accepted is not None)
-    report, verdict = gate_comparison(found, _with_accepted(found, rules), rules)
+    report, verdict = gate_comparison(found, list(_earlier_standards(found, rules)), rules)
     return Decision(run, report, found, verdict)
 
 
 def reruns_wanted(run: StoredRun, baseline: StoredRun, rules: Rules) -> Wanted:
     """Return the next round of reruns that the gate needs. There is none once it is settled."""
     found = compare(baseline, run, rules.accepted is not None)
-    assessment = Assessment(found.drops, rules.tolerance, found.baselines)
-    if (wanted := assessment.wanted()) or assessment.has_real_drop:
-        return wanted
-    accepted = _with_accepted(found, rules)
-    return Assessment(accepted.drops, rules.tolerance, 2).wanted() if accepted else {}
+    for one in chain([Standard(found, rules.tolerance)], _earlier_standards(found, rules)):
+        assessment = Assessment(one.found.drops, one.tolerance, found.baselines, will_rerun=True)
+        if (wanted := assessment.wanted()) or assessment.has_real_drop:
+            return wanted
+    return {}
 
 
-def _with_accepted(found: Comparison, rules: Rules) -> Comparison | None:
-    """Compare the run with the accepted one: that of the rules, else that of its own gate."""
+def _earlier_standards(found: Comparison, rules: Rules) -> Iterator[Standard]:
+    """Yield what keeps small drops from adding up, if the baseline is one of a line of runs.
+
+    That is the accepted run: the one in the rules, else the one of the run's own gate. Cases that
+    are newer than it have nothing to be held to, so they get no tolerance.
+    """
     run, accepted, gated = found.current, rules.accepted, found.current.info.gated
     if accepted is None and gated and gated.accepted and gated.baseline == found.baseline.info.id:
         accepted = run.store.with_id(gated.accepted)
-    return compare(accepted, run, True) if accepted else None
+    if accepted is None:
+        return
+    older, label = compare(accepted, run, True), f"the accepted run {accepted.info.label}"
+    yield Standard(older, rules.tolerance, f" since {label}")
+    if rules.tolerance and (newer := {*older.added, *older.edited}):
+        yield Standard(
+            compare(found.baseline, run, True, newer), 0.0, f" that are newer than {label}"
+        )

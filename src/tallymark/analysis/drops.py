@@ -5,44 +5,41 @@ other finds a drop that is spread over many cases. Both read nothing but stored 
 a comparison and a page that are given the same runs come to the same answer.
 """
 
-import math
 from collections.abc import Iterable, Mapping
 from heapq import nsmallest
 from typing import Literal
 
 from msgspec import Struct
 
-from tallymark.analysis.evidence import ROUNDS, Evidence, Positions
+from tallymark.analysis.evidence import LOOKS, Evidence, Positions, allowed_loss
+from tallymark.analysis.planning import Plan, Step, Wanted
 from tallymark.core.values import count
 
 # The gate's budget of 5% for false alarms. All scorers, measures and tags share each part.
 _SPREAD_WITHOUT_RERUNS = 0.025
-_SPREAD = (0.002, 0.003, 0.015)
-"""For a spread drop, after each round of reruns."""
+_SPREAD = (0.001, 0.002, 0.014, 0.008)
+"""For a spread drop, at each of the `LOOKS`."""
 _BREAKAGE, _BREAKAGE_LOOKS = 0.01, 5
-_RERUNS_OF_A_LONE_CASE = 24
-"""An unchanged agent loses a case and fails it that often with a chance of 1.5% at most."""
+_LONE_LOSS_RERUNS = 24
+"""An unchanged agent has a lone loss that lasts so long with a chance of 1.5% at most."""
 _PART_OF_TAGS = 0.2
 
-_PROMISING = (0.2, 0.1)
-"""A drop whose p-value is over these is not worth another round."""
-_RERUNS_TO_TELL = 4
-_GAINS_TO_CHECK = 30
-_FEW_CASES = 3
-_LEAST_ALLOWANCE = 100
-_ROUNDING = 1e-7
+_PROMISING = (0.2, 0.1, 0.1)
+"""A drop whose p-value is over these is not worth the next look."""
+_RERUNS_TO_TELL, _RERUNS_OF_A_STILL_SUITE = 4, 3
+_GAINS_TO_CHECK, _FEW_CASES = 30, 3
+# In units of one run's calls, how far each kind of rerun may take the total.
+_TO_TELL, _TO_SEARCH_A_STILL_SUITE, _TO_CONFIRM, _TO_SEARCH = 0.5, 1, 2, 3
 
 SPREAD_DROP = "the drop is more than chance"
-
-Wanted = dict[int, int]
-"""For the case at each position, how many reruns it should have in all."""
+State = Literal["real", "unsettled", "none"]
 
 
 class Finding(Struct, frozen=True):
     """What became of one measure, on all cases or on those of a tag."""
 
     evidence: Evidence
-    state: Literal["real", "unsettled", "none"]
+    state: State
     """Whether it dropped past the tolerance. A gate fails on a drop that is unsettled, too."""
     reason: str = ""
     is_gain: bool = False
@@ -55,34 +52,32 @@ class Drops(Struct, frozen=True):
     cases: Mapping[str | None, Positions]
     """The positions of each tag's cases, and under `None` those of all."""
     reruns: Mapping[int, int]
-    """How many reruns the case at each position has had."""
+    """How many reruns with verdicts the case at each position has had."""
+    unanswered: Positions
+    """The cases that the baseline passed, and that have had nothing but errors since."""
 
 
 class Assessment:
     """The findings at one tolerance, and the reruns that are wanted next."""
 
-    def __init__(self, drops: Drops, tolerance: float, baselines: int = 1) -> None:
+    def __init__(
+        self, drops: Drops, tolerance: float, baselines: int, will_rerun: bool = False
+    ) -> None:
         """The budget for false alarms is split, if the run is held to several `baselines`."""
         self._drops, self._tolerance, self._baselines = drops, tolerance, baselines
-        self._spent = sum(drops.reruns.values())
-        self._allowance = max(len(drops.cases[None]), _LEAST_ALLOWANCE)
-        self._tests = _distinct(drops.measures, 1)
-        self._tag_tests = _distinct((t for one in drops.measures for t in one.tags.values()), 3)
-        moving = _distinct((one for one in drops.measures if one.measure == "pass_rate"), 1)
-        self._deepest = _RERUNS_OF_A_LONE_CASE * baselines * min(max(moving, 1), 4)
-        self._steps: dict[int, list[tuple[Positions, int]]] = {}
-        """By urgency, cases and how many reruns they should have."""
+        self._plan = Plan(drops.reruns, len(drops.cases[None]))
+        self._has_reruns = will_rerun or self._plan.spent > 0
+        self._tests = _distinct(drops.measures, fewest_moves=1)
+        tags = [tag for measure in drops.measures for tag in measure.tags.values()]
+        self._tag_tests = _distinct(tags, fewest_moves=2)
+        self._plan.ask(Step.ANSWER_ERRORED, drops.unanswered, 1)
+        self._is_checked = {one: self._plan.fewest(one.broken) > 0 for one in drops.measures}
+        """For each measure, whether every case that seems broken has been run again."""
         self.findings: list[Finding] = []
         for measure in drops.measures:
             slices = [one for one in (measure, *measure.tags.values()) if one.size]
             breakage = self._breakage(measure, slices)
             self.findings += [self._finding(one, measure, breakage) for one in slices]
-
-    def allowed(self, evidence: Evidence, size: int | None = None) -> float:
-        """Return how much the cases may lose in all. A tag's is rounded up to a whole case."""
-        size = size or evidence.size
-        cases = self._tolerance * size
-        return (cases if evidence.tag is None else math.ceil(cases - 1e-9)) + _ROUNDING
 
     @property
     def has_real_drop(self) -> bool:
@@ -90,94 +85,131 @@ class Assessment:
         return any(finding.state == "real" for finding in self.findings)
 
     def wanted(self) -> Wanted:
-        """Return the next round of reruns. After a real drop, only lost cases are told apart."""
-        urgency, wanted = 0 if self.has_real_drop else min(self._steps, default=0), Wanted()
-        for positions, target in self._steps.get(urgency, ()):
-            for position in positions:
-                if self._drops.reruns.get(position, 0) < target:
-                    wanted[position] = max(target, wanted.get(position, 0))
-        return wanted
+        """Return the next round of reruns. There is none once the gate is settled."""
+        return self._plan.next_round(self.has_real_drop)
 
-    def _breakage(self, measure: Evidence, slices: list[Evidence]) -> str:
+    def _allowed(self, evidence: Evidence) -> float:
+        return allowed_loss(self._tolerance, evidence.size, evidence.tag)
+
+    def _share(self, evidence: Evidence) -> float:
+        """Return one test's part of a risk."""
+        if evidence.tag is not None:
+            return _PART_OF_TAGS / (max(self._tag_tests, 1) * self._baselines)
+        return (1 - _PART_OF_TAGS * bool(self._tag_tests)) / (max(self._tests, 1) * self._baselines)
+
+    def _has_too_many_broken(self, evidence: Evidence) -> bool:
+        risk = _BREAKAGE / (_BREAKAGE_LOOKS if self._has_reruns else 1)
+        return evidence.chance_of_breakage() < risk * self._share(evidence)
+
+    def _breakage(self, measure: Evidence, slices: list[Evidence]) -> State:
         """Tell whether the cases that seem broken are so, and ask for the reruns that would tell.
 
         Lost cases go first, as most are flaky and show it at once. Only if some stay broken is it
         worth finding how many would by chance, which takes rerunning the other failing cases.
         """
-        exposed = [one for one in slices if one.loss > self.allowed(one)]
-        if not exposed:
+        plan, lost = self._plan, measure.broken
+        at_risk = [one for one in slices if one.loss > self._allowed(one)]
+        if not at_risk:
             return "none"
-        looks = _BREAKAGE_LOOKS if self._spent else 1
-        risk = _BREAKAGE / (looks * max(self._tests, 1) * self._baselines)
-        is_real = measure.chance_of_breakage() < risk
-        lost, others = measure.broken, measure.undecided
-        depth, is_few = self._depth(lost), len(lost) <= _FEW_CASES
-        can_afford = is_few or self._spent < 2 * self._allowance
-        if depth == 0 or (
-            depth < _RERUNS_TO_TELL and (is_few or self._spent < self._allowance / 2)
-        ):
-            self._want(0, lost, _RERUNS_TO_TELL)
+        is_real = self._has_too_many_broken(measure)
+        to_tell = _RERUNS_TO_TELL if len(lost) <= _FEW_CASES or plan.spent < _TO_TELL else 1
+        if plan.ask(Step.TELL_BROKEN_FROM_FLAKY, lost, to_tell):
             return "real" if is_real else "unsettled"
-        offset = [one for one in exposed if one.net_loss <= self.allowed(one)]
-        gains = [position for one in offset for position in nsmallest(_GAINS_TO_CHECK, one.gained)]
-        is_asking = self._spent < 3 * self._allowance and self._want(2, gains, _RERUNS_TO_TELL)
-        if is_real or len(offset) == len(exposed):
+        made_up = [one for one in at_risk if one.net_loss <= self._allowed(one)]
+        if plan.spent < _TO_SEARCH:
+            gains = [at for one in made_up for at in nsmallest(_GAINS_TO_CHECK, one.gained)]
+            plan.ask(Step.CONFIRM_GAINS, gains, _RERUNS_TO_TELL)
+        if is_real or len(made_up) == len(at_risk):
             return "real" if is_real else "none"
-        if can_afford and self._want(1, lost, min(self._deepest, 4 * self._depth(others) + 8)):
-            return "unsettled"
-        if self._spent < (3 if measure.has_lookalikes else 1) * self._allowance:
-            is_asking |= self._want(3, others, _RERUNS_OF_A_LONE_CASE)
-        if not measure.has_lookalikes and can_afford:
-            is_asking |= self._want(4, lost, self._deepest)
-        return "unsettled" if is_asking else "none" if measure.has_lookalikes else "real"
+        return self._search(measure)
 
-    def _finding(self, evidence: Evidence, whole: Evidence, breakage: str) -> Finding:
-        allowed, rounds = self.allowed(evidence), evidence.rounds_done
-        if evidence.tag is None:
-            tests, part = self._tests, 1 - _PART_OF_TAGS * bool(self._tag_tests)
+    def _search(self, measure: Evidence) -> State:
+        """Look for lookalikes, which tell whether so many broken cases can be chance.
+
+        A loss that no lookalike matches is real on its own. So that many scorers do not multiply
+        that risk, the pass rates of all of them are searched together, and so are their averages.
+        """
+        plan, lost, most = self._plan, measure.broken, _LONE_LOSS_RERUNS * self._baselines
+        family = self._family(measure)
+        is_lone = self._is_lone(measure)
+        is_still = max(one.widest_variation for one in family) < measure.largest_loss / 4
+        others = [at for one in (family if is_lone else [measure]) for at in one.undecided]
+        searched = plan.fewest(others)
+        can_confirm = len(lost) <= _FEW_CASES or plan.spent < _TO_CONFIRM
+        # The lost cases are few, so they stay well ahead: the search ends if they clear.
+        if can_confirm and plan.ask(Step.CONFIRM_LOSSES, lost, int(min(most, 4 * searched + 8))):
+            return "unsettled"
+        if is_still and searched < _RERUNS_OF_A_STILL_SUITE:
+            can_search = True
         else:
-            tests, part = self._tag_tests, _PART_OF_TAGS
-        share = part / (max(tests, 1) * self._baselines)
-        risks = _SPREAD[: rounds + 1] if self._spent else (_SPREAD_WITHOUT_RERUNS,)
-        chances = [evidence.chance_of_drop(n) for n in range(len(risks))]
-        is_past = evidence.drop(rounds) > allowed
-        is_spread = any(p < risk * share for p, risk in zip(chances, risks, strict=True))
-        is_open = is_past and rounds < ROUNDS and chances[-1] < _PROMISING[rounds] * share
-        if is_open:
-            self._want(5, self._drops.cases[evidence.tag], rounds + 1)
-        is_checked = self._depth(whole.broken) > 0
-        if breakage == "real" and evidence.net_loss > allowed and (is_checked or not is_spread):
-            return Finding(
-                evidence, "real", f"{count(len(evidence.broken), 'case')} broke for good"
-            )
-        if is_past and is_spread:
+            can_search = plan.spent < (_TO_SEARCH_A_STILL_SUITE if is_still else _TO_SEARCH)
+        if can_search and plan.ask(Step.LOOK_FOR_LOOKALIKES, others, most):
+            return "unsettled"
+        if not (is_lone and (is_still or searched >= most)):
+            return "none"
+        return (
+            "unsettled" if can_confirm and plan.ask(Step.CONFIRM_LONE_LOSS, lost, most) else "real"
+        )
+
+    def _family(self, measure: Evidence) -> list[Evidence]:
+        return [one for one in self._drops.measures if one.measure == measure.measure]
+
+    def _is_lone(self, measure: Evidence) -> bool:
+        rival = max(one.largest_lookalike for one in self._family(measure))
+        return rival < measure.largest_loss / 2
+
+    def _finding(self, evidence: Evidence, whole: Evidence, breakage: State) -> Finding:
+        allowed, is_checked = self._allowed(evidence), self._is_checked[whole]
+        spread = self._spread(evidence)
+        if evidence.net_loss > allowed and (is_checked or spread != "real"):
+            if breakage == "real" or self._has_too_many_broken(evidence):
+                return Finding(
+                    evidence, "real", f"{count(len(evidence.broken), 'case')} broke for good"
+                )
+        if spread == "real":
             return Finding(evidence, "real", SPREAD_DROP)
         # A drop that may be chance fails a tag only if it would have failed all cases together.
         allowed = max(allowed, self._tolerance * whole.size)
-        if is_checked:
-            is_suspect = breakage == "unsettled" and evidence.net_loss > allowed
+        has_dropped = evidence.drop(0) > allowed
+        if self._has_reruns:
+            is_lost = has_dropped or (is_checked and evidence.net_loss > allowed)
+            is_in_doubt = (breakage == "unsettled" and is_lost) or (
+                spread == "unsettled" and has_dropped
+            )
+        elif (
+            whole.varies
+        ):  # Repeats have measured the noise, but may be too few to judge a lone loss.
+            is_lone = whole.ways >= 20 and self._is_lone(whole)
+            is_in_doubt = is_lone and evidence.net_loss > allowed
         else:
-            is_blind = self._spent > 0 or not whole.varies
-            is_suspect = breakage == "unsettled" and is_blind and evidence.drop(0) > allowed
-        if is_suspect or (self._spent and is_open and evidence.drop(rounds) > allowed):
+            is_in_doubt = has_dropped
+        if is_in_doubt:
             return Finding(evidence, "unsettled", "the drop may be chance, and is not settled")
+        tests = self._tests if evidence.tag is None else self._tag_tests
         is_gain = evidence.chance_of_drop(0, -1) < _SPREAD_WITHOUT_RERUNS / max(tests, 1)
-        is_chance = evidence.drop(0) > allowed and (self._spent or whole.varies)
-        return Finding(evidence, "none", "the drop is within chance" * bool(is_chance), is_gain)
+        return Finding(evidence, "none", "the drop is within chance" * has_dropped, is_gain)
 
-    def _depth(self, positions: Positions) -> int:
-        """Return the fewest reruns that any of some cases has had."""
-        reruns = self._drops.reruns
-        if positions and not reruns:
-            return 0
-        return min((reruns.get(position, 0) for position in positions), default=self._deepest)
-
-    def _want(self, urgency: int, positions: Positions, most: int) -> bool:
-        """Ask for a step towards `most` reruns of each case, and tell whether any is missing."""
-        if (depth := self._depth(positions)) < most:
-            step = (positions, min(most, depth + max(1, depth // 2)))
-            self._steps.setdefault(urgency, []).append(step)
-        return depth < most
+    def _spread(self, evidence: Evidence) -> State:
+        """Test the drop in the mean, and ask for the next look at it if that is worth its cost."""
+        look, share = evidence.last_look, self._share(evidence)
+        if evidence.drop(look) <= self._allowed(evidence):
+            return "none"
+        risks = _SPREAD[: look + 1] if self._has_reruns else (_SPREAD_WITHOUT_RERUNS,)
+        chances = [evidence.chance_of_drop(number) for number in range(len(risks))]
+        if any(chance < risk * share for chance, risk in zip(chances, risks, strict=True)):
+            return "real"
+        if look + 1 == len(LOOKS) or chances[-1] >= _PROMISING[look] * share:
+            return "none"
+        cases, reruns = self._drops.cases[evidence.tag], LOOKS[look + 1]
+        if reruns == LOOKS[-1]:
+            cases = evidence.imperfect
+            if self._plan.price(len(cases), reruns - LOOKS[look]) > _TO_CONFIRM:
+                return "none"
+        return (
+            "unsettled"
+            if self._plan.ask(Step.MEASURE_DROP, cases, reruns, at_once=True)
+            else "none"
+        )
 
 
 def _distinct(measures: Iterable[Evidence], fewest_moves: int) -> int:

@@ -15,14 +15,19 @@ from msgspec import Struct
 from tallymark.analysis.changes import Changes, Shuffles
 from tallymark.analysis.statistics import binomial_tail
 
-ROUNDS = 2
-"""How many times every case of a slice may be run again, to measure a drop more closely."""
+LOOKS = (0, 1, 2, 12)
+"""After how many reruns of every case a drop is tested. The last leaves out the perfect cases."""
 
 SAME = 1e-5
 """Scores that are this close are one score, as an embedding's last digits depend on its batch."""
 
 Positions = Sequence[int]
 """The positions of some cases in the current run's dataset."""
+
+
+def allowed_loss(tolerance: float, cases: int, tag: str | None) -> float:
+    """Return how much some cases may lose in all. A tag's is rounded up to a whole case."""
+    return (tolerance * cases if tag is None else math.ceil(tolerance * cases - 1e-9)) + 1e-7
 
 
 class Series(NamedTuple):
@@ -50,22 +55,24 @@ class _Cluster(Struct, gc=False):
     before: float = 0.0
     after: float = 0.0
     loss: float = 0.0
-    unsteady: float = 0.0
-    varies: bool = False
+    flaky_change: float = 0.0
+    variation: float = 0.0
     broken: list[int] = []
     gained: list[int] = []
     undecided: list[int] = []
-    lookalikes: int = 0
+    lookalikes: dict[tuple[int, ...], float] = {}
+    """For the places of each set of high trials, how far they stand above the rest."""
     ways: float = math.inf
-    rounds: list[Shuffles] = []
+    looks: list[Shuffles] = []
+    is_imperfect: bool = False
 
 
 class Evidence:
     """The sums over all cases, or over those of one tag.
 
-    A case is *broken* while it has one value in all of the baseline's trials, and one lower value
-    in all trials since. A *lookalike* has as many high trials as the baseline has trials, but they
-    are not the baseline's. Lookalikes show how many cases would seem broken by chance.
+    A case is *broken* while the baseline's trials stand well above all trials since. In a
+    *lookalike*, as many trials stand above the rest, but they are not the baseline's. Lookalikes
+    show how many cases would seem broken by chance.
     """
 
     def __init__(
@@ -75,17 +82,20 @@ class Evidence:
         self.tags: dict[str, Evidence] = {}
         self.changes = Changes()
         self.before = self.after = 0.0
-        self.rounds = [Shuffles() for _ in range(ROUNDS + 1)]
-        """The test of the drop, with none, one and more reruns of every case."""
+        self.looks = [Shuffles() for _ in LOOKS]
         self.loss = 0.0
         """What the broken cases have lost."""
-        self.varies = False
+        self.largest_loss = self.largest_lookalike = self.widest_variation = 0.0
+        """Each is that of one cluster. A variation is between the trials of one agent."""
+        self.ways = math.inf
+        """In how many ways, at the least, an undecided case's high trials could be placed."""
+        self.imperfect = array("I")
         self.broken, self.gained, self.undecided = array("I"), array("I"), array("I")
         """Positions. An undecided case is broken or a lookalike, or could yet become one."""
         self.unseen_cases, self.unseen_loss = 0, 0.0
         """The cases that one run did not judge, and the most that they could have lost."""
         self._broken_clusters = self._lookalikes = 0
-        self._ways, self._noise = math.inf, 0.0
+        self._noise = 0.0
 
     def of_tag(self, tag: str) -> "Evidence":
         """Return the evidence on the cases of one tag."""
@@ -100,20 +110,23 @@ class Evidence:
         self.before += times * cluster.before
         self.after += times * cluster.after
         self.loss += times * cluster.loss
-        self.varies |= cluster.varies
-        self._noise += times * cluster.unsteady**2
-        for total, one in zip(self.rounds, cluster.rounds, strict=False):
+        self._noise += times * cluster.flaky_change**2
+        self._broken_clusters += times * bool(cluster.broken)
+        self._lookalikes += times * len(cluster.lookalikes)
+        self.ways = min(self.ways, cluster.ways)
+        self.largest_loss = max(self.largest_loss, cluster.loss)
+        self.largest_lookalike = max([self.largest_lookalike, *cluster.lookalikes.values()])
+        self.widest_variation = max(self.widest_variation, cluster.variation)
+        for total, one in zip(self.looks, cluster.looks, strict=False):
             total.add(one, times)
         for case in cluster.broken:
             self.broken.extend(positions[case])
         for case in cluster.gained:
             self.gained.extend(positions[case])
-        if self.tag is None:
-            self._broken_clusters += times * bool(cluster.broken)
-            self._lookalikes += times * cluster.lookalikes
-            self._ways = min(self._ways, cluster.ways)
-            for case in cluster.undecided:
-                self.undecided.extend(positions[case])
+        for case in cluster.undecided if self.tag is None else ():
+            self.undecided.extend(positions[case])
+        for places in positions if cluster.is_imperfect else ():
+            self.imperfect.extend(places)
 
     def add_singles(self, cases: Sequence[tuple[int, float, float]]) -> None:
         """Add cases that have no group and one trial in each run: each position, and both values.
@@ -131,14 +144,15 @@ class Evidence:
         gained = [case[0] for case, change in zip(cases, changes, strict=True) if change > 0]
         self.broken.extend(lost)
         self.gained.extend(gained)
-        if self.tag is None:
-            undecided = [
-                position for position, before, after in cases if before < 1 or after < 1 - SAME
-            ]
-            self.undecided.extend(undecided)
-            self._broken_clusters += len(lost)
-            self._lookalikes += len(gained)
-            self._ways = 2 if undecided else self._ways
+        self._broken_clusters += len(lost)
+        self._lookalikes += len(gained)
+        self.largest_loss = max(self.largest_loss, -min(changes, default=0))
+        self.largest_lookalike = max([self.largest_lookalike, *changes])
+        undecided = [
+            position for position, before, after in cases if before < 1 or after < 1 - SAME
+        ]
+        self.undecided.extend(undecided if self.tag is None else ())
+        self.ways = 2 if undecided else self.ways
 
     @property
     def size(self) -> int:
@@ -146,9 +160,9 @@ class Evidence:
         return self.changes.size
 
     @property
-    def has_lookalikes(self) -> bool:
-        """Whether any case looks broken but for which of its trials were high."""
-        return self._lookalikes > 0
+    def varies(self) -> bool:
+        """Whether the trials of one agent disagree on any case."""
+        return self.widest_variation > 0
 
     @property
     def net_loss(self) -> float:
@@ -161,57 +175,69 @@ class Evidence:
         return self.loss - max(0.0, gain - 2 * math.sqrt(2 * self._noise))
 
     @property
-    def rounds_done(self) -> int:
-        """How many times every case has been run again."""
-        return max((n for n, one in enumerate(self.rounds) if one.size == self.size), default=0)
+    def last_look(self) -> int:
+        """The number of the last of the `LOOKS` that every case has the reruns for."""
+        return max((n for n, one in enumerate(self.looks) if one.size == self.size), default=0)
 
-    def drop(self, rounds: int) -> float:
-        """Return how much the cases have lost in all, by their own trials and some reruns."""
-        return self.rounds[rounds].total if rounds else -self.changes.total
+    def drop(self, look: int) -> float:
+        """Return how much the cases have lost in all, by their own trials and a look's reruns."""
+        return self.looks[look].total if look else -self.changes.total
 
-    def chance_of_drop(self, rounds: int = 0, sign: int = 1) -> float:
+    def chance_of_drop(self, look: int = 0, sign: int = 1) -> float:
         """Return the one-sided p-value of that drop; or, with a `sign` of -1, of a gain."""
-        if rounds == 0 and self.repeats[0] == self.repeats[1]:
+        if look == 0 and self.repeats[0] == self.repeats[1]:
             return self.changes.p_value / 2 if sign * self.changes.total < 0 else 1.0
-        before, since = self.repeats[0], self.repeats[1] + rounds
-        step = 1 / before + 1 / since if self.measure == "pass_rate" else 0.0
-        return self.rounds[rounds].chance(sign, step)
+        before, since = self.repeats[0], self.repeats[1] + LOOKS[look]
+        # With many reruns, the means take so many values that they need no correction.
+        is_coarse = self.measure == "pass_rate" and look + 1 < len(LOOKS)
+        return self.looks[look].chance(sign, (1 / before + 1 / since) * is_coarse)
 
     def chance_of_breakage(self) -> float:
         """Return the chance that so many cases would be broken, and not be lookalikes."""
         clusters = self._broken_clusters + self._lookalikes
-        return binomial_tail(self._broken_clusters, clusters, 1 / self._ways)
+        return binomial_tail(self._broken_clusters, clusters, 1 / self.ways)
 
 
 @lru_cache(maxsize=4096)
 def _summarised(cases: tuple[Series, ...], are_repeats_unequal: bool) -> _Cluster:
-    cluster, placings = _Cluster(), set()
+    cluster = _Cluster()
     for number, case in enumerate(cases):
-        before, after = _mean(case.before), _mean(case.after)
-        cluster.before += before
-        cluster.after += after
-        if after > before:
-            cluster.gained.append(number)
-        values, size = case.before + case.since(), len(case.before)
-        if len(values) > 2 and case.varies:
-            cluster.varies = True
-            cluster.unsteady += after - before
-        top, low = max(values), min(values)
-        highs = values.count(top) if top > low else 0
-        if highs > size or low == 1 or highs + values.count(low) < len(values):
-            continue
-        cluster.undecided.append(number)
-        cluster.ways = min(cluster.ways, math.comb(len(values), min(size, len(values) - size, 30)))
-        if highs == size == case.before.count(top):
-            cluster.broken.append(number)
-            cluster.loss += top - low
-        elif highs == size:
-            placings.add(tuple(place for place, value in enumerate(values) if value == top))
-    cluster.lookalikes = len(placings)
-    rounds = min(ROUNDS, *(len(case.reruns) for case in cases))
-    if rounds or are_repeats_unequal:
-        cluster.rounds = [_shuffled(cases, n) for n in range(rounds + 1)]
+        _add_case(cluster, number, case)
+    done = min(len(case.reruns) for case in cases)
+    if done or are_repeats_unequal:
+        cluster.looks = [_shuffled(cases, reruns) for reruns in LOOKS[:-1] if reruns <= done]
+    if done >= LOOKS[-2]:
+        # Leaving out the cases that have been perfect so far can only favour the current agent.
+        cluster.is_imperfect = any(min(one.before + one.since(LOOKS[-2])) < 1 for one in cases)
+        if done >= LOOKS[-1] or not cluster.is_imperfect:
+            cluster.looks.append(_shuffled(cases, LOOKS[-1 if cluster.is_imperfect else -2]))
     return cluster
+
+
+def _add_case(cluster: _Cluster, number: int, case: Series) -> None:
+    before, after, since = _mean(case.before), _mean(case.after), case.since()
+    cluster.before += before
+    cluster.after += after
+    cluster.gained += [number] * (after > before)
+    variation = max(max(case.before) - min(case.before), max(since) - min(since))
+    cluster.variation += variation
+    values, size = case.before + since, len(case.before)
+    ranked = sorted(values, reverse=True)
+    gap, spread = ranked[size - 1] - ranked[size], ranked[size] - ranked[-1]
+    # Where scores take many values, one often lies as far from the rest as they do from each other.
+    margin = max(spread, ranked[0] - ranked[size - 1]) * (1 if len(set(ranked[size:])) <= 2 else 3)
+    stands_out = gap > 0 and gap >= margin - 1e-9
+    if stands_out or (ranked[size] < 1 and ranked[size] + spread <= 1 + 1e-9):
+        cluster.undecided.append(number)
+        cluster.ways = min(cluster.ways, math.comb(len(values), min(size, len(since), 30)))
+    if stands_out and min(case.before) > max(since):
+        cluster.broken.append(number)
+        cluster.loss += before - after
+        return
+    cluster.flaky_change += (after - before) * (variation > 0)
+    if stands_out:
+        places = tuple(place for place, value in enumerate(values) if value > ranked[size])
+        cluster.lookalikes[places] = cluster.lookalikes.get(places, 0.0) + gap
 
 
 def _shuffled(cases: tuple[Series, ...], rounds: int) -> Shuffles:

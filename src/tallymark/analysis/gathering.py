@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from tallymark.analysis.drops import Drops
 from tallymark.analysis.evidence import SAME, Evidence, Positions, Series
-from tallymark.analysis.pairing import Row, Verdict, settings_of, verdicts_in
+from tallymark.analysis.pairing import Row, Verdict, has_error, settings_of, verdicts_in
 from tallymark.core.run import is_same_scorer
 from tallymark.core.totals import cluster_of
 
@@ -24,7 +24,14 @@ class CasePattern:
     def __init__(self, names: Sequence[str], then: Row, now: Row) -> None:
         self.tags = now.tags if then.tags == now.tags else tuple({*then.tags, *now.tags})
         self.before, self.after = verdicts_in(then.scores), verdicts_in(now.scores)
-        reruns = verdicts_in(tuple(rerun.scores for rerun in now.reruns)) or [()] * len(names)
+        whole = [rerun.scores for rerun in now.reruns if not has_error(rerun.scores)]
+        if whole and not all(map(_is_answered, self.after)):
+            # The run's own trials all erred, so the first rerun takes their place.
+            pairs = zip(self.after, verdicts_in(whole.pop(0)), strict=True)
+            self.after = [own if _is_answered(own) else stand_in for own, stand_in in pairs]
+        self.reruns = len(whole)
+        """A rerun with an error shows nothing, so it is not counted."""
+        reruns = verdicts_in(tuple(whole)) or [()] * len(names)
         self.series: list[Series | None] = []
         """For each scorer, its passes and then its scores; or `None` if a run has no verdict."""
         for verdicts in zip(self.before, self.after, reruns, strict=True):
@@ -34,6 +41,10 @@ class CasePattern:
         self.up = [name for name, move in zip(names, self.moves, strict=True) if move > 0]
         self.is_unpaired = None in self.series and any(
             _has_score(old) != _has_score(new)
+            for old, new in zip(self.before, self.after, strict=True)
+        )
+        self.is_unanswered = self.is_unpaired and any(
+            any(verdict.passed for verdict in old) and not _is_answered(new)
             for old, new in zip(self.before, self.after, strict=True)
         )
         self.is_notable = bool(self.down or self.up or self.is_unpaired)
@@ -66,7 +77,8 @@ class Gatherer:
         self._groups = defaultdict[str, list[tuple[CasePattern, Positions]]](list)
         self._cases = defaultdict[str | None, "array[int]"](lambda: array("I"))
         self._reruns: dict[int, int] = {}
-        self.drops = Drops([], self._cases, self._reruns)
+        self._unanswered = array("I")
+        self.drops = Drops([], self._cases, self._reruns, self._unanswered)
         self.moves = Counter[Any]()
         """By scorer, tag, and -1 or 1: how many cases pass less often, or more often."""
         self.changed_scorers: set[str] = set()
@@ -78,7 +90,9 @@ class Gatherer:
             pattern = self._another_pattern(key, then, now)
         pattern.cases += 1
         if now.reruns:
-            self._reruns[now.index] = len(now.reruns)
+            self._reruns[now.index] = pattern.reruns
+        if pattern.is_unanswered:
+            self._unanswered.append(now.index)
         if now.fields and (group := cluster_of(now)):
             self._groups[group].append((pattern, (now.index,)))
         else:
@@ -192,6 +206,10 @@ def _series(*sides: Sequence[Verdict]) -> list[Series | None]:
 def _move(passes: Series) -> int:
     change = sum(passes.after) * len(passes.before) - sum(passes.before) * len(passes.after)
     return (change > 0) - (change < 0)
+
+
+def _is_answered(verdicts: Sequence[Verdict]) -> bool:
+    return not all(verdict.errored for verdict in verdicts)
 
 
 def _has_score(verdicts: Sequence[Verdict]) -> bool:

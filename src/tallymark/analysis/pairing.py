@@ -70,6 +70,11 @@ def settings_of(verdict: Verdict) -> str | None:
     return details.settings if details else None
 
 
+def has_error(scores: Any) -> bool:
+    """Tell whether any scorer erred on one trial."""
+    return any(verdict.errored for verdict in astuple(scores))
+
+
 def paired(old: Iterator[Row], new: Iterator[Row]) -> Iterator[tuple[Row | None, Row | None]]:
     """Yield each case's row in both runs. One that a run lacks is `None`, and comes last.
 

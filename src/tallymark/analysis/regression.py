@@ -2,44 +2,52 @@
 
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tallymark.analysis.comparison import Comparison
 from tallymark.analysis.drops import Assessment, Finding
+from tallymark.analysis.evidence import allowed_loss
 from tallymark.analysis.gate import Check, GateReport, gate_run
 from tallymark.analysis.trust import Rules, unfinished
 from tallymark.core.values import count
 
-Verdict = Literal["invalid", "worse", "unsettled", "better", "unclear", "same"]
+Conclusion = Literal["invalid", "worse", "unsettled", "better", "unclear", "same"]
 
 _ACCEPT = "if that is meant, pass --allow-changes or allow_changes=True"
 _TAGS_SHOWN = 10
 
 
+class Standard(Struct, frozen=True):
+    """A comparison that a run must pass, at a tolerance."""
+
+    found: Comparison
+    tolerance: float
+    label: str = ""
+
+
 def gate_comparison(
-    found: Comparison, accepted: Comparison | None, rules: Rules
-) -> tuple[GateReport, Verdict]:
-    """Hold the current run to the rules, its baseline and the last run that was accepted.
+    found: Comparison, earlier: list[Standard], rules: Rules
+) -> tuple[GateReport, Conclusion]:
+    """Hold the current run to the rules, its baseline, and any `earlier` standards of its line.
 
     It is invalid if a difference from the baseline could be hiding a drop. Returns the report, and
     one word for the comparison, which is "worse" or "unsettled" just if the gate fails on a drop.
     """
     report = gate_run(found.current, replace(rules, baseline=found.baseline))
-    assessment = Assessment(found.drops, rules.tolerance, found.baselines)
     is_early = found.current.info.settled is not None and not found.current.complete
-    findings = [] if is_early else assessment.findings
-    checks = _checks(findings, rules.tolerance, "")
-    if accepted is not None and not is_early:
-        older = Assessment(accepted.drops, rules.tolerance, found.baselines).findings
-        older = [one for one in older if one.evidence.scorer not in accepted.changed_scorers]
-        findings = findings + older
-        since = f" since the accepted run {accepted.baseline.info.label}"
-        checks += _checks(older, rules.tolerance, since)
+    findings, checks = [], []
+    for one in () if is_early else (Standard(found, rules.tolerance), *earlier):
+        some = Assessment(one.found.drops, one.tolerance, found.baselines).findings
+        changed = one.found.changed_scorers if one.label else ()
+        some = [finding for finding in some if finding.evidence.scorer not in changed]
+        findings += some
+        checks += _checks(some, one.tolerance, one.label)
     problems = report.problems + _mismatch(found)
     has_failed = not all(check.passed for check in (report.checks if is_early else checks))
     notes = report.notes + _notes(found, findings)
     if not (problems or rules.allow_changes):
-        doubts = _changes(found) + ([] if is_early else _hiding_places(found, assessment))
+        doubts = _changes(found) + ([] if is_early else _hiding_places(found, rules.tolerance))
         if has_failed:
             notes += doubts
         else:
@@ -48,7 +56,7 @@ def gate_comparison(
     return report, "invalid" if problems else _verdict(found, findings)
 
 
-def _verdict(found: Comparison, findings: list[Finding]) -> Verdict:
+def _verdict(found: Comparison, findings: list[Finding]) -> Conclusion:
     states = {finding.state for finding in findings}
     verdicts = {change.verdict for change in found.scorers.values()}
     if "real" in states or ("worse" in verdicts and not findings):
@@ -93,13 +101,17 @@ def _notes(found: Comparison, findings: list[Finding]) -> list[str]:
     notes, totals, states = [], found.current.totals, {finding.state for finding in findings}
     if "unsettled" in states and "real" not in states:
         remedy = "give the baseline to the run that calls the agent, and it reruns what is in doubt"
-        if totals.reruns or (found.current.info.gated and found.current.info.gated.ran_out):
-            remedy = "the reruns ended first; allow more with --max-reruns, and resume the run"
+        if found.current.info.gated and found.current.info.gated.ran_out:
+            remedy = f"{found.current.info.gated.ran_out}; resume the run to go on"
         notes.append(f"a drop that may be chance fails the gate until it is settled: {remedy}")
+    if totals.rerun_errors:
+        notes.append(
+            f"{totals.rerun_errors} of {count(totals.reruns, 'rerun')} erred, and show nothing"
+        )
     broken = sum(change.status == "broken" for change in found.regressed)
     if broken and states == {"none"}:
         notes.append(
-            f"{count(broken, 'lost case')} failed every rerun, but gains, the tolerance or "
+            f"{count(broken, 'lost case')} failed every trial, but gains, the tolerance or "
             "chance can account for that"
         )
     if found.added:
@@ -142,14 +154,16 @@ def _changes(found: Comparison) -> list[str]:
     return doubts
 
 
-def _hiding_places(found: Comparison, assessment: Assessment) -> list[str]:
+def _hiding_places(found: Comparison, tolerance: float) -> list[str]:
     """Name the scorers that would fail if all the cases that cannot be compared had regressed."""
     doubts = []
     for measure in found.drops.measures:
         for one in (measure, *measure.tags.values()):
             # A case that only seemed broken has been cleared, so it adds no loss here.
             loss = one.unseen_loss + min(one.net_loss, max(0.0, one.drop(0)))
-            if one.unseen_cases and loss > assessment.allowed(one, one.size + one.unseen_cases):
+            if one.unseen_cases and loss > allowed_loss(
+                tolerance, one.size + one.unseen_cases, one.tag
+            ):
                 where = one.scorer + ("" if one.tag is None else f"[{one.tag}]")
                 doubts.append(
                     f"a drop in {where} could hide in {count(one.unseen_cases, 'case')} that "

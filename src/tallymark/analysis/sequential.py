@@ -12,6 +12,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from msgspec import Struct
 
+from tallymark.analysis.evidence import allowed_loss
 from tallymark.analysis.pairing import rows_of, verdicts_in
 from tallymark.analysis.slices import Slice
 from tallymark.analysis.statistics import RISK
@@ -82,10 +83,11 @@ class Settler:
             for one in questions
         ]
         # Any one question can fail the gate, so they share the risk; to pass takes all of them.
-        slices = sum(one.threshold.slice is not None for one in questions)
-        whole = len(questions) - slices
+        can_fail = [one.threshold for one in questions if one.threshold.limit > 0]
+        slices = sum(threshold.slice is not None for threshold in can_fail)
+        whole = len(can_fail) - slices
         shares = (whole / 0.8, slices / 0.2) if whole and slices else (whole, slices)
-        self._stakes = [shares[one.threshold.slice is not None] / RISK for one in questions]
+        self._stakes = [max(shares[one.threshold.slice is not None], 1) / RISK for one in questions]
         self._waiting: dict[int, list[dict[int, float]]] = {}
         self._used = 0
 
@@ -164,12 +166,13 @@ def questions_against(
     for (name, tag), (passes, scores) in sums.items():
         sizes = clusters[name, tag].values()
         size, squares = sum(sizes), sum(n * n for n in sizes)
-        measures = {"pass_rate": passes} | ({} if passes == scores else {"avg_score": scores})
-        for measure, total in measures.items():
+        for measure, total in {"pass_rate": passes, "avg_score": scores}.items():
             near = (total / size * len(sizes) + 2) / (len(sizes) + 4)  # never quite 0 or 1
             variance = near * (1 - near) * (1 / baseline.info.spec.repeats + 1 / repeats)
-            allowed = tolerance if tag is None else math.ceil(tolerance * size - SLACK) / size
-            mark, noise = total / size - allowed, _NOISE * math.sqrt(variance * squares) / size
-            threshold = Threshold(name, measure, mark - noise, Slice(tag) if tag else None)
+            mark = (total - allowed_loss(tolerance, size, tag)) / size
+            to_fail = mark - _NOISE * math.sqrt(variance * squares) / size
+            if measure == "avg_score" and passes == scores:
+                to_fail = 0  # It is probably the pass rate again, which keeps the whole risk.
+            threshold = Threshold(name, measure, to_fail, Slice(tag) if tag else None)
             questions.append(Question(threshold, size, mark, ids[name]))
     return questions

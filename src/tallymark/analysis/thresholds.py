@@ -13,7 +13,7 @@ from tallymark.core.kinds import Thresholds
 from tallymark.core.records import Case, CaseResult
 
 _MEASURES = ("pass_rate", "avg_score")
-_CEILING = r"(latency_ms|cost)\.(mean|median|max|p(?:100|\d\d?(?:\.\d+)?))"
+_CEILING = r"(latency_ms|cost)\.(mean|median|max|p(?:100|[1-9]\d?(?:\.\d+)?))"
 
 
 class Threshold(Struct, frozen=True):

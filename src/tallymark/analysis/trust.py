@@ -38,7 +38,7 @@ class Rules(Struct, frozen=True):
         baseline, accepted = (
             run.info.id if run else None for run in (self.baseline, self.accepted)
         )
-        return Gated("invalid", baseline, self.name, accepted)
+        return Gated("invalid", baseline, self.name, accepted, self.tolerance)
 
 
 def unfinished(run: StoredRun) -> str | None:

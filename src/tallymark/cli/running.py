@@ -127,9 +127,11 @@ def _carry_out(
     for name in fields.keys() & {*DECLARED, *settings, "agent_fn", "dataset", "scorers", "run"}:
         raise UsageError(f"{name} is an option, not a field; write --{name.replace('_', '-')}.")
     settings["judge"] = load_judge(settings["judge"])
-    resumed = settings["resume"] and Store.existing(settings["db"]).run(settings["resume"])
+    resumed = settings["resume"] and Store.existing(settings["db"]).run_to_resume(
+        settings["resume"]
+    )
     gate.find_baseline(resumed or None)
-    check_baseline(gate.rules)
+    check_baseline(gate.rules, resumed or None)
     if "max_reruns" in settings and gate.rules.baseline:
         settings["baseline"] = gate.rules
     job = Job(request := plan(*subjects, load_scorers(scorers) or None, **settings, **fields))
@@ -160,7 +162,7 @@ def _carry_out(
     if results.stored.store.lasting:
         if results.info.settled:
             say(f"\nTo run the rest: {again(results.run_id)} --no-stop-early")
-        elif results.info.stop_reason:
+        elif results.info.stop_reason or (decision.verdict == "unsettled" and request.agent):
             say(f"\nTo go on: {again(results.run_id)}")
         elif results.stored.totals.problems.keys() & RETRIED:
             say(f"\nTo retry the errored cases: {again(results.run_id)}")

@@ -10,7 +10,7 @@ from tallymark.cli import options
 from tallymark.cli.gating import FORMATS, Gate
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
-from tallymark.core.run import LATEST
+from tallymark.core.run import LATEST, PUBLISHED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
 from tallymark.reports import text
@@ -130,7 +130,8 @@ def accept(run: str, name: str | None, file: str | None, is_shared: bool, db: st
     """Make a RUN, or the latest one, the baseline. Later runs are held to it."""
     results = load_run(run, db=db)
     name = results.accept(name, file=file)
-    say(text.printable(f"Accepted {results.info.label}. Gate on it with --baseline {file or name}"))
+    ref = file or PUBLISHED * is_shared + name
+    say(text.printable(f"Accepted {results.info.label}. Gate on it with --baseline {ref}"))
     if is_shared:
         say(text.printable(f"Published {results.publish(name)}"))
 

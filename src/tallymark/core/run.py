@@ -241,8 +241,9 @@ class Gated(Struct, frozen=True):
     """The name that the baseline was found by."""
     accepted: str | None = None
     """The id of the earlier run of that name, which it was held to as well."""
-    ran_out: bool = False
-    """Whether a limit ended its reruns before the gate was settled."""
+    tolerance: float = 0.0
+    ran_out: str | None = None
+    """Why its reruns ended before the gate was settled, if they did."""
 
 
 class JudgeCheck(Struct, frozen=True):
@@ -289,6 +290,12 @@ class RunInfo(Struct):
     gated: Gated | None = None
     accepted_at: float | None = None
     """When a person accepted the run as a baseline."""
+
+    @property
+    def rejection(self) -> Gated | None:
+        """The gate that the run did not pass, unless a person has accepted the run since."""
+        is_rejected = self.gated and self.gated.outcome != "passed" and not self.accepted_at
+        return self.gated if is_rejected else None
 
     @property
     def agents(self) -> list[AgentSpec]:

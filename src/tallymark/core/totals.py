@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct, field
 
-from tallymark.core.records import Case, CaseResult, full_marks_of
+from tallymark.core.records import RETRIED, Case, CaseResult, full_marks_of
 from tallymark.core.usage import ModelCall, Usage
 from tallymark.core.values import as_text, is_blank
 
@@ -71,6 +71,7 @@ class Totals(Struct):
     tags: dict[str, list[int]] = {}
     """The passed, failed and errored trials of the first `MAX_TAGS` tags that were seen."""
     reruns: int = 0
+    rerun_errors: int = 0
     rerun_cost: float = 0.0
     """The part of the agent's known cost that went to reruns. Only the usage counts them."""
 
@@ -156,6 +157,7 @@ class Counter:
             spent = self.totals.agent.known_cost
             self._add_usage(rerun)
             self.totals.reruns += 1
+            self.totals.rerun_errors += rerun.problem in RETRIED
             self.totals.rerun_cost += self.totals.agent.known_cost - spent
 
     def add_judge_calls(self, calls: Iterable[ModelCall]) -> Self:

@@ -67,11 +67,9 @@ def _batches(results: Iterable[CaseResult]) -> Iterator[list[Raw]]:
         yield batch
 
 
-def accepted_id(name: str) -> str | None:
-    """Return the id of the last published run of a name that a person accepted, if there is one."""
-    with suppress(NotFoundError):
-        return connection().call("GET", ["runs", "find"], Run, ref=name, accepted="true").run.id
-    return None
+def fetch_line(name: str) -> list[RunInfo]:
+    """Return the published runs that a name could stand for as a baseline, the last first."""
+    return connection().call("GET", ["runs", "line"], list[RunInfo], ref=name)
 
 
 def fetch_run(ref: str) -> StoredRun:

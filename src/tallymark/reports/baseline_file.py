@@ -1,5 +1,6 @@
 """A baseline as a small file to commit: a line for each case, with its verdicts and no texts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, TextIO
@@ -42,13 +43,16 @@ def read_baseline(document: dict[str, Any]) -> tuple[RunInfo, Iterator[CaseResul
     if document[MARK] != _VERSION:
         raise ValueError(f"it has version {document[MARK]}, which needs a later Tallymark")
     info, lines = msgspec.convert(document["run"], RunInfo), document["cases"]
-    if len({line["id"] for line in lines}) != len(lines) or len(lines) != info.spec.dataset.size:
-        raise ValueError(f"it should have {info.spec.dataset.size} cases, each once")
+    for id, times in Counter(line["id"] for line in lines).most_common(1):
+        if times > 1:
+            raise ValueError(f"the case {id!r} is there {times} times")
+    if len(lines) != info.spec.dataset.size:
+        raise ValueError(f"it has {len(lines)} of the run's {info.spec.dataset.size} cases")
 
     def results() -> Iterator[CaseResult]:
         for index, line in enumerate(lines):
             names, settings = list(line["scores"]), line.get("settings", {})
-            words = zip(*(line["scores"][name].split(",") for name in names), strict=True)
+            words = zip(*(str(line["scores"][name]).split(",") for name in names), strict=True)
             for repeat, trial in enumerate(words):
                 scores = {
                     n: _verdict(w, settings.get(n)) for n, w in zip(names, trial, strict=True)

@@ -104,7 +104,7 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     if comparison.edited:
         counts.append(f"{len(comparison.edited)} edited in between")
     lines = [f"{count(comparison.shared, 'shared case')}: {', '.join(counts)}"]
-    if comparison.added or comparison.removed:
+    if comparison.added or (comparison.removed and current.complete):
         lines.append(
             f"Not compared: {len(comparison.added)} added, {len(comparison.removed)} removed"
         )

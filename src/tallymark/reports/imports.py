@@ -73,6 +73,8 @@ def _lines(file: Iterator[str]) -> tuple[RunInfo, Iterator[CaseResult]]:
 
 
 def _document(text: str) -> tuple[RunInfo, Iterator[CaseResult]]:
+    if "\n<<<<<<< " in text:
+        raise ValueError("it has the marks of a merge conflict")
     parts = msgspec.json.decode(text, type=dict[str, Raw])
     if bytes(parts.get(MARK, b"")).isdigit():
         return read_baseline(decode_unambiguous(text))

@@ -4,15 +4,16 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
 from tallymark.analysis.decision import Decision
 from tallymark.analysis.trust import Rules, distrust, unfinished
 from tallymark.core.errors import EvalError, NotFoundError, UsageError
-from tallymark.core.files import PathLike, replacing, spare
-from tallymark.core.run import LATEST, PUBLISHED, Gated, RunInfo, check_run_name, is_export
-from tallymark.reports.baseline_file import write_baseline
+from tallymark.core.files import PathLike, is_taken, replacing, spare
+from tallymark.core.run import LATEST, PUBLISHED, RunInfo, check_run_name, is_export
+from tallymark.reports.baseline_file import MARK, write_baseline
 from tallymark.runs.lookup import Results, run_or_export
 from tallymark.store.database import Location
 from tallymark.store.runs import StoredRun
@@ -37,25 +38,32 @@ def with_baseline(
         or ref.removeprefix(PUBLISHED) == baseline.info.id
     ):
         return replace(rules, baseline=baseline)
-    accepted = None
-    if ref.startswith(PUBLISHED):
-        from tallymark.remote.runs import accepted_id
+    line = (info for info in _line(baseline, ref) if current is None or info.id != current.info.id)
+    chosen, accepted = _choose(line, ref) or (baseline.info, None)
+    if (
+        chosen.rejection
+        and chosen.rejection.baseline
+        and not (current and current.info.id == chosen.id)
+    ):
+        raise NotFoundError(
+            f"No run that {ref!r} could stand for has passed its gate. Accept one as the baseline "
+            "with `tallymark eval accept RUN`, or give the baseline by its id."
+        )
+    if chosen.id != baseline.info.id:
+        baseline = _earlier(baseline, ref, chosen.id)
+    gated = None if chosen.accepted_at else chosen.gated
+    if accepted is None and gated and gated.name:
+        is_same_place = gated.name.startswith(PUBLISHED) == ref.startswith(PUBLISHED)
+        if gated.name == ref or (is_same_place and ref.removeprefix(PUBLISHED) == LATEST):
+            accepted = gated.accepted or gated.baseline
+    first = None if accepted in (None, chosen.id) else _earlier(baseline, ref, str(accepted))
+    return replace(rules, baseline=baseline, accepted=first, name=ref)
 
-        while ref == PUBLISHED + LATEST and (gated := _rejection(baseline.info)) and gated.baseline:
-            baseline = _earlier(baseline, ref, gated.baseline)
-        if (id := accepted_id(ref.removeprefix(PUBLISHED))) not in (None, baseline.info.id):
-            accepted = _earlier(baseline, ref, str(id))
-    else:
-        baseline, accepted = _in_line(baseline, ref, current)
-    if accepted is None and not baseline.info.accepted_at:
-        if (gated := baseline.info.gated) and gated.name == ref:
-            accepted = _earlier(baseline, ref, gated.accepted or str(gated.baseline))
-    is_itself = accepted is not None and accepted.info.id == baseline.info.id
-    return replace(rules, baseline=baseline, accepted=None if is_itself else accepted, name=ref)
 
-
-def check_baseline(rules: Rules) -> None:
+def check_baseline(rules: Rules, resumed: StoredRun | None = None) -> None:
     """Refuse, before a run is paid for, a baseline that it could never pass against."""
+    if rules.baseline and resumed and rules.baseline.info.id == resumed.info.id:
+        raise UsageError(f"The run to resume, {resumed.info.label}, is the baseline itself.")
     if rules.baseline and (state := unfinished(rules.baseline)):
         raise EvalError(f"The baseline {rules.baseline.info.label} {state}. Resume it first.")
 
@@ -67,12 +75,16 @@ def record_outcome(decision: Decision, rules: Rules) -> str | None:
     """
     run, outcome, baseline = decision.run, decision.report.outcome, rules.baseline
     given = name = own_name(run.info)
-    if baseline or rules.fail_under:
-        has_run_out = bool(run.info.gated and run.info.gated.ran_out)
-        run.info.gated = replace(rules.gated(), outcome=outcome, ran_out=has_run_out)
+    gated = run.info.gated
+    # Only a gate against a baseline can overturn the outcome of another.
+    if baseline or not (gated and gated.baseline):
+        ran_out = gated.ran_out if gated else None
+        run.info.gated = replace(rules.gated(), outcome=outcome, ran_out=ran_out)
     if outcome == "passed" and decision.comparison and decision.comparison.changed_scorers:
         run.info.accepted_at = time.time()  # earlier runs cannot be compared with those to come
-    if name is not None:
+    if baseline is None and gated and gated.baseline:
+        given = name = run.info.name
+    elif name is not None and not run.info.accepted_at:
         is_its_line = name == (rules.name or "").removeprefix(PUBLISHED)
         if is_its_line and outcome != "passed":
             given = f"{name} ({outcome})"
@@ -88,7 +100,7 @@ def record_if_in_line(decision: Decision, rules: Rules) -> None:
     That is so if the run is the next of the baseline's name, or if it now passes the gate that it
     had failed. Comparing any other two runs changes nothing.
     """
-    run, gated, baseline = decision.run, _rejection(decision.run.info), rules.baseline
+    run, gated, baseline = decision.run, decision.run.info.rejection, rules.baseline
     if baseline is None or not run.store.lasting or run.info.status == "running":
         return
     if rules.name is None and gated and gated.baseline == baseline.info.id:
@@ -104,6 +116,8 @@ def accept(run: StoredRun, name: str | None, file: PathLike | None) -> str:
     check_run_name(name)
     if file is not None and not os.fspath(file).lower().endswith(".json"):
         raise UsageError(f"A baseline's file is named like baseline.json, not {os.fspath(file)}.")
+    if file is not None and is_taken(file) and not _is_a_run(file):
+        raise UsageError(f"{os.fspath(file)} holds something other than a run. Name another file.")
     if problems := distrust(run, Rules(max_error_rate=1, max_skip_rate=1)):
         raise UsageError(f"The run {run.info.label} cannot be a baseline: {'; '.join(problems)}.")
     line = run.info.gated.name if run.info.gated else None
@@ -125,34 +139,38 @@ def own_name(info: RunInfo) -> str | None:
     )
 
 
-def _rejection(info: RunInfo) -> Gated | None:
-    """Return the gate that a run did not pass, unless a person has accepted the run since."""
-    is_rejected = info.gated and info.gated.outcome != "passed" and not info.accepted_at
-    return info.gated if is_rejected else None
+def _is_a_run(file: PathLike) -> bool:
+    """Tell whether a file is an export or a baseline, even a damaged one, or is empty."""
+    with open(os.path.expanduser(file), "rb") as opened:
+        start = opened.read(100_000).replace(b"\0", b"")
+    return (
+        not start.strip() or b'"attempts"' in start or b'"gate"' in start or MARK.encode() in start
+    )
 
 
-def _in_line(
-    newest: StoredRun, name: str, current: StoredRun | None
-) -> tuple[StoredRun, StoredRun | None]:
-    """Return the last run of a name that did not fail its gate, and the last that was accepted."""
-    runs: Iterator[StoredRun] = newest.store.all_runs()
-    if name != LATEST:  # accepting an older run goes back to it
-        named = newest.store.runs_named(name)
-        runs = iter(sorted(named, key=lambda run: -(run.info.accepted_at or run.info.started_at)))
-    others = (run for run in runs if current is None or run.info.id != current.info.id)
+def _line(newest: StoredRun, ref: str) -> Iterator[RunInfo]:
+    """Yield the runs that a name could stand for, the last to be given it or accepted first."""
+    if ref.startswith(PUBLISHED):
+        from tallymark.remote.runs import fetch_line
+
+        yield from fetch_line(ref.removeprefix(PUBLISHED))
+    elif ref == LATEST:
+        yield from (run.info for run in newest.store.all_runs())
+    else:
+        named = (run.info for run in newest.store.runs_named(ref))
+        yield from sorted(named, key=lambda info: -(info.accepted_at or info.started_at))
+
+
+def _choose(line: Iterator[RunInfo], ref: str) -> tuple[RunInfo, str | None] | None:
+    """Return the last run that did not fail its gate, and the id of the last that was accepted."""
     failed = None
-    for run in others:
-        if (gated := _rejection(run.info)) is None:
-            later = () if name == LATEST else others
-            return run, next((one for one in (run, *later) if one.info.accepted_at), None)
+    for info in line:
+        if info.rejection is None:
+            earlier = () if ref.removeprefix(PUBLISHED) == LATEST else line
+            return info, next((one.id for one in chain([info], earlier) if one.accepted_at), None)
         # With no better run, one that only missed a threshold is still something to improve on.
-        failed = failed or (run if gated.baseline is None else None)
-    if failed is None and (current is None or newest.info.id != current.info.id):
-        raise NotFoundError(
-            f"No run that {name!r} could stand for has passed its gate. Accept one as the baseline "
-            "with `tallymark eval accept RUN`, or give the baseline by its id."
-        )
-    return failed or newest, None
+        failed = failed or (info if info.rejection.baseline is None else None)
+    return (failed, None) if failed else None
 
 
 def _earlier(run: StoredRun, ref: str, id: str) -> StoredRun:

@@ -26,6 +26,7 @@ from tallymark.reports.progress import progress_bar
 from tallymark.runs.checkout import current_checkout
 from tallymark.runs.checks import AgentFields, check_fields
 from tallymark.runs.engine.answers import read_recorded
+from tallymark.runs.engine.observing import Observed, Observer
 from tallymark.runs.engine.pipeline import Pipeline
 from tallymark.runs.engine.runner import Runner, Sink
 from tallymark.runs.engine.trials import Trial, sample_of
@@ -43,8 +44,6 @@ if TYPE_CHECKING:
     from tallymark.runs.ray.driver import Driver
     from tallymark.runs.ray.shipping import Shipment
     from tallymark.runs.reruns import Round
-
-Observer = Callable[[CaseResult], None]
 
 
 class Job:
@@ -90,7 +89,7 @@ class Job:
         self._observers: list[Observer] = []
         self._resumed: StoredRun | None = None
         if options["resume"] is not None:
-            self._resumed = self._request.open_store().run(options["resume"])
+            self._resumed = self._request.open_store().run_to_resume(options["resume"])
             info = self._resumed.info
             info.other_changes += check_resumable(info.label, info.spec, self.spec)
             order = self._resumed.info.spec.scorer_names
@@ -232,9 +231,8 @@ class Job:
         from tallymark.runs.reruns import Reruns
 
         self._reruns = Reruns(self._run, rules, self._options["max_reruns"])
-        for due in self._reruns.rounds() if self._request.agent else ():
-            if self._may_start():
-                yield due
+        if self._request.agent:
+            yield from self._reruns.rounds(lambda: None if self._may_start() else self._held_back)
         if self._request.stores_outcome:
             record_outcome(apply_rules(self._run, rules), rules)
 
@@ -281,6 +279,7 @@ class Job:
         info = RunInfo(new_run_id(), options["run_name"], "running", self.spec, [attempt])
         info.experiment, info.awaits_judge_checks = self._request.experiment, awaits
         info.other_changes = self._request.other_changes
+        info.gated = self._request.rejection
         if self._request.rules.baseline is not None:
             (self._resumed.info if self._resumed else info).gated = self._request.rules.gated()
         run = self._resumed or self._request.open_store().create_run(info)
@@ -310,7 +309,7 @@ class Job:
             LIVE_RUNS[id(self._scope)] = self._scope
         if not self._observers:
             return self._writer
-        return _Observed(self._writer, self._observers, self._runner.stop)
+        return Observed(self._writer, self._observers, self._runner.stop)
 
     def _progress_bar(self) -> AbstractContextManager[Any]:
         return progress_bar(self._options["progress"], self._counter.totals, self.spec.trials)
@@ -385,23 +384,3 @@ def _own_traces() -> AbstractContextManager[None]:
     from tallymark.tracing.spans import outside_any_trace
 
     return outside_any_trace()
-
-
-class _Observed:
-    """A sink that shows each result to observers, any of which may raise to stop the run."""
-
-    def __init__(
-        self, sink: Sink, observers: Sequence[Observer], stop: Callable[[EvalError], None]
-    ) -> None:
-        self._sink, self._observers, self._stop = sink, observers, stop
-
-    def put(self, result: CaseResult, now: float) -> bool:
-        try:
-            for observe in self._observers:
-                observe(result)
-        except EvalError as error:
-            self._stop(error)
-        return self._sink.put(result, now)
-
-    async def drained(self) -> None:
-        await self._sink.drained()

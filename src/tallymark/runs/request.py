@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tallymark.agents.under_test import AgentUnderTest
 from tallymark.analysis.trust import Rules
-from tallymark.core.run import DatasetInfo, Experiment
+from tallymark.core.run import DatasetInfo, Experiment, Gated
 from tallymark.core.scope import Budget, RunScope
 from tallymark.runs.engine.trials import Trial
 from tallymark.runs.options import Options
@@ -41,6 +41,8 @@ class RunRequest(Struct, kw_only=True):
     """Reasons, known before the run starts, why a gate must report it as invalid."""
     other_changes: list[str] = []
     """The `changes` of the run whose outputs are scored."""
+    rejection: Gated | None = None
+    """The gate that that run did not pass. Scoring it again does not make it a baseline."""
     store: Store | None = None
     """The store to use in place of the one that the options name."""
     host: Callable[[], Store] | None = None
@@ -58,10 +60,12 @@ class RunRequest(Struct, kw_only=True):
 
             rules = Rules(tolerance=options["baseline_tolerance"])
             resumed = (
-                None if options["resume"] is None else self.open_store().run(options["resume"])
+                None
+                if options["resume"] is None
+                else self.open_store().run_to_resume(options["resume"])
             )
             self.rules = with_baseline(rules, given, options["db"], resumed)  # type: ignore[arg-type]
-            check_baseline(self.rules)
+            check_baseline(self.rules, resumed)
             self.stores_outcome = True
 
     def open_store(self) -> Store:

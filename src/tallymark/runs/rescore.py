@@ -104,5 +104,6 @@ def rescoring(run: EvalResults | str, scorers: Any, **given: Any) -> RunRequest:
         source_run=source.info.id,
         doubts=source.info.doubts,
         other_changes=source.info.changes,
+        rejection=source.info.rejection,
         store=source.store if options["persist"] and db is None and is_local else None,
     )

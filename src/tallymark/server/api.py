@@ -12,7 +12,7 @@ from msgspec import to_builtins
 
 from tallymark.analysis.metrics import error_rate, scorer_metrics
 from tallymark.core.errors import DatasetError, NotFoundError
-from tallymark.core.run import RunInfo
+from tallymark.core.run import LATEST, RunInfo
 from tallymark.core.values import decode, encode
 from tallymark.datasets.dataset import Dataset
 from tallymark.messages.traces import Step
@@ -69,14 +69,23 @@ def list_runs(
 
 
 @get("/runs/find", sync_to_thread=True)
-def find_run(access: CurrentProject, ref: FromQuery[str], accepted: FromQuery[bool] = False) -> Run:
-    """Find a run by its id, by its name (the last run to be given it), or as `latest`.
-
-    With `accepted`, find the last run of that name that a person accepted.
-    """
-    if run := Uploads(access.store).find(ref, accepted):
+def find_run(access: CurrentProject, ref: FromQuery[str]) -> Run:
+    """Find a run by its id, by its name (the last run to be given it), or as `latest`."""
+    if run := Uploads(access.store).find(ref):
         return _described(access.counted(run))
     raise NotFoundError(f"No run with the id or name {ref!r} is published in this project.")
+
+
+@get("/runs/line", sync_to_thread=True)
+def line_of_runs(access: CurrentProject, ref: FromQuery[str]) -> list[RunInfo]:
+    """List the runs that a name, or `latest`, could stand for as a baseline, the last first.
+
+    Of those before the last 200, only the accepted ones are listed.
+    """
+    runs = (
+        islice(access.store.all_runs(), 200) if ref == LATEST else Uploads(access.store).named(ref)
+    )
+    return [run.info for number, run in enumerate(runs) if number < 200 or run.info.accepted_at]
 
 
 @get("/runs/{run_id:str}", sync_to_thread=True)

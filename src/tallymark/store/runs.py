@@ -113,6 +113,12 @@ class Store:
             "`tallymark eval list` shows the stored runs."
         )
 
+    def run_to_resume(self, ref: str) -> "StoredRun":
+        """Find a run. A name also means the last run that lost it by not passing its gate."""
+        lost = filter(None, (self.find(f"{ref} ({outcome})") for outcome in ("failed", "invalid")))
+        found = filter(None, (self.find(ref), *lost))
+        return max(found, key=lambda run: run.pk, default=None) or self.run(ref)
+
     def runs_named(self, name: str) -> list["StoredRun"]:
         """Return the runs that have a name, newest first."""
         return self._select("AND name = ?", storable(name), limit=2**31)

@@ -91,17 +91,15 @@ class Uploads:
             self._database.insert(_NAME, [(self._store.project, name, run.info.id, time.time())])
             run.rename(name)
 
-    def find(self, ref: str, accepted: bool = False) -> StoredRun | None:
-        """Look for a run by its id, as the last to be given a name, or as `latest`.
+    def find(self, ref: str) -> StoredRun | None:
+        """Look for a run by its id, as the last to be given a name, or as `latest`."""
+        return self._store.with_id(ref) or next(self.named(ref), None) or self._store.find(ref)
 
-        With `accepted`, look only for the last run of that name that a person accepted.
-        """
+    def named(self, name: str) -> Iterator[StoredRun]:
+        """Yield the runs that were given a name, the last first."""
         sql = "SELECT run_id FROM run_names WHERE project = ? AND name = ? ORDER BY given_at DESC"
-        ids = [id for (id,) in self._database.query(sql, self._store.project, storable(ref))]
-        runs = filter(None, map(self._store.with_id, [ref, *ids]))
-        if accepted:
-            return next((run for run in runs if run.info.accepted_at), None)
-        return next(runs, None) or self._store.find(ref)
+        ids = [id for (id,) in self._database.query(sql, self._store.project, storable(name))]
+        return filter(None, map(self._store.with_id, ids))
 
     @contextmanager
     def _unless_finished(self, id: str) -> Iterator[None]:
