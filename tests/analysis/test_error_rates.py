@@ -38,5 +38,6 @@ def test_a_drop_of_ten_points_on_200_cases_is_mostly_caught():
     assert failures(gates.ten_points_down, 40) >= 30
 
 
-def test_a_tag_cannot_hide_behind_gains_elsewhere():
-    assert failures(gates.one_tag_lost, 10) == 10
+@pytest.mark.parametrize("group", [1, 5, 10, 20])
+def test_a_tag_cannot_hide_behind_gains_elsewhere(group):
+    assert failures(lambda seed: gates.one_tag_lost(group=group), 5) == 5

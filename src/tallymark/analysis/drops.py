@@ -135,14 +135,16 @@ class Assessment:
         is_still = max(one.widest_variation for one in family) < measure.largest_loss / 4
         others = [at for one in (family if is_lone else [measure]) for at in one.undecided]
         searched = plan.fewest(others)
-        can_confirm = len(lost) <= _FEW_CASES or plan.spent < _TO_CONFIRM
+        can_confirm = measure.broken_clusters <= _FEW_CASES or plan.spent < _TO_CONFIRM
+        # A few broken groups can be many cases, whose own reruns are no part of the search.
+        spent = plan.spent - plan.price(len(lost), plan.fewest(lost)) * can_confirm
         # The lost cases are few, so they stay well ahead: the search ends if they clear.
         if can_confirm and plan.ask(Step.CONFIRM_LOSSES, lost, int(min(most, 4 * searched + 8))):
             return "unsettled"
         if is_still and searched < _RERUNS_OF_A_STILL_SUITE:
             can_search = True
         else:
-            can_search = plan.spent < (_TO_SEARCH_A_STILL_SUITE if is_still else _TO_SEARCH)
+            can_search = spent < (_TO_SEARCH_A_STILL_SUITE if is_still else _TO_SEARCH)
         if can_search and plan.ask(Step.LOOK_FOR_LOOKALIKES, others, most):
             return "unsettled"
         if not (is_lone and (is_still or searched >= most)):

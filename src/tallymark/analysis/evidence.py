@@ -94,7 +94,7 @@ class Evidence:
         """Positions. An undecided case is broken or a lookalike, or could yet become one."""
         self.unseen_cases, self.unseen_loss = 0, 0.0
         """The cases that one run did not judge, and the most that they could have lost."""
-        self._broken_clusters = self._lookalikes = 0
+        self.broken_clusters = self._lookalikes = 0
         self._noise = 0.0
 
     def of_tag(self, tag: str) -> "Evidence":
@@ -111,7 +111,7 @@ class Evidence:
         self.after += times * cluster.after
         self.loss += times * cluster.loss
         self._noise += times * cluster.flaky_change**2
-        self._broken_clusters += times * bool(cluster.broken)
+        self.broken_clusters += times * bool(cluster.broken)
         self._lookalikes += times * len(cluster.lookalikes)
         self.ways = min(self.ways, cluster.ways)
         self.largest_loss = max(self.largest_loss, cluster.loss)
@@ -144,7 +144,7 @@ class Evidence:
         gained = [case[0] for case, change in zip(cases, changes, strict=True) if change > 0]
         self.broken.extend(lost)
         self.gained.extend(gained)
-        self._broken_clusters += len(lost)
+        self.broken_clusters += len(lost)
         self._lookalikes += len(gained)
         self.largest_loss = max(self.largest_loss, -min(changes, default=0))
         self.largest_lookalike = max([self.largest_lookalike, *changes])
@@ -194,8 +194,8 @@ class Evidence:
 
     def chance_of_breakage(self) -> float:
         """Return the chance that so many cases would be broken, and not be lookalikes."""
-        clusters = self._broken_clusters + self._lookalikes
-        return binomial_tail(self._broken_clusters, clusters, 1 / self.ways)
+        clusters = self.broken_clusters + self._lookalikes
+        return binomial_tail(self.broken_clusters, clusters, 1 / self.ways)
 
 
 @lru_cache(maxsize=4096)

@@ -33,7 +33,7 @@ class Plan:
         self.spent = sum(done.values()) / self._allowance
         """The reruns so far, in units of one run's calls."""
 
-    def price(self, cases: int, reruns: int) -> float:
+    def price(self, cases: int, reruns: float) -> float:
         """Return what some reruns of some cases would add to `spent`."""
         return cases * reruns / self._allowance
 
