@@ -21,6 +21,14 @@ def unchanged_cells():
         make = partial(gates.unchanged, kind, size, scorers=scorers, graded=graded, group=group)
         runs = 400 if size * scorers <= 100 else 200 if size * scorers <= 1000 else 60
         yield name + ", grouped" * (group > 1), make, runs, 0, 0.05
+    for name, shape in (
+        ("10 tags", {"tags": list("abcdefghij")}),
+        ("3 judges of five levels", {"graded": "steps", "scorers": 3}),
+        ("3 repeats", {"repeats": 3}),
+    ):
+        for kind in (0.8, "mix"):
+            make = partial(gates.unchanged, kind, 100, **shape)
+            yield f"unchanged, 100 cases, {kind}, {name}", make, 200, 0, 0.05
 
 
 def changed_cells():
