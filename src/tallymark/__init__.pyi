@@ -18,6 +18,7 @@ from tallymark.core.errors import PlatformError as PlatformError
 from tallymark.core.errors import PlatformNotConnectedError as PlatformNotConnectedError
 from tallymark.core.errors import StoreError as StoreError
 from tallymark.core.errors import UsageError as UsageError
+from tallymark.core.pricing import set_rate_overrides as set_rate_overrides
 from tallymark.core.records import AgentResult as AgentResult
 from tallymark.core.records import CaseResult as CaseResult
 from tallymark.core.records import ScorerResult as ScorerResult
@@ -29,7 +30,6 @@ from tallymark.messages.traces import Trace as Trace
 from tallymark.models.client import LLMClient as LLMClient
 from tallymark.models.exchange import LLMResponse as LLMResponse
 from tallymark.models.exchange import ToolCall as ToolCall
-from tallymark.models.pricing import set_rate_overrides as set_rate_overrides
 from tallymark.pytest_plugin.marks import case as case
 from tallymark.pytest_plugin.marks import pytest_dataset as pytest_dataset
 from tallymark.remote.connection import connect as connect

@@ -15,6 +15,7 @@ from tallymark.auditing.labels import answer_key, origin, save_labels, stored_la
 from tallymark.core.errors import DatasetError, NotFoundError, UsageError
 from tallymark.core.fields import field_name
 from tallymark.core.files import PathLike, is_taken, replacing
+from tallymark.core.location import Location
 from tallymark.core.records import CaseResult
 from tallymark.core.settings import positive_int
 from tallymark.core.values import as_text, count, is_blank, quoted
@@ -22,7 +23,6 @@ from tallymark.datasets.dataset import Dataset
 from tallymark.reports.exports import spreadsheet_cell
 from tallymark.runs.lookup import scorer_of, stored_run
 from tallymark.runs.results import EvalResults
-from tallymark.store.database import Location
 from tallymark.store.runs import Store, StoredRun
 
 Labels = PathLike | Mapping[Any, Any]

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from tallymark.core.errors import UsageError, suggest
+from tallymark.core.location import DEFAULT_PATH
 from tallymark.core.run import PUBLISHED, is_export
-from tallymark.store.database import DEFAULT_PATH
 
 _PATHS = frozenset({"dataset", "datasets", "db", "labels"})
 # Options that say what one call does, and would surprise as standing defaults.

@@ -10,6 +10,7 @@ from tallymark.cli import options
 from tallymark.cli.gating import FORMATS, Gate
 from tallymark.cli.output import say
 from tallymark.core.errors import UsageError
+from tallymark.core.location import locate
 from tallymark.core.run import LATEST, PUBLISHED
 from tallymark.core.secrets import scrub
 from tallymark.core.values import count
@@ -18,7 +19,7 @@ from tallymark.reports.comparison_text import comparison_text, regression_text
 from tallymark.reports.terminal import blocks
 from tallymark.runs.lookup import run_or_export, scorer_of
 from tallymark.runs.verdicts import load_run
-from tallymark.store.database import exists, locate
+from tallymark.store.database import exists
 from tallymark.store.deleting import delete_run
 from tallymark.store.runs import Store
 from tallymark.store.space import release_reserve

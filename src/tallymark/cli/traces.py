@@ -54,8 +54,9 @@ def import_files(files: Sequence[str], content: bool, db: str | None) -> None:
 @click.option("--last", type=click.IntRange(min=1), default=20, metavar="N", help="[default: 20]")
 def list_stored(last: int, **chosen: Any) -> None:
     """List the stored traces, newest first."""
+    from tallymark.core.location import locate
     from tallymark.reports.trace_text import trace_table
-    from tallymark.store.database import exists, locate
+    from tallymark.store.database import exists
     from tallymark.tracing.stored import list_traces
 
     found = list_traces(limit=last, **chosen) if exists(chosen["db"]) else []

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.location import Location
 from tallymark.core.settings import positive_int, text_list
 from tallymark.core.values import as_text, composed, is_blank
 from tallymark.datasets.regressions import case_from_trace
 from tallymark.messages.traces import Trace
-from tallymark.store.database import Location
 from tallymark.tracing.stored import hours_ago, open_traces
 
 

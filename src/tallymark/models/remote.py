@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import EvalError, ModelError
 from tallymark.core.loop import network_loop, on_loop
+from tallymark.core.pricing import current_rates, price
 from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
 from tallymark.core.usage import ModelCall, Tokens, read_tokens
 from tallymark.core.values import decode, encode, quoted
 from tallymark.models import anthropic_messages, openai_chat
 from tallymark.models.exchange import LLMResponse, Request
-from tallymark.models.pricing import current_rates, price
 from tallymark.models.providers import THIS_MACHINE, address, find_provider
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tallymark.store.database import DEFAULT_PATH
+from tallymark.core.location import DEFAULT_PATH
 from tallymark.store.runs import Store
 
 _STORE = pytest.StashKey[Store]()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tallymark.agents.tools import Tool, by_name
 from tallymark.core.errors import UsageError
 from tallymark.core.files import PathLike
+from tallymark.core.location import Location
 from tallymark.core.loop import run_sync
 from tallymark.core.scope import RunScope, inside, watching_calls
 from tallymark.core.settings import positive_int, text_list
@@ -23,7 +24,6 @@ from tallymark.replaying.divergence import ReplayComparison, first_divergence
 from tallymark.replaying.recording import Recording
 from tallymark.replaying.rerun import Changes, Rerun
 from tallymark.reports.trace_text import trace_text
-from tallymark.store.database import Location
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing import spans

@@ -12,10 +12,10 @@ from tallymark.analysis.decision import Decision
 from tallymark.analysis.trust import Rules, distrust, unfinished
 from tallymark.core.errors import EvalError, NotFoundError, UsageError
 from tallymark.core.files import PathLike, is_taken, replacing, spare
+from tallymark.core.location import Location
 from tallymark.core.run import LATEST, PUBLISHED, RunInfo, check_run_name, is_export
 from tallymark.reports.baseline_file import MARK, write_baseline
 from tallymark.runs.lookup import Results, run_or_export
-from tallymark.store.database import Location
 from tallymark.store.runs import StoredRun
 
 _USUAL_NAME = "main"

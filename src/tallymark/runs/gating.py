@@ -8,8 +8,8 @@ from tallymark.analysis.decision import Decision
 from tallymark.analysis.thresholds import threshold_texts
 from tallymark.analysis.trust import Rules
 from tallymark.core.errors import UsageError
+from tallymark.core.location import Location
 from tallymark.runs.baselines import with_baseline
-from tallymark.store.database import Location
 from tallymark.store.runs import StoredRun
 
 

@@ -5,8 +5,8 @@ from typing import Protocol, runtime_checkable
 
 from tallymark.core.errors import UsageError, suggest
 from tallymark.core.files import PathLike
+from tallymark.core.location import Location
 from tallymark.core.run import PUBLISHED, is_export
-from tallymark.store.database import Location
 from tallymark.store.runs import Store, StoredRun
 
 

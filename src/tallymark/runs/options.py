@@ -8,10 +8,10 @@ from typing_extensions import TypedDict
 
 from tallymark.core.errors import UsageError
 from tallymark.core.kinds import ModelLike, RunLike
+from tallymark.core.location import Location
 from tallymark.core.run import MAX_REPEATS, check_run_name
 from tallymark.core.settings import non_negative, positive_int, proportion
 from tallymark.store.cache import DEFAULT_DAYS
-from tallymark.store.database import Location
 
 F = TypeVar("F", bound=Callable[..., Any])
 

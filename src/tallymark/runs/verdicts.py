@@ -5,10 +5,10 @@ from tallymark.analysis.gate import GateReport
 from tallymark.analysis.trust import MAX_SKIP_RATE, Rules
 from tallymark.core.files import PathLike
 from tallymark.core.kinds import Thresholds
+from tallymark.core.location import Location
 from tallymark.runs.baselines import record_if_in_line, with_baseline
 from tallymark.runs.lookup import run_or_export
 from tallymark.runs.results import EvalResults, RunComparison
-from tallymark.store.database import Location
 
 
 def load_run(ref: PathLike, *, db: Location = None) -> EvalResults:

@@ -11,11 +11,12 @@ from litestar import Request
 from litestar.di import NamedDependency
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError
+from tallymark.core.location import Location
 from tallymark.core.records import CaseResult
 from tallymark.core.values import shorten
 from tallymark.datasets.folder import Folder
 from tallymark.server.memo import Memo
-from tallymark.store.database import Database, Location, connect
+from tallymark.store.database import Database, connect
 from tallymark.store.keys import Key
 from tallymark.store.runs import Store, StoredRun
 from tallymark.store.traces import Traces

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tallymark.agents.agent import description_of
 from tallymark.core.kinds import AgentLike, ModelLike
+from tallymark.core.location import Location
 from tallymark.core.loop import together, waited_for
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import RunScope, inside, on_the_judges_account
@@ -19,7 +20,6 @@ from tallymark.runs.lookup import stored_run
 from tallymark.runs.results import EvalResults
 from tallymark.scorers.judges.asking import consult
 from tallymark.store.cache import DEFAULT_DAYS, JudgeCache
-from tallymark.store.database import Location
 
 Target = Literal["instructions", "model", "tools", "guardrails", "memory"]
 Finding = tuple[str, list[str]]

@@ -2,8 +2,9 @@
 
 import time
 
+from tallymark.core.location import Location
 from tallymark.core.values import decode, encode
-from tallymark.store.database import Location, exists
+from tallymark.store.database import exists
 from tallymark.store.runs import Store
 
 DEFAULT_DAYS = 30.0

@@ -19,13 +19,10 @@ from tallymark.core.errors import (
     UsageError,
     optional_module,
 )
+from tallymark.core.location import DEFAULT_PATH, Location, locate
 from tallymark.core.secrets import scrub
 from tallymark.core.values import encodable
 from tallymark.store.space import keep_reserve, owners_alone
-
-DEFAULT_PATH = os.path.join(".tallymark", "local.db")
-
-Location = str | os.PathLike[str] | None
 
 T = TypeVar("T")
 
@@ -321,12 +318,6 @@ class PostgreSQL(Database):
 def storable(text: str) -> str:
     """Return text without what a database refuses in a column: NUL, and half a surrogate pair."""
     return encodable(text).replace("\0", "")
-
-
-def locate(db: Location) -> str:
-    """Return the path or URL of the store that `db` stands for."""
-    location = os.fspath(db or os.environ.get("TALLYMARK_DB") or DEFAULT_PATH)
-    return os.path.expanduser(location.removeprefix("sqlite:///"))
 
 
 def exists(db: Location) -> bool:

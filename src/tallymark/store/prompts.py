@@ -6,8 +6,8 @@ from typing import Any, Self
 from msgspec import Struct
 
 from tallymark.core.errors import UsageError
+from tallymark.core.location import Location
 from tallymark.core.values import decode, encode, plain
-from tallymark.store.database import Location
 from tallymark.store.runs import Store
 
 _WHERE = "FROM prompts WHERE project = ? AND name = ? AND model_id = ?"

@@ -12,11 +12,12 @@ import msgspec
 
 from tallymark.core.errors import NotFoundError, StoreError, UsageError, suggest
 from tallymark.core.hiding import encoded_without_secrets
+from tallymark.core.location import Location, locate
 from tallymark.core.records import CaseResult, full_marks_of
 from tallymark.core.run import LATEST, Attempt, RunInfo
 from tallymark.core.totals import Counter, Totals
 from tallymark.core.values import encode
-from tallymark.store.database import Database, Location, SQLite, connect, exists, locate, storable
+from tallymark.store.database import Database, SQLite, connect, exists, storable
 from tallymark.store.migrations import migrate
 
 _PAGE = 200

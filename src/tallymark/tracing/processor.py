@@ -13,10 +13,10 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import StatusCode
 
 from tallymark.core.describing import describe_error
+from tallymark.core.location import Location, locate
 from tallymark.core.scope import LIVE_RUNS, RunScope, TrialContext, current_trial
 from tallymark.core.values import plain
 from tallymark.messages.traces import Step
-from tallymark.store.database import Location, locate
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span

@@ -7,9 +7,10 @@ from hashlib import blake2b
 
 import msgspec
 
+from tallymark.core.location import DEFAULT_PATH
 from tallymark.core.values import encode
 from tallymark.messages.traces import Step
-from tallymark.store.database import DEFAULT_PATH, make_folder
+from tallymark.store.database import make_folder
 from tallymark.store.space import owners_alone
 
 

@@ -5,8 +5,8 @@ import threading
 from typing import Any
 
 from tallymark.core.errors import UsageError
+from tallymark.core.location import Location
 from tallymark.messages.traces import Step
-from tallymark.store.database import Location
 from tallymark.tracing.privacy import Privacy, Redact
 from tallymark.tracing.state import state
 

@@ -75,7 +75,7 @@ def read_recorded(case: Case) -> tuple[Any, Measured]:
 
 def charge(spent: list[Any]) -> None:
     """Charge the calls that a framework made to the current trial."""
-    from tallymark.models.pricing import price_of_another_library
+    from tallymark.core.pricing import price_of_another_library
 
     for provider, model, tokens, cost in spent:
         name = f"{provider or 'unknown'}:{model or 'unknown'}"

@@ -19,10 +19,10 @@ from tallymark.agents.under_test import AgentUnderTest
 from tallymark.core import references
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
+from tallymark.core.pricing import Rates, current_rates, rate_overrides
 from tallymark.core.scope import RunScope, inside
 from tallymark.identity.hashing import CACHED_FUNCTION, hash_of_code
 from tallymark.identity.source import is_own_file, is_own_module
-from tallymark.models.pricing import Rates, current_rates, rate_overrides
 from tallymark.runs.ray.joining import ray_module
 from tallymark.runs.ray.modules import Module, own_modules
 from tallymark.runs.request import RunRequest

@@ -10,10 +10,10 @@ from time import perf_counter
 
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError, UsageError
+from tallymark.core.pricing import set_rate_overrides
 from tallymark.core.scope import LIVE_RUNS, RunScope, inside
 from tallymark.core.values import encode
 from tallymark.core.version import __version__
-from tallymark.models.pricing import set_rate_overrides
 from tallymark.models.remote import UNCONNECTED, warm_up
 from tallymark.runs.engine.pipeline import Pipeline
 from tallymark.runs.engine.runner import Runner

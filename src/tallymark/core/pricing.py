@@ -9,15 +9,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
+from tallymark.core.location import DEFAULT_PATH, Location, locate
 from tallymark.core.scope import current_trial
 from tallymark.core.settings import non_negative
 from tallymark.core.usage import Tokens
-from tallymark.models.providers import PROVIDERS
-from tallymark.store.database import DEFAULT_PATH, Location, locate
 
 Rates = dict[str, tuple[float, ...]]
 
 _CATALOG_KEYS = ("input_per_1m", "output_per_1m", "cached_input_per_1m", "cache_write_per_1m")
+
+# The providers that the table of prices knows by another id, and those that cost nothing.
+_PRICE_LISTS: dict[str, str | None] = {"gemini": "google", "bedrock": "aws"}
+_PRICE_LISTS |= dict.fromkeys(("ollama", "lmstudio", "vllm", "llama.cpp"))
 
 _overrides: Rates = {}
 
@@ -42,22 +45,31 @@ def rate_overrides() -> Rates:
 def current_rates() -> Rates:
     """Return the user's catalog of prices, which a run reads once."""
     if (context := current_trial.get()) is None:
-        return _catalog_rates(None)
+        return catalog_rates(None)
     if "rates" not in context.run.shared:
-        context.run.shared["rates"] = _catalog_rates(context.run.db)
+        context.run.shared["rates"] = catalog_rates(context.run.db)
     rates: Rates = context.run.shared["rates"]
     return rates
 
 
-def price_of_another_library(name: str, tokens: Tokens | None, given: float | None) -> float | None:
-    """Return the cost of a call that a framework made, and may have priced."""
+def price_of_another_library(
+    name: str,
+    tokens: Tokens | None,
+    given: float | None,
+    catalog: Rates | None = None,
+    when: float | None = None,
+) -> float | None:
+    """Return the cost of a call that a framework made, and may have priced.
+
+    `when` is the time of the call, in seconds since the epoch, if it was not made just now.
+    """
     provider = name.partition(":")[0]
-    prices = PROVIDERS[provider].prices if provider in PROVIDERS else provider
     billed = tokens if tokens is None or given is None else replace(tokens, billed=given)
-    return price(name, prices, billed, current_rates())
+    catalog = current_rates() if catalog is None else catalog
+    return price(name, _PRICE_LISTS.get(provider, provider), billed, catalog)
 
 
-def _catalog_rates(db: Location) -> Rates:
+def catalog_rates(db: Location) -> Rates:
     """Return the `pricing` block of the `models.json` that goes with a store."""
     named = os.environ.get("TALLYMARK_MODEL_CATALOG")
     store = DEFAULT_PATH if "://" in locate(db) else locate(db)
