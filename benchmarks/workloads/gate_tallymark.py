@@ -25,6 +25,7 @@ def unchanged_cells():
         ("10 tags", {"tags": list("abcdefghij")}),
         ("3 judges of five levels", {"graded": "steps", "scorers": 3}),
         ("3 repeats", {"repeats": 3}),
+        ("a baseline with reruns", {"is_rolling": True}),
     ):
         for kind in (0.8, "mix"):
             make = partial(gates.unchanged, kind, 100, **shape)

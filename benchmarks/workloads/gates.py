@@ -32,6 +32,8 @@ class Suite:
     """How many cases in a row share their luck, in each of their trials."""
     tags: list[str] | None = None
     repeats: int = 1
+    is_rolling: bool = False
+    """Whether the baseline had a baseline too, and so has reruns of its own."""
 
     def run(self, chances, seed, **options):
         calls = Counter()
@@ -57,7 +59,8 @@ class Suite:
 
     def gate(self, seed):
         """Return whether the gate fails, and its extra calls as a share of one run's."""
-        baseline = self.run(self.before, f"{seed} before")
+        first = self.run(self.before, f"{seed} first") if self.is_rolling else None
+        baseline = self.run(self.before, f"{seed} before", baseline=first)
         results = self.run(self.after, f"{seed} after", baseline=baseline)
         report = gate(results, baseline=baseline)
         assert report.outcome != "invalid", report

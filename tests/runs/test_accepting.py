@@ -173,3 +173,79 @@ def test_accepting_writes_over_no_other_kind_of_file():
     write("package.json", '{"name": "shop"}')
     with pytest.raises(UsageError, match="something other than a run"):
         losing(0).accept(file="package.json")
+
+
+def flaking_once(unlucky, broken=()):
+    asked = set()
+
+    def agent(n):
+        is_first = n not in asked
+        asked.add(n)
+        return n not in broken and not (n == unlucky and is_first)
+
+    return agent
+
+
+@pytest.mark.parametrize("baseline", ["accepted.json", "main"])
+@pytest.mark.parametrize("broken", [31, 32])
+def test_the_baselines_bad_luck_hides_no_broken_case(baseline, broken):
+    evaluate(flaking_once(31), CASES, baseline=losing(0)).accept("main", file="accepted.json")
+    run = evaluate(flaking_once(None, [broken]), CASES, baseline=baseline)
+    assert gate(run, baseline=baseline).outcome == "failed"
+    assert [one.status for one in compare_runs(baseline, run).regressed] == ["broken"]
+    assert gate(evaluate(flaking_once(31), CASES, baseline=baseline), baseline=baseline)
+
+
+def test_a_scorer_that_is_newer_than_the_accepted_run_cannot_drift():
+    def always(output):
+        return True
+
+    options = {"run_name": "main", "baseline": "main", "baseline_tolerance": 0.05}
+    evaluate(lambda n: True, CASES, [always]).accept("main")
+    evaluate(lambda n: True, CASES, [always, "exact_match"], **options)
+    run = evaluate(lambda n: n > 0, CASES, [always, "exact_match"], **options)
+    assert "a scorer that is newer than" in str(
+        report := gate(run, baseline="main", tolerance=0.05)
+    )
+    assert report.outcome == "failed"
+
+
+def test_a_newer_case_cannot_be_lost_by_way_of_an_error():
+    evaluate(lambda n: True, CASES[1:]).accept("main")
+    losing(0, run_name="main", baseline="main")
+    run = evaluate(lambda n: 1 / n > 0, CASES, baseline="main", baseline_tolerance=0.05)
+    assert gate(run, baseline="main", tolerance=0.05, max_error_rate=0.1).outcome == "invalid"
+
+
+def test_a_run_that_is_accepted_under_another_name_keeps_its_place():
+    older, newer = losing(20, run_name="main"), losing(0, run_name="main")
+    newer.accept("release")
+    older.accept("legacy")
+    assert gate(losing(20), baseline="main").outcome == "failed"
+    assert gate(losing(20), baseline="legacy").outcome == "passed"
+
+
+def test_resuming_with_no_threshold_does_not_undo_a_missed_one():
+    command(0, "--run-name", "main")
+    assert command(5, "--run-name", "main", "--fail-under", "exact_match=1").returncode == 1
+    command(5, "--resume", "main")
+    assert command(5, "--baseline", "main").returncode == 1
+
+
+def test_a_run_with_no_gate_does_not_start_a_new_line():
+    losing(0, run_name="main")
+    losing(5, run_name="main", baseline="main", baseline_tolerance=0.05)
+    losing(5, run_name="main")
+    assert gate(losing(10), baseline="main", tolerance=0.05).outcome == "failed"
+
+
+def test_a_name_passes_over_a_run_that_stopped_early():
+    whole = losing(0, run_name="main")
+    assert losing(0, run_name="main", stop_early="overall.pass_rate=0.5").info.settled
+    assert compare_runs("main", losing(0)).baseline.run_id == whole.run_id
+
+
+def test_the_file_does_not_say_where_the_dataset_is():
+    path = Path(write("cases.json", json.dumps(CASES))).absolute()
+    evaluate(lambda n: True, path).accept(file="accepted.json")
+    assert str(path.parent) not in Path("accepted.json").read_text()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tallymark.analysis.comparison import Comparison, compare
 from tallymark.analysis.drops import Assessment
@@ -51,8 +52,8 @@ def reruns_wanted(run: StoredRun, baseline: StoredRun, rules: Rules) -> Wanted:
 def _earlier_standards(found: Comparison, rules: Rules) -> Iterator[Standard]:
     """Yield what keeps small drops from adding up, if the baseline is one of a line of runs.
 
-    That is the accepted run: the one in the rules, else the one of the run's own gate. Cases that
-    are newer than it have nothing to be held to, so they get no tolerance.
+    That is the accepted run: the one in the rules, else the one of the run's own gate. Cases and
+    scorers that are newer than it have nothing to be held to, so they get no tolerance.
     """
     run, accepted, gated = found.current, rules.accepted, found.current.info.gated
     if accepted is None and gated and gated.accepted and gated.baseline == found.baseline.info.id:
@@ -61,7 +62,12 @@ def _earlier_standards(found: Comparison, rules: Rules) -> Iterator[Standard]:
         return
     older, label = compare(accepted, run, True), f"the accepted run {accepted.info.label}"
     yield Standard(older, rules.tolerance, f" since {label}")
-    if rules.tolerance and (newer := {*older.added, *older.edited}):
-        yield Standard(
-            compare(found.baseline, run, True, newer), 0.0, f" that are newer than {label}"
-        )
+    if not rules.tolerance:
+        return
+    if newer := {*older.added, *older.edited}:
+        some = compare(found.baseline, run, True, newer)
+        yield Standard(some, 0.0, f" that are newer than {label}", is_strict=True)
+    held = set(accepted.info.spec.scorer_names) - set(older.changed_scorers)
+    if measures := [one for one in found.drops.measures if one.scorer not in held]:
+        some = replace(found, drops=replace(found.drops, measures=measures))
+        yield Standard(some, 0.0, f", by a scorer that is newer than {label}", is_strict=True)

@@ -36,6 +36,13 @@ class Series(NamedTuple):
     before: tuple[float, ...]
     after: tuple[float, ...]
     reruns: tuple[float | None, ...]
+    usual: float | None = None
+    """What most of the baseline's own reruns gave, if its trials had bad luck and gave less."""
+
+    @property
+    def is_under_usual(self) -> bool:
+        """Whether the baseline failed it by bad luck only, and every trial since is as low."""
+        return self.usual is not None and max(self.since()) <= max(self.before)
 
     def since(self, rounds: int | None = None) -> tuple[float, ...]:
         """Return the current agent's values: the run's own, and those of the first reruns."""
@@ -55,6 +62,8 @@ class _Cluster(Struct, gc=False):
     before: float = 0.0
     after: float = 0.0
     loss: float = 0.0
+    bad_luck: float = 0.0
+    has_outstanding_baseline: bool = False
     flaky_change: float = 0.0
     variation: float = 0.0
     broken: list[int] = []
@@ -95,7 +104,7 @@ class Evidence:
         self.unseen_cases, self.unseen_loss = 0, 0.0
         """The cases that one run did not judge, and the most that they could have lost."""
         self.broken_clusters = self._lookalikes = 0
-        self._noise = 0.0
+        self._noise = self._bad_luck = 0.0
 
     def of_tag(self, tag: str) -> "Evidence":
         """Return the evidence on the cases of one tag."""
@@ -111,7 +120,8 @@ class Evidence:
         self.after += times * cluster.after
         self.loss += times * cluster.loss
         self._noise += times * cluster.flaky_change**2
-        self.broken_clusters += times * bool(cluster.broken)
+        self._bad_luck += times * cluster.bad_luck
+        self.broken_clusters += times * cluster.has_outstanding_baseline
         self._lookalikes += times * len(cluster.lookalikes)
         self.ways = min(self.ways, cluster.ways)
         self.largest_loss = max(self.largest_loss, cluster.loss)
@@ -169,9 +179,10 @@ class Evidence:
         """What the broken cases have lost, less what the others have surely gained.
 
         A flaky case is as likely to have risen as to have fallen, and only those that were run
-        again have shown themselves. So twice their variance is taken for that of the gain.
+        again have shown themselves. So twice their variance is taken for that of the gain. What
+        the baseline lost by bad luck, as its own reruns showed, is no gain at all.
         """
-        gain = self.changes.total + self.loss
+        gain = self.changes.total + self.loss - self._bad_luck
         return self.loss - max(0.0, gain - 2 * math.sqrt(2 * self._noise))
 
     @property
@@ -218,7 +229,7 @@ def _add_case(cluster: _Cluster, number: int, case: Series) -> None:
     before, after, since = _mean(case.before), _mean(case.after), case.since()
     cluster.before += before
     cluster.after += after
-    cluster.gained += [number] * (after > before)
+    cluster.gained += [number] * (after > (case.usual or before))
     variation = max(max(case.before) - min(case.before), max(since) - min(since))
     cluster.variation += variation
     values, size = case.before + since, len(case.before)
@@ -233,7 +244,15 @@ def _add_case(cluster: _Cluster, number: int, case: Series) -> None:
     if stands_out and min(case.before) > max(since):
         cluster.broken.append(number)
         cluster.loss += before - after
+        cluster.has_outstanding_baseline = True
         return
+    if case.usual is not None:
+        cluster.bad_luck += case.usual - before
+        # Reruns favour passes, so no lookalike is a fair match. It can only be a lone loss.
+        if case.is_under_usual and case.usual - max(since) >= 3 * variation:
+            cluster.broken.append(number)
+            cluster.loss += case.usual - after
+            return
     cluster.flaky_change += (after - before) * (variation > 0)
     if stands_out:
         places = tuple(place for place, value in enumerate(values) if value > ranked[size])

@@ -32,9 +32,10 @@ class CasePattern:
         self.reruns = len(whole)
         """A rerun with an error shows nothing, so it is not counted."""
         reruns = verdicts_in(tuple(whole)) or [()] * len(names)
+        earlier = verdicts_in(tuple(rerun.scores for rerun in then.reruns)) or [()] * len(names)
         self.series: list[Series | None] = []
         """For each scorer, its passes and then its scores; or `None` if a run has no verdict."""
-        for verdicts in zip(self.before, self.after, reruns, strict=True):
+        for verdicts in zip(self.before, self.after, reruns, earlier, strict=True):
             self.series += _series(*verdicts)
         self.moves = [0 if passes is None else _move(passes) for passes in self.series[::2]]
         self.down = [name for name, move in zip(names, self.moves, strict=True) if move < 0]
@@ -85,7 +86,7 @@ class Gatherer:
 
     def add(self, then: Row, now: Row) -> CasePattern:
         """Add a case that both runs have."""
-        key = (then.scores, now.scores, then.tags, now.tags, now.reruns)
+        key = (then.scores, now.scores, then.tags, now.tags, then.reruns, now.reruns)
         if (pattern := self._patterns.get(key)) is None:
             pattern = self._another_pattern(key, then, now)
         pattern.cases += 1
@@ -119,7 +120,7 @@ class Gatherer:
         self._unadded += 1
         if self._unadded > _BATCH:
             self._add_patterns()
-        is_single = self._has_singles and not (now.reruns or now.fields)
+        is_single = self._has_singles and not (then.reruns or now.reruns or now.fields)
         if is_single := is_single and self._unadded > _MANY_PATTERNS:
             old, new = astuple(then.scores), astuple(now.scores)
             passes = [v if v.score is None else v.passed for v in old + new]
@@ -184,10 +185,11 @@ class Gatherer:
 
 
 def _series(*sides: Sequence[Verdict]) -> list[Series | None]:
+    """The sides are the baseline's trials, the run's, the run's reruns, and the baseline's."""
     before, after = ([v for v in side if v.score is not None] for side in sides[:2])
     if not (before and after):
         return [None, None]
-    every = (before, after, sides[2])
+    every = (before, after, *sides[2:])
     passes: Any = (tuple(None if v.score is None else +v.passed for v in side) for side in every)
     seen: list[float] = []
 
@@ -200,10 +202,18 @@ def _series(*sides: Sequence[Verdict]) -> list[Series | None]:
         return score
 
     scores: Any = (tuple([level(verdict.score) for verdict in side]) for side in every)
-    return [Series(*passes), Series(*scores)]
+    return [_with_usual(*passes), _with_usual(*scores)]
+
+
+def _with_usual(before: Any, after: Any, reruns: Any, earlier_reruns: Any) -> Series:
+    values = sorted(value for value in earlier_reruns if value is not None) or [0]
+    usual = values[len(values) // 2]
+    return Series(before, after, reruns, usual if usual > max(before) else None)
 
 
 def _move(passes: Series) -> int:
+    if passes.reruns and passes.is_under_usual:
+        return -1
     change = sum(passes.after) * len(passes.before) - sum(passes.before) * len(passes.after)
     return (change > 0) - (change < 0)
 

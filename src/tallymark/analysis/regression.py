@@ -24,6 +24,8 @@ class Standard(Struct, frozen=True):
     found: Comparison
     tolerance: float
     label: str = ""
+    is_strict: bool = False
+    """Whether it takes the place of the baseline's own tolerance, also for cases that erred."""
 
 
 def gate_comparison(
@@ -48,6 +50,8 @@ def gate_comparison(
     notes = report.notes + _notes(found, findings)
     if not (problems or rules.allow_changes):
         doubts = _changes(found) + ([] if is_early else _hiding_places(found, rules.tolerance))
+        for one in () if is_early else (one for one in earlier if one.is_strict):
+            doubts = doubts or _hiding_places(one.found, one.tolerance)
         if has_failed:
             notes += doubts
         else:

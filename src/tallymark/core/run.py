@@ -290,6 +290,8 @@ class RunInfo(Struct):
     gated: Gated | None = None
     accepted_at: float | None = None
     """When a person accepted the run as a baseline."""
+    former_names: dict[str, float | None] = {}
+    """The names that it had until it was accepted under another, each with its `accepted_at`."""
 
     @property
     def rejection(self) -> Gated | None:

@@ -1,5 +1,6 @@
 """A baseline as a small file to commit: a line for each case, with its verdicts and no texts."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from tallymark.analysis.edits import DIGEST, case_digester, is_live
 from tallymark.analysis.pairing import SETTINGS_KEY
 from tallymark.core.records import CaseResult, ScorerResult
-from tallymark.core.run import COLLECTED, RunInfo
+from tallymark.core.run import COLLECTED, DatasetInfo, RunInfo
 from tallymark.core.values import as_text
 from tallymark.store.runs import StoredRun
 
@@ -23,14 +24,16 @@ def write_baseline(run: StoredRun, file: TextIO) -> None:
     """Write a run so that a diff of two such files shows the cases whose verdicts moved."""
     spec, digest = run.info.spec, case_digester(run.info.spec, is_live(run.info.spec))
     info = replace(run.info, attempts=run.info.attempts[-1:], gated=None, check_calls=[])
+    info.former_names, info.spec = {}, replace(spec, dataset=_without_folders(spec.dataset))
     file.write(f'{{\n"{MARK}": {_VERSION},\n"run": {as_text(info)},\n"cases": [')
     for number, (id, results) in enumerate(groupby(run.results(), lambda result: result.id)):
         trials = list(results)
         line: dict[str, Any] = {"id": id, "case": next(filter(None, map(digest, trials)), None)}
         line |= {"tags": trials[0].tags} if trials[0].tags else {}
-        line["scores"] = {
-            n: ", ".join(_word(t.scores[n]) for t in trials) for n in spec.scorer_names
-        }
+        line["scores"] = _words(trials)
+        if reruns := [rerun for trial in trials for rerun in trial.reruns]:
+            if any(_words([rerun]) != _words(trials[:1]) for rerun in reruns):
+                line["reruns"] = _words(reruns)
         if spec.kind == COLLECTED:
             details = {name: one.details or {} for name, one in trials[0].scores.items()}
             line["settings"] = {n: d[SETTINGS_KEY] for n, d in details.items() if SETTINGS_KEY in d}
@@ -51,12 +54,9 @@ def read_baseline(document: dict[str, Any]) -> tuple[RunInfo, Iterator[CaseResul
 
     def results() -> Iterator[CaseResult]:
         for index, line in enumerate(lines):
-            names, settings = list(line["scores"]), line.get("settings", {})
-            words = zip(*(str(line["scores"][name]).split(",") for name in names), strict=True)
-            for repeat, trial in enumerate(words):
-                scores = {
-                    n: _verdict(w, settings.get(n)) for n, w in zip(names, trial, strict=True)
-                }
+            settings = line.get("settings", {})
+            reruns = list(_trials(line.get("reruns", {}), settings))
+            for repeat, scores in enumerate(_trials(line["scores"], settings)):
                 case = {
                     "id": line["id"],
                     "index": index,
@@ -64,9 +64,26 @@ def read_baseline(document: dict[str, Any]) -> tuple[RunInfo, Iterator[CaseResul
                     "tags": line.get("tags", ()),
                 }
                 result = msgspec.convert(case | {"fields": {DIGEST: line["case"]}}, CaseResult)
-                yield replace(result, scores=scores, repeat=repeat)
+                again = tuple(replace(result, scores=one) for one in reruns if not repeat)
+                yield replace(result, scores=scores, repeat=repeat, reruns=again)
 
     return info, results()
+
+
+def _without_folders(dataset: DatasetInfo) -> DatasetInfo:
+    """Leave out where a dataset's file is on this machine."""
+    name = os.path.basename(dataset.name) if os.path.isabs(dataset.name) else dataset.name
+    is_a_path = os.path.isabs(dataset.identity or "")
+    return replace(dataset, name=name, identity=None if is_a_path else dataset.identity)
+
+
+def _words(trials: list[CaseResult]) -> dict[str, str]:
+    return {name: ", ".join(_word(one.scores[name]) for one in trials) for name in trials[0].scores}
+
+
+def _trials(words: dict[str, Any], settings: dict[str, str]) -> Iterator[dict[str, ScorerResult]]:
+    for trial in zip(*(str(text).split(",") for text in words.values()), strict=True):
+        yield {n: _verdict(w, settings.get(n)) for n, w in zip(words, trial, strict=True)}
 
 
 def _word(verdict: ScorerResult) -> str:

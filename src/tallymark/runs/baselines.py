@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -39,7 +38,7 @@ def with_baseline(
     ):
         return replace(rules, baseline=baseline)
     line = (info for info in _line(baseline, ref) if current is None or info.id != current.info.id)
-    chosen, accepted = _choose(line, ref) or (baseline.info, None)
+    chosen, accepted = _choose(line, ref) or (baseline.info, _first_of_line([baseline.info], ref))
     if (
         chosen.rejection
         and chosen.rejection.baseline
@@ -51,11 +50,6 @@ def with_baseline(
         )
     if chosen.id != baseline.info.id:
         baseline = _earlier(baseline, ref, chosen.id)
-    gated = None if chosen.accepted_at else chosen.gated
-    if accepted is None and gated and gated.name:
-        is_same_place = gated.name.startswith(PUBLISHED) == ref.startswith(PUBLISHED)
-        if gated.name == ref or (is_same_place and ref.removeprefix(PUBLISHED) == LATEST):
-            accepted = gated.accepted or gated.baseline
     first = None if accepted in (None, chosen.id) else _earlier(baseline, ref, str(accepted))
     return replace(rules, baseline=baseline, accepted=first, name=ref)
 
@@ -76,8 +70,9 @@ def record_outcome(decision: Decision, rules: Rules) -> str | None:
     run, outcome, baseline = decision.run, decision.report.outcome, rules.baseline
     given = name = own_name(run.info)
     gated = run.info.gated
-    # Only a gate against a baseline can overturn the outcome of another.
-    if baseline or not (gated and gated.baseline):
+    # An outcome is overturned only by a gate that asks as much.
+    has_missed_a_threshold = gated and gated.outcome == "failed" and not rules.fail_under
+    if baseline or not (has_missed_a_threshold or (gated and gated.baseline)):
         ran_out = gated.ran_out if gated else None
         run.info.gated = replace(rules.gated(), outcome=outcome, ran_out=ran_out)
     if outcome == "passed" and decision.comparison and decision.comparison.changed_scorers:
@@ -122,8 +117,11 @@ def accept(run: StoredRun, name: str | None, file: PathLike | None) -> str:
         raise UsageError(f"The run {run.info.label} cannot be a baseline: {'; '.join(problems)}.")
     line = run.info.gated.name if run.info.gated else None
     line = None if line is None or line.endswith(LATEST) else line.removeprefix(PUBLISHED)
-    name, run.info.accepted_at = name or line or own_name(run.info) or _USUAL_NAME, time.time()
-    run.info.name = name
+    name = name or line or own_name(run.info) or _USUAL_NAME
+    run.info.former_names.pop(name, None)
+    if run.info.name not in (None, name) and run.info.name == own_name(run.info):
+        run.info.former_names[str(run.info.name)] = run.info.accepted_at
+    run.info.name, run.info.accepted_at = name, time.time()
     if file is not None:
         spare(file, run.info.spec.dataset.name, "dataset")
         with replacing(file) as opened:
@@ -157,20 +155,32 @@ def _line(newest: StoredRun, ref: str) -> Iterator[RunInfo]:
     elif ref == LATEST:
         yield from (run.info for run in newest.store.all_runs())
     else:
-        named = (run.info for run in newest.store.runs_named(ref))
+        infos = (run.info for run in newest.store.runs_named(ref))
+        named = (replace(i, accepted_at=i.former_names.get(ref, i.accepted_at)) for i in infos)
         yield from sorted(named, key=lambda info: -(info.accepted_at or info.started_at))
 
 
 def _choose(line: Iterator[RunInfo], ref: str) -> tuple[RunInfo, str | None] | None:
-    """Return the last run that did not fail its gate, and the id of the last that was accepted."""
+    """Return the last whole run that did not fail its gate, and the id of the accepted one."""
     failed = None
-    for info in line:
+    for info in (info for info in line if info.settled is None):
         if info.rejection is None:
-            earlier = () if ref.removeprefix(PUBLISHED) == LATEST else line
-            return info, next((one.id for one in chain([info], earlier) if one.accepted_at), None)
+            earlier = [info] if ref.removeprefix(PUBLISHED) == LATEST else [info, *line]
+            accepted = next((one.id for one in earlier if one.accepted_at), None)
+            return info, accepted or _first_of_line(earlier, ref)
         # With no better run, one that only missed a threshold is still something to improve on.
         failed = failed or (info if info.rejection.baseline is None else None)
     return (failed, None) if failed else None
+
+
+def _first_of_line(line: list[RunInfo], ref: str) -> str | None:
+    """Return the id of the run that the gates against a name began with."""
+    for gated in (info.gated for info in line if not info.accepted_at):
+        if gated and gated.name:
+            is_same_place = gated.name.startswith(PUBLISHED) == ref.startswith(PUBLISHED)
+            if gated.name == ref or (is_same_place and ref.removeprefix(PUBLISHED) == LATEST):
+                return gated.accepted or gated.baseline
+    return None
 
 
 def _earlier(run: StoredRun, ref: str, id: str) -> StoredRun:

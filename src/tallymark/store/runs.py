@@ -102,7 +102,7 @@ class Store:
         named = ("",) if ref == LATEST else ("AND name = ?", storable(ref))
         if before is not None:
             return next(iter(self._select(f"{named[0]} AND pk < {before.pk}", *named[1:])), None)
-        return self.with_id(ref) or next(iter(self._select(*named)), None)
+        return self.with_id(ref) or next(iter(self._select(*named) or self.runs_named(ref)), None)
 
     def run(self, ref: str) -> "StoredRun":
         """Find a run that must be there."""
@@ -121,8 +121,10 @@ class Store:
         return max(found, key=lambda run: run.pk, default=None) or self.run(ref)
 
     def runs_named(self, name: str) -> list["StoredRun"]:
-        """Return the runs that have a name, newest first."""
-        return self._select("AND name = ?", storable(name), limit=2**31)
+        """Return the runs that have a name, or had it before they were accepted, newest first."""
+        sql, renamed = "AND (name = ? OR info LIKE ?)", '%"former_names":{"%'
+        runs = self._select(sql, storable(name), renamed, limit=2**31)
+        return [run for run in runs if name == run.info.name or name in run.info.former_names]
 
     def runs(self, limit: int) -> list["StoredRun"]:
         """Return the newest runs, newest first."""
