@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tallymark.core.errors import UsageError
 from tallymark.core.location import DEFAULT_PATH, Location, locate
+from tallymark.core.price_table import find_listing, listed_price
 from tallymark.core.scope import current_trial
 from tallymark.core.settings import non_negative
 from tallymark.core.usage import Tokens
@@ -17,10 +18,6 @@ from tallymark.core.usage import Tokens
 Rates = dict[str, tuple[float, ...]]
 
 _CATALOG_KEYS = ("input_per_1m", "output_per_1m", "cached_input_per_1m", "cache_write_per_1m")
-
-# The providers that the table of prices knows by another id, and those that cost nothing.
-_PRICE_LISTS: dict[str, str | None] = {"gemini": "google", "bedrock": "aws"}
-_PRICE_LISTS |= dict.fromkeys(("ollama", "lmstudio", "vllm", "llama.cpp"))
 
 _overrides: Rates = {}
 
@@ -63,10 +60,11 @@ def price_of_another_library(
 
     `when` is the time of the call, in seconds since the epoch, if it was not made just now.
     """
-    provider = name.partition(":")[0]
-    billed = tokens if tokens is None or given is None else replace(tokens, billed=given)
+    if given is not None:
+        tokens = replace(tokens or Tokens(0, 0, is_complete=False), billed=given)
     catalog = current_rates() if catalog is None else catalog
-    return price(name, _PRICE_LISTS.get(provider, provider), billed, catalog)
+    name, prices = find_listing(name)
+    return price(name, prices, tokens, catalog, when)
 
 
 def catalog_rates(db: Location) -> Rates:
@@ -83,34 +81,31 @@ def catalog_rates(db: Location) -> Rates:
         raise UsageError(f"Could not read the prices in {path}: {error}") from None
 
 
-def price(name: str, prices: str | None, tokens: Tokens | None, catalog: Rates) -> float | None:
+def price(
+    name: str, prices: str | None, tokens: Tokens | None, catalog: Rates, when: float | None = None
+) -> float | None:
     """Return what `provider:model` charges, or `None` if that is not known.
 
     `prices` is the provider's id in the bundled table, or `None` if it is self-hosted.
     """
     provider, _, model = name.partition(":")
+    billed = None if tokens is None else tokens.billed
+    counted = tokens if tokens is not None and tokens.is_complete else None
     for rates in (_overrides, catalog):
-        own = {prefix.removeprefix(f"{provider}:"): rate for prefix, rate in rates.items()}
-        if matches := [prefix for prefix in own if model.startswith(prefix)]:
-            return None if tokens is None else _at_rate(tokens, own[max(matches, key=len)])
-    if tokens is not None and tokens.billed is not None:
-        return tokens.billed
+        if rates and (prefix := _longest_prefix(provider, model, tuple(rates))) is not None:
+            return billed if counted is None else _at_rate(counted, rates[prefix])
+    if billed is not None:
+        return billed
     if prices is None:  # but Ollama passes these on to its hosted service
         return None if provider == "ollama" and model.endswith("cloud") else 0.0
-    if tokens is None:
-        return None
-    import genai_prices
+    return None if counted is None else listed_price(prices, model, counted, when)
 
-    try:
-        usage = genai_prices.Usage(
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            cache_read_tokens=tokens.cache_read,
-            cache_write_tokens=tokens.cache_write,
-        )
-        return float(genai_prices.calc_price(usage, model, provider_id=prices).total_price)
-    except (LookupError, ValueError):
-        return None
+
+@lru_cache(maxsize=1024)
+def _longest_prefix(provider: str, model: str, prefixes: tuple[str, ...]) -> str | None:
+    own = {prefix.removeprefix(f"{provider}:"): prefix for prefix in prefixes}
+    matches = [start for start in own if model.startswith(start)]
+    return own[max(matches, key=len)] if matches else None
 
 
 def _at_rate(tokens: Tokens, rate: tuple[float, ...]) -> float:

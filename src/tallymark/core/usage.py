@@ -1,10 +1,35 @@
 """Tokens and dollars."""
 
+import math
 from typing import Any
 
 from msgspec import Struct
 
 from tallymark.core.values import part
+
+Terms = tuple[tuple[str, str], ...]
+
+_INPUT = ("prompt_tokens", "input_tokens", "inputTokens", "promptTokens")
+_OUTPUT = ("completion_tokens", "output_tokens", "outputTokens", "completionTokens")
+_TOTAL = ("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
+_INPUT_DETAILS = (
+    *("prompt_tokens_details", "input_tokens_details", "input_token_details"),
+    *("inputTokenDetails", "promptTokensDetails"),
+)
+_OUTPUT_DETAILS = (
+    *("completion_tokens_details", "output_tokens_details", "output_token_details"),
+    *("candidates_tokens_details", "candidatesTokensDetails"),
+)
+_READ = (
+    *("cached_tokens", "cache_read", "cache_read_tokens", "cacheReadTokens", "cachedInputTokens"),
+    *("prompt_cache_hit_tokens", "cached_content_token_count", "cachedContentTokenCount"),
+)
+_WRITTEN = ("cache_write_tokens", "cache_creation_tokens", "cache_creation", "cacheWriteTokens")
+# Anthropic and Bedrock count these apart from the input.
+_READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens")
+_WRITTEN_APART = ("cache_creation_input_tokens", "cacheWriteInputTokens")
+_TERMS = ("service_tier", "serviceTier", "speed", "inference_geo", "traffic_type", "trafficType")
+_STANDARD = ("standard", "default", "auto", "on_demand", "global", "not_available", "unspecified")
 
 
 class Tokens(Struct, frozen=True):
@@ -16,27 +41,120 @@ class Tokens(Struct, frozen=True):
     cache_write: int = 0
     billed: float | None = None
     """The cost, if the provider gives it."""
+    cache_write_1h: int = 0
+    """The tokens of `cache_write` that are kept for an hour, which costs more."""
+    web_searches: int = 0
+    terms: Terms = ()
+    """What takes the call off the standard rates, such as `("speed", "fast")`."""
+    is_complete: bool = True
+    """False if a count is missing or not understood, so that the counts give no price."""
 
 
-def read_tokens(usage: Any) -> Tokens | None:
-    """Read a reply's usage, as any provider or framework spells it."""
-    if not (used := int(part(usage, "prompt_tokens", "input_tokens") or 0)):
-        if not part(usage, "cache_read_input_tokens", "cache_creation_input_tokens"):
+class _Counts:
+    """Reads counts of tokens, and notes whether any was something other than a count."""
+
+    is_understood = True
+
+    def find(self, holder: Any, *names: str) -> int | None:
+        """Return the first of these counts that is there."""
+        if holder is None or (value := part(holder, *names)) is None:
             return None
-    written = int(part(usage, "completion_tokens") or part(usage, "output_tokens") or 0)
-    cost = part(usage, "cost")  # OpenRouter
-    billed = float(cost) if isinstance(cost, int | float) else None
-    read, stored = (int(part(usage, f"cache_{k}_input_tokens") or 0) for k in ("read", "creation"))
-    if (read or stored) and part(usage, "prompt_tokens") is None:  # not among Anthropic's input
-        return Tokens(used + read + stored, written, read, stored, billed)
-    details = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+        try:
+            if (number := float(value)) >= 0 and not isinstance(value, bool):
+                return int(number)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        self.is_understood = False
+        return None
+
+    def of(self, holder: Any, *names: str) -> int:
+        """Return a count that is left out when it is zero."""
+        return self.find(holder, *names) or 0
+
+
+def read_tokens(usage: Any, call: Any = None) -> Tokens | None:
+    """Read a reply's usage, as any provider or framework spells it.
+
+    `call` is the reply or the request, which may name a service tier that the usage does not.
+    """
+    counts, details = _Counts(), part(usage, *_INPUT_DETAILS)
+    used, written = _input_and_output(usage, counts)
+    read, stored = counts.of(usage, *_READ_APART), counts.of(usage, *_WRITTEN_APART)
+    if used is not None and details is None and part(usage, "prompt_tokens") is None:
+        used += read + stored
+    if not used:
+        return None
+    for_minutes, for_an_hour = _writes_by_lifetime(usage, details, counts)
+    read = read or counts.of(details, *_READ) or counts.of(usage, *_READ)
+    stored = stored or counts.of(details, *_WRITTEN) or counts.of(usage, "cache_write_tokens")
+    stored = max(stored, for_minutes + for_an_hour)
+    # Some providers count the reasoning in the total only.
+    if (total := counts.find(usage, *_TOTAL)) is not None and total >= used:
+        written = max(written or 0, total - used)
+    searchers = part(usage, "server_tool_use", "server_tool_use_details") or details
+    searches = counts.of(searchers, "web_search_requests")
+    terms = read_terms(usage, call) + _media(usage, details)
+    is_complete = counts.is_understood and written is not None and read + stored <= used
     return Tokens(
-        used,
-        max(written, int(part(usage, "total_tokens") or 0) - used),  # Gemini's reasoning
-        int(part(details or usage, "cached_tokens", "cache_read", "cache_read_tokens") or 0),
-        int(part(details or usage, "cache_creation", "cache_write_tokens") or 0),
-        billed,
+        used, written or 0, read, stored, _billed(usage), for_an_hour, searches, terms, is_complete
     )
+
+
+def read_terms(*holders: Any) -> Terms:
+    """Return the settings that change a call's rates. The first holder to have one decides it."""
+    terms = []
+    for name in _TERMS:
+        for holder in holders:
+            if holder is not None and (value := part(holder, name)):
+                word = str(getattr(value, "value", value)).lower()
+                if not word.endswith(_STANDARD):
+                    terms.append(("service_tier" if name == "serviceTier" else name, word))
+                break
+    return tuple(terms)
+
+
+def _input_and_output(usage: Any, counts: _Counts) -> tuple[int | None, int | None]:
+    if (used := counts.find(usage, "prompt_token_count", "promptTokenCount")) is None:
+        return counts.find(usage, *_INPUT), counts.find(usage, *_OUTPUT)
+    # Gemini counts the results of its own tools apart from the prompt, and thoughts apart too.
+    used += counts.of(usage, "tool_use_prompt_token_count", "toolUsePromptTokenCount")
+    said = counts.find(usage, "candidates_token_count", "candidatesTokenCount")
+    thought = counts.of(usage, "thoughts_token_count", "thoughtsTokenCount")
+    return used, None if said is None else said + thought
+
+
+def _writes_by_lifetime(usage: Any, details: Any, counts: _Counts) -> tuple[int, int]:
+    """Return the tokens that were cached for five minutes, and for an hour."""
+    if isinstance(listed := part(usage, "cacheDetails"), list):  # Bedrock
+        by_ttl = {part(one, "ttl"): part(one, "inputTokens") for one in listed}
+        return counts.of(by_ttl, "5m"), counts.of(by_ttl, "1h")
+    split = part(usage, "cache_creation", "details")
+    split = split or part(details, "cache_creation_token_details") or details
+    if counts.of(split, "ephemeral_12h_input_tokens"):
+        counts.is_understood = False
+    for_minutes = counts.of(split, "ephemeral_5m_input_tokens")
+    return for_minutes, counts.of(split, "ephemeral_1h_input_tokens")
+
+
+def _media(usage: Any, details: Any) -> Terms:
+    """Return a term for sound that was heard, or for anything but text that was made."""
+    made = part(usage, *_OUTPUT_DETAILS)
+    for holder, kinds in ((details, ("audio",)), (made, ("audio", "image", "video"))):
+        for kind in kinds if holder else ():
+            listed = holder if isinstance(holder, list) else ()  # as Gemini gives them
+            is_listed = any(kind in str(part(one, "modality")).lower() for one in listed)
+            if is_listed or part(holder, f"{kind}_tokens", kind):
+                return (("modality", kind),)
+    return ()
+
+
+def _billed(usage: Any) -> float | None:
+    """Return the cost that OpenRouter gives. With the user's own key, it is in two parts."""
+    parts = [part(usage, "cost")]
+    if part(usage, "is_byok"):
+        parts.append(part(part(usage, "cost_details"), "upstream_inference_cost"))
+    is_given = all(isinstance(one, int | float) and 0 <= one < math.inf for one in parts)
+    return float(sum(parts)) if is_given else None
 
 
 class ModelCall(Struct, frozen=True, omit_defaults=True):

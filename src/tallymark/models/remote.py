@@ -165,7 +165,10 @@ class RemoteModel:
         data = await on_loop(network_loop(), self._post(operation, body, operation))
         tokens = Tokens(0, 0) if operation == "moderations" else None
         with suppress(ValueError, TypeError, AttributeError):
-            tokens = tokens or read_tokens(decode(data).get("usage"))
+            usage = decode(data).get("usage")
+            if operation == "embeddings":  # which write nothing, and need not say so
+                usage = {"completion_tokens": 0} | usage
+            tokens = tokens or read_tokens(usage)
         self._record(tokens, operation)
         return data.decode(errors="replace")
 
