@@ -1,7 +1,7 @@
 import sys
 
-from agents import TRIVIAL
 from fastaiagent.eval import evaluate
+from subjects import TRIVIAL
 
 path, kind = sys.argv[1:]
 results = evaluate(TRIVIAL[kind], path, ["exact_match", "contains"], concurrency=100)

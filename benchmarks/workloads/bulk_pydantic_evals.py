@@ -2,9 +2,9 @@ import json
 import sys
 from dataclasses import dataclass
 
-from agents import TRIVIAL
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import EqualsExpected, Evaluator
+from subjects import TRIVIAL
 
 
 @dataclass

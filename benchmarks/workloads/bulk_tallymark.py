@@ -1,6 +1,6 @@
 import sys
 
-from agents import TRIVIAL
+from subjects import TRIVIAL
 
 from tallymark import evaluate
 

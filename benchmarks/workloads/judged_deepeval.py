@@ -3,13 +3,13 @@
 import asyncio
 import sys
 
-from agents import CRITERIA, slow, tickets
 from deepeval import evaluate
 from deepeval.evaluate import AsyncConfig, CacheConfig, DisplayConfig
 from deepeval.metrics import GEval
 from deepeval.models import DeepEvalBaseLLM, LocalModel
 from deepeval.test_case import LLMTestCase, SingleTurnParams
 from openai import AsyncOpenAI
+from subjects import CRITERIA, slow, tickets
 
 url, size, *custom = sys.argv[1:]
 

@@ -1,10 +1,10 @@
 import sys
 
-from agents import CRITERIA, slow, tickets
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import LLMJudge
+from subjects import CRITERIA, slow, tickets
 
 url, size = sys.argv[1:]
 model = OpenAIChatModel("judge", provider=OpenAIProvider(base_url=url, api_key="unused"))

@@ -1,6 +1,6 @@
 import sys
 
-from agents import CRITERIA, slow, tickets
+from subjects import CRITERIA, slow, tickets
 
 from tallymark import LLMClient, LLMJudge, evaluate
 

@@ -25,7 +25,7 @@ from tallymark.core.records import ScorerResult as ScorerResult
 from tallymark.core.usage import ModelCall as ModelCall
 from tallymark.core.usage import Usage as Usage
 from tallymark.datasets.dataset import Dataset as Dataset
-from tallymark.messages.traces import Step as Step
+from tallymark.messages.steps import Step as Step
 from tallymark.messages.traces import Trace as Trace
 from tallymark.models.client import LLMClient as LLMClient
 from tallymark.models.exchange import LLMResponse as LLMResponse

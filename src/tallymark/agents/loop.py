@@ -6,7 +6,8 @@ from typing import Any
 from tallymark.core.describing import describe_error
 from tallymark.core.errors import EvalError, ModelAccessError
 from tallymark.core.values import as_text, count, plain
-from tallymark.messages.chat import Message, asked_together, read_call
+from tallymark.messages.calls import asked_together, read_call
+from tallymark.messages.chat import Message
 from tallymark.tracing.spans import finish, step
 
 Ask = Callable[[list[Message]], Awaitable[Message]]

@@ -47,6 +47,8 @@ def import_files(files: Sequence[str], content: bool, db: str | None) -> None:
         found = import_traces(file, content=content, db=db)
         size = f"{count(found.spans, 'span')} of {count(len(found.trace_ids), 'trace')}"
         say(printable(f"{file}: {size}, {found.new_spans} new"))
+        for what, traces in list(found.unread.items())[:10]:
+            say(printable(f"  Not understood, in {count(traces, 'trace')}: {what}"))
 
 
 @traces.command("list")

@@ -55,6 +55,9 @@ RECORDED = frozenset(
 MEASURED = RECORDED | {"trace_id", "messages", *_SYNONYMS["context"], *_SYNONYMS["turns"]}
 
 
+CONTEXT_TOOLS = "context_tools"
+"""The field that names the tools whose results are the context."""
+
 ANY_FIELD = "*"
 """Among the fields that a scorer reads, stands for all of them."""
 

@@ -180,7 +180,7 @@ def record(call: ModelCall) -> ModelCall:
             trial_context.run.budget.spend(call.cost, call.model)
     else:
         for run in list(LIVE_RUNS.values()):
-            _note_stray(run, call)
+            note_stray_call(run, call.model, call.cost)
     return call
 
 
@@ -209,16 +209,17 @@ def _record_estimate(estimate: Callable[[], ModelCall]) -> None:
     record(estimate())
 
 
-def _note_stray(run: RunScope, call: ModelCall) -> None:
+def note_stray_call(run: RunScope, model: str, cost: float | None) -> None:
+    """Count a call that was made during a run, and outside any of its trials."""
     if not run.has_strays:
         run.has_strays = True
         logging.getLogger("tallymark").warning(
             "A call to %s belongs to no case, so the agent's cost counts as unknown. If the agent "
             "starts threads, run their work in contextvars.copy_context().",
-            call.model,
+            model,
         )
     if run.budget:
-        run.budget.spend(call.cost, call.model)
+        run.budget.spend(cost, model)
 
 
 def settle_agent_cost(trial_context: TrialContext, measured: Measured) -> None:

@@ -223,6 +223,13 @@ def as_text(value: Any) -> str:
     return msgspec.json.format(encode(data), indent=0).decode()
 
 
+def all_text(data: Any) -> str:
+    """Return all the texts in some data."""
+    texts: list[str] = []
+    map_texts(data, texts.append, keys=False)
+    return "\n".join(texts) if texts else as_text(data)
+
+
 def composed(text: str) -> str:
     """Spell accents and spaces one way, so that texts which look equal are equal."""
     return text if text.isascii() else normalised("NFC", text).replace("\xa0", " ")

@@ -70,7 +70,14 @@ def curate(
 
 
 def _as_recorded(trace: Trace, input: Any) -> dict[str, Any]:
-    case = {"input": input, "output": trace.output, **trace.for_scorers()}
+    output = trace.output
+    if ending := trace.ending_of(
+        output
+    ):  # As a message, it is the same error that it was in the live run.
+        output = {"role": "assistant", "content": output, "finish_reason": ending}
+    case = {"input": input, "output": output, **trace.for_scorers()}
+    if trace.paid_steps and all(step.tokens for step in trace.paid_steps):
+        case["tokens_used"] = trace.input_tokens + trace.output_tokens
     case |= {"latency_ms": trace.latency_ms, "cost": trace.cost, "source_trace_id": trace.id}
     return {name: value for name, value in case.items() if value is not None}
 

@@ -12,7 +12,13 @@ _FINISHED = frozenset(
 _CUT_OFF = frozenset(
     {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 )
-_FILTERED = frozenset({"refusal", "content_filter", "safety", "guardrail_intervened"})
+_FILTERED = frozenset(
+    {"refusal", "content_filter", "content_filtered", "safety", "guardrail_intervened"}
+    | {"recitation", "prohibited_content", "blocklist", "spii"}
+)
+
+
+_CUT_SHORT = _CUT_OFF | _FILTERED | {"incomplete"}
 
 
 class UnfinishedReplyError(ModelError):
@@ -33,6 +39,11 @@ def fault_of_ending(reason: Any) -> str | None:
     if word in _CUT_OFF:
         return f"was cut off at the limit on tokens (finish reason {word!r})"
     return f"was {'filtered' if word in _FILTERED else 'not finished'} (finish reason {word!r})"
+
+
+def is_cut_short(reason: Any) -> bool:
+    """Tell whether a span's finish reason is known to be bad. A good one has many spellings."""
+    return isinstance(reason, str) and reason.lower().replace("-", "_") in _CUT_SHORT
 
 
 def check_answer(reason: Any, text: Any, has_more: Any = False) -> None:

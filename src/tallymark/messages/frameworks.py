@@ -4,9 +4,12 @@ from typing import Any
 
 from tallymark.core.records import AgentResult
 from tallymark.core.usage import Tokens, read_tokens
-from tallymark.core.values import part, plain
-from tallymark.messages.chat import asked_together, is_chat, read_call, read_chat, role_of, text_of
+from tallymark.core.values import part
+from tallymark.messages.calls import ANSWERING_TOOL
+from tallymark.messages.chat import is_chat, read_chat, role_of
 from tallymark.messages.endings import check_answer
+from tallymark.messages.parts import Reply
+from tallymark.messages.reader import opened, reply_in, turns_in
 
 Spent = list[tuple[Any, Any, Tokens | None, Any]]
 """For each model call: its provider and model, what it used, and its cost if that is known."""
@@ -23,52 +26,73 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
     if hasattr(reply, "interrupts") and hasattr(reply, "value"):
         _refuse_paused(reply.interrupts)
         return recognise(reply.value, input, spent) or AgentResult(reply.value)
-    kind = part(reply, "object")
-    if kind == "chat.completion":
-        choice = part(reply, "choices")[0]
-        return _sdk(
-            reply, [part(choice, "message")], part(choice, "finish_reason"), "openai", spent
-        )
-    if kind == "response" and isinstance(part(reply, "output"), list):
-        if (status := part(reply, "status")) not in (None, "completed", "incomplete"):
-            raise RuntimeError(f"the response is {status}: {part(reply, 'error') or 'no output'}")
-        return _sdk(reply, part(reply, "output"), _ending(reply), "openai", spent)
-    if part(reply, "type") == "message" and part(reply, "usage") is not None:
-        return _sdk(reply, [reply], _ending(reply), "anthropic", spent)
-    if isinstance(reply, dict) and _has_answer(messages := reply.get("messages")):
-        return _state(reply, messages, input, spent)
+    if response := reply_in(reply):
+        return _response(response, reply, input, spent)
+    if isinstance(reply, dict):
+        _refuse_paused(reply.get("__interrupt__"))
+        if _has_answer(messages := reply.get("messages")):
+            return _state(reply, messages, input, spent)
     if _has_answer(reply):
         return _conversation(reply, input, spent)
     chat: Any = reply.get("messages") if isinstance(reply, dict) and len(reply) == 1 else reply
     if is_chat(chat) and _gist(chat[-1]) == _last_message(input):
         raise RuntimeError("the agent returned the messages that it was given, with no answer")
-    said = part(reply, "content", "tool_calls", "refusal") is not None
-    if role_of(reply) != "assistant":
-        return None
-    if not said and (hasattr(reply, "content") or (isinstance(reply, dict) and "content" in reply)):
-        check_answer(None, None)
-    return _conversation([reply], None, spent) if said else None
+    role, holder = opened(reply)
+    has_no_content = hasattr(holder, "content") or (
+        isinstance(holder, dict) and "content" in holder
+    )
+    if role == "assistant" and (has_no_content or _has_answer([reply])):
+        return _conversation([reply], None, spent)
+    return None
 
 
-def _ending(reply: Any) -> Any:
-    """Return why a model stopped, where a reply or a message says so."""
-    about = part(reply, "response_metadata") or reply
+def is_one_reply(reply: Any) -> bool:
+    """Tell whether a result is a model's last reply, which does not show the calls before it."""
+    is_ours = hasattr(reply, "check_finished")
+    return is_ours or reply_in(reply) is not None or role_of(reply) == "assistant"
+
+
+def conversation_in(input: Any) -> list[Any] | None:
+    """Return the messages of a graph's input, in which a message may be a text or a pair."""
+    given: Any = input.get("messages") if isinstance(input, dict) else input
+    is_one = not isinstance(given, list | tuple) or (
+        len(given) == 2 and given[0] in ("user", "human") and isinstance(given[1], str)
+    )
+    messages = [
+        {"role": one[0], "content": one[1]}
+        if isinstance(one, list | tuple) and len(one) == 2
+        else {"role": "user", "content": one}
+        if isinstance(one, str)
+        else one
+        for one in ([given] if is_one else given)
+    ]
+    return messages if is_chat(messages) else None
+
+
+def _ending(message: Any) -> Any:
+    """Return why a model stopped, where a message says so."""
+    holder = opened(message)[1]
+    about = part(holder, "response_metadata") or holder
     if part(about, "status") == "incomplete":
         return part(part(about, "incomplete_details"), "reason") or "incomplete"
     return part(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 def _has_answer(messages: Any) -> bool:
-    return is_chat(messages) and any(
-        role_of(m) == "assistant" and part(m, "content", "tool_calls", "type") is not None
-        for m in messages
+    """Tell a conversation with the assistant in it from data that only has a `role`."""
+    holders = (opened(message) for message in messages) if is_chat(messages) else ()
+    return any(
+        role == "assistant"
+        and part(holder, "content", "parts", "tool_calls", "function_call", "refusal", "item")
+        is not None
+        for role, holder in holders
     )
 
 
 def _state(state: dict[str, Any], messages: Any, input: Any, spent: Spent) -> AgentResult:
     """Read a graph's state. What it says of itself wins over what its messages show."""
-    _refuse_paused(state.get("__interrupt__") or part(messages[-1], "tool_calls"))
     result = _conversation(messages, input, spent)
+    _refuse_paused(part(opened(messages[-1])[1], "tool_calls"))
     if (output := part(state, *_ANSWER_KEYS)) is not None:
         result.output = output
     for name in ("tool_calls", "context", "retrieved_ids", "cost"):
@@ -79,81 +103,70 @@ def _state(state: dict[str, Any], messages: Any, input: Any, spent: Spent) -> Ag
 
 def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
     """Read a list of messages. Those up to the input's last one are history, not this answer."""
-    asked = _last_message(input)
-    places = [n for n, message in enumerate(messages[:-1], 1) if _gist(message) == asked]
-    new = messages[places[-1] if places else 0 :]
-    for message in new:
-        if usage := part(message, "usage_metadata"):
-            about = part(message, "response_metadata")
-            provider, model = part(about, "model_provider"), part(about, "model_name", "model")
-            spent.append((provider, model, read_tokens(usage), None))
+    new = _since(input, messages[:-1]) + list(messages[-1:])
+    _add_spending(new, spent)
     chat = read_chat(new)
     if last := next((m for m in reversed(new) if role_of(m) == "assistant"), None):
-        has_more = part(last, "tool_calls", "function_call", "refusal") or part(last, "type")
-        check_answer(_ending(last), text_of(part(last, "content")), has_more)
+        check_answer(_ending(last), chat.answer or None, chat.has_content)
     turns = read_chat(messages).turns if len(messages) > 1 else None
     return AgentResult(chat.answer, chat.calls, messages=turns)
 
 
+def _since(input: Any, messages: Any) -> list[Any]:
+    asked = _last_message(input)
+    places = [n for n, message in enumerate(messages, 1) if asked and _gist(message) == asked]
+    return list(messages[places[-1] if places else 0 :])
+
+
+def _add_spending(messages: list[Any], spent: Spent) -> None:
+    """Add the calls that LangChain's and pydantic-ai's messages tell of."""
+    for _, holder in map(opened, messages):
+        if usage := part(holder, "usage_metadata"):
+            about = part(holder, "response_metadata")
+            provider, model = part(about, "model_provider"), part(about, "model_name", "model")
+            spent.append((provider, model, read_tokens(usage, about), None))
+        elif part(holder, "kind") == "response":
+            usage, about = part(holder, "usage"), part(holder, "provider_details")
+            provider, model = part(holder, "provider_name"), part(holder, "model_name")
+            spent.append((provider, model, read_tokens(usage, about), part(usage, "cost")))
+
+
 def _last_message(input: Any) -> tuple[Any, ...] | None:
-    if isinstance(input, dict):
-        input = input.get("messages") or next(filter(is_chat, input.values()), None)
-    if isinstance(input, list) and input:
-        input = input[-1]
-    if isinstance(input, list | tuple) and len(input) == 2:  # LangChain's ("user", "text")
-        input = {"role": input[0], "content": input[1]}
-    return ("user", input) if isinstance(input, str) else _gist(input) if role_of(input) else None
+    if isinstance(input, dict) and not input.get("messages"):
+        input = next(filter(is_chat, input.values()), None)
+    messages = conversation_in(input)
+    return _gist(messages[-1]) if messages else None
 
 
 def _gist(message: Any) -> tuple[Any, ...]:
-    return role_of(message), text_of(part(message, "content")) or ""
+    turns = list(turns_in([message]))
+    return (turns[-1].role, turns[-1].text or "") if turns else ()
 
 
-def _sdk(reply: Any, messages: Any, ending: Any, provider: str, spent: Spent) -> AgentResult:
-    spent.append((provider, part(reply, "model"), read_tokens(part(reply, "usage")), None))
-    chat = read_chat(messages)
-    first = messages[0] if messages else None
-    parsed = part(reply, "output_parsed", "parsed_output") or part(first, "parsed")
-    is_blank = any(part(message, "content") == "" for message in messages)
-    check_answer(ending, chat.answer or None, chat.calls or is_blank)
-    return AgentResult(chat.answer if parsed is None else parsed, chat.calls)
+def _response(response: Reply, given: Any, input: Any, spent: Spent) -> AgentResult:
+    tokens = read_tokens(response.usage, given)
+    spent.append((response.provider, response.model, tokens, None))
+    earlier = _since(input, response.earlier)
+    # The library reports only what its last call used.
+    spent += [(response.provider, response.model, None, None)] * sum(
+        role_of(message) == "assistant" for message in earlier
+    )
+    chat = read_chat([*earlier, *response.messages])
+    check_answer(response.ending, chat.answer or None, chat.has_content)
+    return AgentResult(chat.answer if response.parsed is None else response.parsed, chat.calls)
 
 
 def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
     _refuse_paused(type(reply.output).__name__ == "DeferredToolRequests")
-    # Structured output arrives through a tool that the agent's author never wrote.
-    own = ("final_result", getattr(reply, "_output_tool_name", None))
-    calls: dict[str, dict[str, Any]] = {}
-    made: list[dict[str, Any]] = []
-    ending = None
-    for message in reply.new_messages():
-        before = len(made)
-        if message.kind == "response":
-            ending = _ending(message)
-            tokens, cost = read_tokens(message.usage), part(message.usage, "cost")
-            spent.append((message.provider_name, message.model_name, tokens, cost))
-        for piece in message.parts:
-            kind = piece.part_kind
-            if kind.endswith("tool-call") and piece.tool_name not in own:
-                made.append(calls.setdefault(piece.tool_call_id, read_call(piece)))
-            elif kind.endswith("tool-return") or kind == "retry-prompt":
-                outcome = "error" if kind == "retry-prompt" else "output"
-                if getattr(piece, "outcome", "success") != "success":
-                    outcome = "error"
-                calls.pop(piece.tool_call_id, {})[outcome] = plain([piece.content])[0]
-        asked_together(made[before:])
-    check_answer(ending, reply.output, has_more=True)
-    roles = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
-    history = reply.all_messages()
+    new, history = reply.new_messages(), reply.all_messages()
+    _add_spending(new, spent)
+    own = (ANSWERING_TOOL, getattr(reply, "_output_tool_name", None))
+    calls = [call for call in read_chat(new).calls if call["name"] not in own]
+    endings = [_ending(message) for message in new if message.kind == "response"]
+    check_answer(endings[-1] if endings else None, reply.output, has_more=True)
     instructions = part(history[0], "instructions")
     turns = [{"role": "system", "content": instructions}] if instructions else []
-    turns += [
-        {"role": roles[piece.part_kind], "content": text_of(piece.content) or ""}
-        for message in history
-        for piece in message.parts
-        if piece.part_kind in roles
-    ]
-    return AgentResult(reply.output, made, messages=turns)
+    return AgentResult(reply.output, calls, messages=turns + read_chat(history).turns)
 
 
 def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
@@ -166,9 +179,9 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
     name = names.pop() if len(names) == 1 else None
     for response in reply.raw_responses:
         spent.append(("openai", name, read_tokens(response.usage), None))
-    items = [item.raw_item for item in reply.new_items if role_of(item.raw_item)]
+    items = [item.raw_item for item in reply.new_items]
     check_answer(items and _ending(items[-1]), reply.final_output, has_more=True)
-    turns = read_chat([item for item in reply.to_input_list() if role_of(item)]).turns
+    turns = read_chat(reply.to_input_list()).turns
     instructions = (item.agent.instructions for item in reply.new_items)
     prompts = dict.fromkeys(text for text in instructions if type(text) is str)
     turns[:0] = [{"role": "system", "content": prompt} for prompt in prompts]

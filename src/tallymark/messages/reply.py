@@ -53,10 +53,9 @@ def read_reply(
     # Other frameworks report a latency that they did not measure as 0.
     if latency_ms is not None:
         measured["latency_ms"] = measured["latency_ms"] or latency_ms
-    if "tool_calls" not in measured and is_chat(measured.get("messages")):
-        # Messages with no call in them may have been saved without their calls.
-        if calls := read_chat(measured["messages"]).calls:
-            measured["tool_calls"] = calls
+    # Messages with no call in them may have been saved without their calls.
+    if is_chat(measured.get("messages")) and (calls := read_chat(measured["messages"]).calls):
+        measured.setdefault("tool_calls", calls)
     if "cost" in measured or "cost_known" in measured:
         measured["cost_known"] = "cost" in measured and bool(measured.get("cost_known", True))
     if isinstance(reply, AgentResult) and not isinstance(reply.output, dict | list):

@@ -1,59 +1,21 @@
-"""A trace as steps, in the terms of no one framework."""
+"""A trace: what its spans show of one request, as its live run would have shown it."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, cast
+from typing import Any, cast
 
-from msgspec import Struct
-
-from tallymark.core.records import Measured
+from tallymark.core.records import AgentResult, Measured
 from tallymark.core.usage import total_cost
-from tallymark.messages.chat import Message, asked_together, read_calls
+from tallymark.core.values import all_text, part
+from tallymark.messages.chat import Message, read_chat
+from tallymark.messages.documents import content_of
+from tallymark.messages.endings import UnfinishedReplyError
+from tallymark.messages.merging import each_call_once, with_logs
+from tallymark.messages.steps import OWN_SOURCE, Kind, Step, answer_of
+from tallymark.messages.traced_calls import calls_in
 
-Kind = Literal["agent", "model", "tool", "retriever", "guardrail", "other"]
-
-_ANSWERING_TOOL = "final_result"  # how pydantic-ai has a model give a structured answer
-
-
-class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
-    """One span of a trace. Times are seconds since the epoch, and messages are in OpenAI's format.
-
-    Attributes:
-        kind: `agent`, `model`, `tool`, `retriever`, `guardrail` or `other`.
-        subject: The name of the agent, the model or the tool.
-        input: What it was given. `output` is what it gave back.
-        error: What went wrong, if anything did.
-        messages: What a model was sent. `reply` is its answer.
-    """
-
-    trace_id: str
-    id: str
-    name: str
-    start: float
-    end: float
-    parent_id: str | None = None
-    kind: Kind = "other"
-    subject: str | None = None
-    """The agent's or the tool's name, or `provider:model`."""
-    error: str | None = None
-    input: Any = None
-    output: Any = None
-    call_id: str | None = None
-    messages: list[Message] = []
-    reply: Message | None = None
-    tools: list[dict[str, Any]] = []
-    documents: list[Any] = []
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = None
-    fired: bool = False
-    experiment: bool = False
-    """Whether it is part of an evaluation or a replay, and so not real traffic."""
-    run_id: str | None = None
-    """The stored run that it was made in, and is deleted with."""
-    attributes: dict[str, Any] = {}
-    """The span's attributes that have no place above."""
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Trace:
@@ -64,13 +26,18 @@ class Trace:
         steps: The spans that are about the agent, in order. `spans` has all of them.
         tool_calls: The tools that it called, if the trace shows that.
         context: The documents that it retrieved.
-        failed: Whether any span ended in an error.
+        cost: US dollars, if that is known. There are `input_tokens` and `output_tokens` too.
+        session_id: The conversation that it is part of. `user_id` says whose request it was.
+        failed: Whether a span of the agent's ended in an error.
+        unread: What its spans hold that could not be understood.
     """
 
     def __init__(
         self, spans: Iterable[Step], favorite: bool = False, note: str | None = None
     ) -> None:
         self.spans = sorted(spans, key=lambda span: (span.start, span.end))
+        if any(span.is_log for span in self.spans):
+            self.spans = sorted(with_logs(self.spans), key=lambda span: (span.start, span.end))
         if len({span.start for span in self.spans}) < len(self.spans):  # a coarse clock
             self.spans = sorted((span for span, _ in self.tree()), key=lambda span: span.start)
         self.id = self.spans[0].trace_id
@@ -92,16 +59,7 @@ class Trace:
     @cached_property
     def steps(self) -> list[Step]:
         """The spans that are about the agent. A call that was traced twice is one."""
-        known = [span for span in self.spans if span.kind != "other"]
-        doubles = set()
-        for span in known:
-            if (owner := self._owners[span.id]) and span.kind == owner.kind:
-                is_alike = span.subject == owner.subject and span.error == owner.error
-                if span.kind == "model":
-                    doubles.add(owner.id)
-                elif span.kind == "tool" and is_alike:
-                    doubles.add(span.id)
-        return [span for span in known if span.id not in doubles]
+        return each_call_once([span for span in self.spans if span.kind != "other"], self._owners)
 
     def main_line(self) -> list[tuple[int, Step]]:
         """Return the model and tool steps by their numbers, without those inside a tool."""
@@ -123,54 +81,56 @@ class Trace:
         return next((span.subject for span in self._of("agent")), None)
 
     @property
+    def session_id(self) -> str | None:
+        """The id of the conversation that it is part of, if a span names one."""
+        return next((span.session_id for span in self.spans if span.session_id), None)
+
+    @property
+    def user_id(self) -> str | None:
+        """The id of the user whose request it was, if a span names one."""
+        return next((span.user_id for span in self.spans if span.user_id), None)
+
+    @cached_property
     def input(self) -> Any:
         """What the agent was asked: a text, or the conversation so far."""
         for span in self._holders:
             if span.input is not None:
-                return span.input
-        first = next((step.messages for step in self._of("model") if step.messages), [])
-        asked = [message for message in first if message["role"] not in ("system", "developer")]
-        return asked[0].get("content") if len(asked) == 1 else asked or None
+                return span.input if span.source == OWN_SOURCE else _without_state(span.input)
+            if span.messages:
+                return _question(span.messages)
+        return _question(next((step.messages for step in self._of("model") if step.messages), []))
 
     @property
     def output(self) -> Any:
         """What the agent answered, if it did."""
-        for span in self._holders:
-            if span.output is not None or span.error is not None:
-                return span.output
-        line = self.main_line()
-        return answer_of(line[-1][1].reply) if line else None
+        return self._result.output
+
+    def ending_of(self, output: Any) -> str | None:
+        """Return the finish reason of the last reply, if it was cut short and an output has it."""
+        last = self._last_step
+        if last is None or last.ending is None:
+            return None
+        said = ((last.reply or {}).get("content") or "").strip()
+        is_the_answer = said in all_text(output) if said else not output
+        return last.ending if is_the_answer else None
 
     @property
     def tool_calls(self) -> list[dict[str, Any]] | None:
         """The tools that ran, and those that a model asked for and that have no span.
 
-        `None` if the trace cannot tell: no tool ran, and no model was offered one.
+        `None` if the trace cannot tell: no tool ran and no model was offered one, or a reply or a
+        span that may have held a call was not understood.
         """
-        ran, calls = self._of("tool"), []
-        unmatched, can_tell = Counter(step.subject for step in ran), bool(ran)
-        together: list[dict[str, Any]] = []  # the calls so far that the last reply asked for
-        due = Counter[Any]()
-        for step in self.steps:
-            made = [as_call(step)] if step.kind == "tool" else []
-            if step.reply:
-                asked = read_calls(step.reply.get("tool_calls") or [])
-                can_tell = can_tell or bool(asked or step.tools)
-                if step.id not in self.inside_tools:
-                    together, due = [], Counter(call["name"] for call in asked)
-                for call in asked:
-                    unmatched[call["name"]] -= 1
-                    if unmatched[call["name"]] < 0 and call["name"] != _ANSWERING_TOOL:
-                        made.append(call)
-            for call in made:
-                calls.append(call)
-                due[call["name"]] -= 1
-                together = asked_together([*together[-1:], call]) if due[call["name"]] >= 0 else []
-        return calls if can_tell else None
+        if self._strangers or any("unread" in (step.reply or ()) for step in self.steps):
+            return None
+        calls = calls_in(self.steps)
+        return self._result.tool_calls or None if calls is None else calls
 
     @property
     def context(self) -> list[Any] | None:
         """The documents that were retrieved; `[]` if each retriever says that it found none."""
+        if (reported := self._result.context) is not None:
+            return list(map(content_of, reported if isinstance(reported, list) else [reported]))
         found = [document for step in self.steps for document in step.documents]
         searches = self._of("retriever")
         nothing: Any = ([], "[]", {"documents": []})
@@ -179,19 +139,58 @@ class Trace:
 
     @property
     def failed(self) -> bool:
-        """Whether any span ended in an error, even if the agent answered all the same."""
-        return any(span.error is not None for span in self.spans)
+        """Whether a span ended in an error, even if the agent answered all the same.
+
+        A span that has nothing to do with agents counts only if it is inside a step or around one.
+        """
+        if not (errors := [span for span in self.spans if span.error is not None]):
+            return False
+        if not (known := [span for span in self.spans if span.is_known or span.kind != "other"]):
+            return not all(map(_is_a_clients_fault, errors))
+        near = self._around(known) | {span.id for span in known}
+        return any(span.id in near or self._owners[span.id] for span in errors)
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """What its spans hold that could not be understood, each once."""
+        spans = [*self.steps, *self._strangers, *(s for s in self._holders if s.is_known)]
+        return list(dict.fromkeys([why for span in spans for why in span.unread] + self._read[1]))
 
     @property
     def latency_ms(self) -> float:
         """From the first span's start to the last one's end."""
         return round(1000 * (max(span.end for span in self.spans) - self.spans[0].start), 3)
 
+    @cached_property
+    def paid_steps(self) -> list[Step]:
+        """The calls that cost something, each once, also those whose cost is not known.
+
+        A span such as an agent's may repeat the sum of the calls inside it. It counts only if
+        they say nothing themselves.
+        """
+        calls = [step for step in self._of("model") if step.error is None or step.tokens]
+        sums = [span for span in self.spans if span.kind != "model" and span.tokens]
+        if sums:
+            repeating = self._around([*sums, *(call for call in calls if call.tokens)])
+            sums = [span for span in sums if span.id not in repeating]
+            ids = {span.id for span in sums}
+            calls = [call for call in calls if ids.isdisjoint(self._around([call]))]
+        return calls + sums + self._strangers
+
+    @property
+    def input_tokens(self) -> int:
+        """The tokens that its models read, as far as the spans say."""
+        return sum(step.input_tokens for step in self.paid_steps)
+
+    @property
+    def output_tokens(self) -> int:
+        """The tokens that its models wrote, as far as the spans say."""
+        return sum(step.output_tokens for step in self.paid_steps)
+
     @property
     def cost(self) -> float | None:
-        """US dollars, if every model call says what it cost."""
-        costs = [step.cost for step in self._of("model")]
-        return total_cost(costs) if costs else None
+        """US dollars, if that is known of every call to a model."""
+        return total_cost([step.cost for step in self.paid_steps]) if self.paid_steps else None
 
     def for_scorers(self) -> Measured:
         """Return the fields that the trace can give scorers."""
@@ -224,16 +223,90 @@ class Trace:
             owners[span.id] = owners[parent.id] if parent and parent.kind == "other" else parent
         return owners
 
+    @cached_property
+    def _parents(self) -> dict[str | None, str | None]:
+        return {span.id: span.parent_id for span in self.spans}
 
-def answer_of(reply: Message | None) -> Any:
-    """Return the answer in a model's reply, or `None` if it asks for tools instead."""
-    calls = read_calls((reply or {}).get("tool_calls") or [])
-    if not calls:
-        return (reply or {}).get("content")
-    return next((c.get("arguments") for c in calls if c["name"] == _ANSWERING_TOOL), None)
+    def _around(self, spans: Iterable[Step]) -> set[str]:
+        """Return the ids of the spans that have any of these inside them."""
+        ids: set[str] = set()
+        for span in spans:
+            id = span.parent_id
+            while id is not None and id not in ids:
+                ids.add(id)
+                id = self._parents.get(id)
+        return ids
+
+    @cached_property
+    def _strangers(self) -> list[Step]:
+        """The spans that seem to be a model's or a tool's, in a convention that is not known."""
+        spans = [span for span in self.spans if span.unread and span.kind == "other"]
+        wrappers = self._around(self.steps) if spans else set()
+        owners = ((span, self._owners[span.id]) for span in spans if span.id not in wrappers)
+        return [span for span, owner in owners if owner is None or owner.kind != "model"]
+
+    @property
+    def _last_step(self) -> Step | None:
+        line = self.main_line()
+        return line[-1][1] if line else None
+
+    @property
+    def _result(self) -> AgentResult:
+        return self._read[0]
+
+    @cached_property
+    def _read(self) -> tuple[AgentResult, list[str]]:
+        """What the agent returned, and what of that could not be understood."""
+        for span in self._holders:
+            if span.output is not None:
+                return _as_returned(span)
+            if span.error is not None:
+                return AgentResult(None), []
+            if span.reply and (answer := answer_of(span.reply)) is not None:
+                return AgentResult(answer), []
+        last = self._last_step
+        return AgentResult(last and answer_of(last.reply)), []
 
 
-def as_call(step: Step) -> dict[str, Any]:
-    """Return a tool's step as the call that scorers read."""
-    call = {"arguments": step.input, "output": step.output, "error": step.error}
-    return {"name": step.subject} | {key: value for key, value in call.items() if value is not None}
+def _as_returned(span: Step) -> tuple[AgentResult, list[str]]:
+    """Read a span's output as an agent's result is read."""
+    if not isinstance(span.output, dict | list):
+        return AgentResult(span.output), []
+    from tallymark.messages.frameworks import recognise
+
+    try:
+        result = recognise(span.output, span.input, [])
+    except (RuntimeError, UnfinishedReplyError):  # It paused, or its model was cut off.
+        return AgentResult(None), []
+    except _UNREADABLE as error:
+        return AgentResult(None), [getattr(error, "what", "an output that cannot be read")]
+    # A chain returns its whole state, of which only the answer is its output.
+    answer = None if span.source == OWN_SOURCE else part(span.output, "answer")
+    return result or AgentResult(answer or span.output), []
+
+
+def _without_state(input: Any) -> Any:
+    """Return the question of a graph whose state is nothing but messages."""
+    if not isinstance(input, dict) or [key for key in input if input[key]] != ["messages"]:
+        return input
+    from tallymark.messages.frameworks import conversation_in
+    from tallymark.messages.standard import standardised
+
+    with suppress(*_UNREADABLE):
+        read_chat(messages := conversation_in(input))
+        return _question(standardised(messages or ())) or input
+    return input
+
+
+def _question(messages: list[Message]) -> Any:
+    asked = [message for message in messages if message["role"] not in ("system", "developer")]
+    if any("unread" in message for message in asked):
+        return None
+    kept = ("role", "content", "tool_calls", "tool_call_id")
+    asked = [{key: message[key] for key in kept if key in message} for message in asked]
+    return asked[0].get("content") if len(asked) == 1 else asked or None
+
+
+def _is_a_clients_fault(span: Step) -> bool:
+    status = part(span.attributes, "http.response.status_code", "http.status_code")
+    return str(status).startswith("4")

@@ -12,7 +12,7 @@ def continued(history: Any, messages: Any) -> Any:
     """
     if not (is_chat(history) and is_chat(messages)):
         return messages or history
-    old, new = read_chat(history).turns, read_chat(messages).turns
+    old, new = (read_chat(one, skips_unknown=True).turns for one in (history, messages))
     spoken = [turn for turn in new if turn["role"] not in ("system", "developer")]
     if old[:1] in (new[:1], spoken[:1]):
         return messages
@@ -22,7 +22,7 @@ def continued(history: Any, messages: Any) -> Any:
 
 def new_answers(history: Any, conversation: Any) -> list[str]:
     """Return what the assistant says in a conversation, apart from what the history has."""
-    known = read_chat(history).turns if is_chat(history) else []
+    known = read_chat(history, skips_unknown=True).turns if is_chat(history) else []
     answers = []
     for turn in read_chat(conversation).turns if is_chat(conversation) else ():
         if turn in known:

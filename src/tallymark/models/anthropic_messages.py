@@ -4,7 +4,8 @@ from typing import Any
 
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import as_text, decode
-from tallymark.messages.chat import Message, arguments_of, text_of
+from tallymark.messages.calls import arguments_of
+from tallymark.messages.chat import Message, text_of
 from tallymark.models.exchange import LLMResponse, Request, ToolCall, with_schema_in_words
 from tallymark.models.providers import Provider
 from tallymark.models.schemas import closed

@@ -12,14 +12,15 @@ from tallymark.core.loop import run_sync
 from tallymark.core.scope import current_trial
 from tallymark.core.settings import non_negative, positive_int
 from tallymark.core.values import plain
-from tallymark.messages.chat import asked_together, text_of
+from tallymark.messages.calls import asked_together
+from tallymark.messages.chat import text_of
+from tallymark.messages.standard import to_parts
 from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools, chat_message
 from tallymark.models.functions import FunctionModel
 from tallymark.models.providers import find_provider
 from tallymark.models.remote import Endpoint, RemoteModel
 from tallymark.models.replies import BadReply, json_object, usable_text
 from tallymark.models.schemas import convert, schema_of
-from tallymark.tracing.messages import to_parts
 from tallymark.tracing.spans import span
 
 DEFAULT_JUDGE = "openai:gpt-6-luna"

@@ -4,7 +4,8 @@ from typing import Any
 
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import decode
-from tallymark.messages.chat import arguments_of, text_of
+from tallymark.messages.calls import arguments_of
+from tallymark.messages.chat import text_of
 from tallymark.models.exchange import (
     LLMResponse,
     Request,

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from tallymark.core.values import as_text, for_stdout, quoted
 from tallymark.messages.chat import read_calls
-from tallymark.messages.traces import Step
-from tallymark.tracing.conventions import data
+from tallymark.messages.steps import Step
+from tallymark.tracing.attributes import data
 
 
 class ReplayComparison(Struct, frozen=True):

@@ -2,10 +2,16 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tallymark.core.errors import UsageError
-from tallymark.core.values import as_text
-from tallymark.messages.chat import Message, read_call
-from tallymark.messages.traces import Step, Trace, answer_of
+from tallymark.core.values import as_text, part
+from tallymark.messages.calls import read_call
+from tallymark.messages.chat import Message
+from tallymark.messages.standard import as_sent
+from tallymark.messages.steps import Step, answer_of
+from tallymark.messages.traced_calls import arguments_by_span
+from tallymark.messages.traces import Trace
 
 
 class Recording:
@@ -34,7 +40,8 @@ class Recording:
         self.messages = [*self.model.messages]
         if self.model is not first and self.model.reply:
             self.messages.append(self.model.reply)
-        lacking = next((m["lacks"] for m in self.messages if "lacks" in m), None)
+        lacking = next(filter(None, (part(m, "lacks", "unread") for m in self.messages)), None)
+        self.messages = list(map(as_sent, self.messages))
         if lacking or not self.model.messages or not (self.model is first or self.model.reply):
             what = f"a part of a message ({lacking})" if lacking else "the messages of its model"
             raise UsageError(
@@ -42,10 +49,22 @@ class Recording:
                 " Turn on the capture of content where it is recorded."
             )
         self._unused = [step for _, step in self.rest if step.kind == "tool"]
+        self._name_arguments(line)
         if not self._unused:
             told = _told(self._models[-1].messages)
             past = len(_told(self.messages))
             self._tools, self._unused = self._tools or told[:past], told[past:]
+
+    def _name_arguments(self, line: list[tuple[int, Step]]) -> None:
+        """Put the arguments as the model gave them on each tool's step, to find it by them."""
+        arguments = arguments_by_span([step for _, step in line])
+
+        def named(step: Step) -> Step:
+            return replace(step, input=arguments[step.id]) if step.id in arguments else step
+
+        self.rest = [(number, named(step)) for number, step in self.rest]
+        for steps in (self._before, self._tools, self._unused):
+            steps[:] = map(named, steps)
 
     def definitions(self) -> list[dict[str, Any]]:
         """Return the tools that the model was offered; or else, the names of those it called."""
@@ -54,7 +73,8 @@ class Recording:
 
     def replies(self) -> list[Message | None]:
         """Return what the model said after the fork."""
-        return [step.reply for _, step in self.rest if step.kind == "model"]
+        replies = (step.reply for _, step in self.rest if step.kind == "model")
+        return [as_sent(one) if one and "unread" not in one else None for one in replies]
 
     def before_the_fork(self, name: str, arguments: Any, call_id: str) -> Step | None:
         """Return the matching tool call that ran before the fork in the same model turn, if any."""

@@ -5,8 +5,9 @@ from typing import Any
 
 from tallymark.core.values import as_text, count
 from tallymark.messages.chat import read_calls
-from tallymark.messages.traces import Step, Trace
-from tallymark.reports.text import labelled, local_time, one_line, table
+from tallymark.messages.steps import Step
+from tallymark.messages.traces import Trace
+from tallymark.reports.text import dollars, labelled, local_time, one_line, table
 
 
 def trace_table(traces: Iterable[Trace]) -> str:
@@ -25,6 +26,9 @@ def trace_text(trace: Trace, *, full: bool = False) -> str:
     size = f"{count(len(trace.spans), 'span')}, {count(len(trace.steps), 'step')}"
     lines = [f"Trace {trace.id}: {size}, {trace.latency_ms:,.0f} ms {_marks(trace)}".rstrip()]
     rows = [("input", trace.input), ("output", trace.output), ("note", trace.note)]
+    rows += [("session", trace.session_id), ("user", trace.user_id)]
+    rows += [("cost", None if trace.cost is None else dollars(trace.cost))]
+    rows += [("unread", what) for what in trace.unread]
     rows += [
         ("error", f"{s.name}: {s.error}") for s in trace.spans if s.error and s.kind == "other"
     ]
@@ -46,7 +50,8 @@ def _rows(step: Step, full: bool) -> list[tuple[str, Any]]:
     if step.reply:
         rows.append(("reply", step.reply.get("content")))
         rows += [("calls", call) for call in read_calls(step.reply.get("tool_calls") or [])]
-    return [*rows, *(("document", text) for text in step.documents), ("error", step.error)]
+    rows += [*(("document", text) for text in step.documents), ("error", step.error)]
+    return [*rows, ("ended", step.ending), ("stack", step.stack if full else None)]
 
 
 def _shown(rows: list[tuple[str, Any]], full: bool) -> list[str]:
@@ -56,6 +61,7 @@ def _shown(rows: list[tuple[str, Any]], full: bool) -> list[str]:
 def _marks(trace: Trace) -> str:
     marks = {
         "failed": trace.failed,
+        "unread": trace.unread,
         "guardrail": any(span.fired for span in trace.spans),
         "favorite": trace.favorite,
         "noted": trace.note,

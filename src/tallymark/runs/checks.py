@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from tallymark.core.errors import DatasetError, UsageError, suggest
-from tallymark.core.fields import ANY_FIELD, RECORDED, can_be_measured, spelt_out
+from tallymark.core.fields import ANY_FIELD, RECORDED, can_be_measured, spellings, spelt_out
 from tallymark.core.records import CaseResult
 from tallymark.core.values import is_empty, quoted
 from tallymark.runs.engine.trials import Trial, sample_of
@@ -86,8 +86,10 @@ def check_fields(
 class AgentFields:
     """Watches a run's first answers for the fields that only the agent can supply."""
 
-    def __init__(self, needed: dict[str, str], trials: Iterable[Trial]) -> None:
-        self._needed = needed
+    def __init__(
+        self, needed: dict[str, str], trials: Iterable[Trial], keywords: dict[str, Any]
+    ) -> None:
+        self._needed, self._keywords = needed, keywords
         self._answers = 0
         # An answer that has the field takes longer to score, so later ones can overtake it.
         self._awaited = {(trial.index, trial.repeat) for trial in islice(trials, _PATIENCE)}
@@ -97,11 +99,13 @@ class AgentFields:
         if not self._needed or result.error is not None:
             return
         self._answers += 1
-        sample = sample_of(result.case, result.output, result.measured, {})
+        sample = sample_of(result.case, result.output, result.measured, self._keywords)
         self._needed = {f: name for f, name in self._needed.items() if sample.get(f) is None}
         if self._needed and self._answers >= _PATIENCE and not self._awaited:
             (field, name), self._needed = next(iter(self._needed.items())), {}
             remedy = "Add it to the cases, or return it in an AgentResult."
+            if "context" in spellings(field):
+                remedy += " If a search tool returns it, name that tool in context_tools."
             if field in RECORDED:
                 remedy = "Return it in an AgentResult: a dataset cannot say what an agent did."
             raise UsageError(

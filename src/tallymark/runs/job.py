@@ -96,7 +96,7 @@ class Job:
             scorers = sorted(scorers, key=lambda scorer: order.index(scorer.name))
         elif from_agent:
             first = (request.early_stop or request).trials()
-            self._observers.append(AgentFields(from_agent, first))
+            self._observers.append(AgentFields(from_agent, first, keywords))
         if request.agent and self._scope.budget:
             self._observers.append(self._scope.budget.note_result)
         if request.early_stop:

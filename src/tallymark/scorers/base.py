@@ -10,6 +10,7 @@ from msgspec import Struct
 from tallymark.core.describing import describe_value
 from tallymark.core.fields import (
     ANY_FIELD,
+    CONTEXT_TOOLS,
     PARAMETER_FIELD,
     TOOL_CALLS,
     can_be_measured,
@@ -290,7 +291,8 @@ def with_parts(scorers: Iterable[Scorer]) -> list[Scorer]:
 def fields_read(scorers: Iterable[Scorer]) -> set[str]:
     """Return every spelling of the fields that scorers declare, in their parts too."""
     declared = (field for one in with_parts(scorers) for field in (*one.requires, *one.reads))
-    return {spelling for field in declared for spelling in spellings(field)}
+    read = {spelling for field in declared for spelling in spellings(field)}
+    return read | {CONTEXT_TOOLS} if "context" in read else read
 
 
 def fields_used(scorers: Iterable[Scorer]) -> set[str]:

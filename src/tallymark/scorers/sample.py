@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from tallymark.core.fields import PARAMETER_FIELD, RECORDED, field_name, spellings
+from tallymark.core.fields import CONTEXT_TOOLS, PARAMETER_FIELD, RECORDED, field_name, spellings
 from tallymark.core.records import Case
 from tallymark.core.values import as_text, fresh, is_blank
 from tallymark.messages.chat import is_chat, read_calls
+from tallymark.messages.documents import results_of
 from tallymark.messages.turns import continued
 
 
@@ -61,7 +62,9 @@ class Sample(Struct, gc=False):
             chat = continued(self.history, self.measured.get("messages"))
             return default if chat is None else chat
         key, value = next(((k, self.measured[k]) for k in keys if k in self.measured), ("", None))
-        if value is None and not (self.is_live and not RECORDED.isdisjoint(keys)):
+        if value is None and "context" in keys and (tools := self._given((CONTEXT_TOOLS,))[1]):
+            key, value = "context", results_of(tools, self.get("tool_calls"))
+        elif value is None and not (self.is_live and not RECORDED.isdisjoint(keys)):
             key, value = self._given(keys)
         if value is not None:
             if key != name and name in ("actual_trajectory", "expected_trajectory"):

@@ -21,7 +21,7 @@ from tallymark.core.version import __version__
 from tallymark.remote.protocol import API, KEY_HEADER
 from tallymark.server import api, pages
 from tallymark.server.guard import Guard
-from tallymark.server.intake import intake
+from tallymark.server.intake import intake, intake_of_logs
 from tallymark.server.rendering import asset
 from tallymark.server.replies import refusal
 from tallymark.server.site import AnyRequest, ProjectAccess, Site
@@ -59,6 +59,7 @@ def routes() -> Litestar:
             Router("/", route_handlers=page_handlers, include_in_schema=False),
             Router(API, route_handlers=_handlers(api)),
             intake,
+            intake_of_logs,
         ],
         dependencies={"access": Provide(_project_access)},
         exception_handlers={Exception: refusal},

@@ -69,7 +69,7 @@ class Guard:
         """Call the route. No turn or connection is held while waiting for the client."""
         scope: Any = request.scope
         limit = MAX_BODY_BYTES if is_for_a_program(request) else MAX_FORM_BYTES
-        limit = MAX_SPANS_BYTES if scope["path"] == OTLP else limit
+        limit = MAX_SPANS_BYTES if scope["path"] in OTLP else limit
         body = b"" if request.method in _READING else await read_body(request, limit)
         async with AsyncExitStack() as held:
             await held.enter_async_context(self._turns)

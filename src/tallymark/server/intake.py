@@ -1,5 +1,6 @@
-"""Receives spans as OTLP over HTTP."""
+"""Receives spans, and the log records that hold their messages, as OTLP over HTTP."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from litestar import Response, post
@@ -8,29 +9,49 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from tallymark.core.errors import UsageError
 from tallymark.core.values import encodable, shorten
-from tallymark.server.replies import OTLP, PROTOBUF
-from tallymark.server.site import AnyRequest, CurrentProject
-from tallymark.tracing.files import MALFORMED, fault_of, from_json, from_protobuf
+from tallymark.messages.steps import Step
+from tallymark.server.replies import OTLP_LOGS, OTLP_SPANS, PROTOBUF
+from tallymark.server.site import AnyRequest, CurrentProject, ProjectAccess
+from tallymark.tracing.files import (
+    MALFORMED,
+    fault_of,
+    from_json,
+    from_protobuf,
+    logs_from_protobuf,
+)
 from tallymark.tracing.privacy import Privacy
 
-_READERS = {PROTOBUF: from_protobuf, "application/json": from_json}
+Reader = Callable[[bytes, list[str]], Iterator[Step]]
 
 
-@post(OTLP, sync_to_thread=True, status_code=200)
+@post(OTLP_SPANS, sync_to_thread=True, status_code=200)
 def intake(request: AnyRequest, access: CurrentProject) -> Response[Any]:
     """Take an OTLP `ExportTraceServiceRequest`, as protobuf or JSON. Spans may be sent twice."""
+    return _store(request, access, from_protobuf, "rejectedSpans")
+
+
+@post(OTLP_LOGS, sync_to_thread=True, status_code=200)
+def intake_of_logs(request: AnyRequest, access: CurrentProject) -> Response[Any]:
+    """Take an OTLP `ExportLogsServiceRequest`. Only the events named `gen_ai.*` are kept."""
+    return _store(request, access, logs_from_protobuf, "rejectedLogRecords")
+
+
+def _store(
+    request: AnyRequest, access: ProjectAccess, read_protobuf: Reader, count_name: str
+) -> Response[Any]:
+    readers: dict[str, Reader] = {PROTOBUF: read_protobuf, "application/json": from_json}
     kind, faults = request.content_type[0], list[str]()
-    if kind not in _READERS:
-        raise HTTPException(f"Send {' or '.join(_READERS)}.", status_code=415)
+    if kind not in readers:
+        raise HTTPException(f"Send {' or '.join(readers)}.", status_code=415)
     try:
-        spans = list(map(Privacy().cleaner(), _READERS[kind](access.body, faults)))
+        spans = list(map(Privacy().cleaner(), readers[kind](access.body, faults)))
     except MALFORMED as error:
         raise UsageError(f"This is not OTLP: {fault_of(error)}.") from None
     access.traces.add(spans)
     rejected, why = len(faults), shorten(encodable(faults[0]), 300) if faults else ""
-    if kind == PROTOBUF:
+    if kind == PROTOBUF:  # The response for logs has the same fields under the same numbers.
         partly = otlp.ExportTracePartialSuccess(rejected_spans=rejected, error_message=why)
         reply = otlp.ExportTraceServiceResponse(partial_success=partly if faults else None)
         return Response(reply.SerializeToString(), media_type=kind)
-    partial = {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": why}}
+    partial = {"partialSuccess": {count_name: str(rejected), "errorMessage": why}}
     return Response(partial if faults else {}, media_type=kind)

@@ -20,7 +20,7 @@ from tallymark.server.site import AnyRequest, ProjectAccess
 
 Page = Response[str]
 
-OTLP = "/v1/traces"
+OTLP = OTLP_SPANS, OTLP_LOGS = "/v1/traces", "/v1/logs"
 PROTOBUF = "application/x-protobuf"
 
 # Only our own files may load or run. The sign-in page holds the stylesheet, allowed by its hash.
@@ -51,7 +51,7 @@ def see(*path: Any, **query: Any) -> Redirect:
 
 def is_for_a_program(request: AnyRequest) -> bool:
     """Tell a request to the API from one for a page."""
-    return request.scope["path"].startswith((f"{API}/", OTLP, "/health"))
+    return request.scope["path"].startswith((f"{API}/", *OTLP, "/health"))
 
 
 def refusal(request: AnyRequest, error: Exception) -> Response[Any]:
@@ -63,7 +63,7 @@ def refusal(request: AnyRequest, error: Exception) -> Response[Any]:
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
     content: Any = {"status_code": status, "detail": message}
     kind = "application/json"
-    if request.scope["path"] == OTLP:
+    if request.scope["path"] in OTLP:
         content = {"message": message}
         if request.content_type[0] == PROTOBUF:
             # OTLP wants a `google.rpc.Status`, whose text is in field 2, as it is in this message.

@@ -9,9 +9,12 @@ from typing import Any
 import msgspec
 
 from tallymark.core.errors import NotFoundError, UsageError, suggest
+from tallymark.core.pricing import catalog_rates
 from tallymark.core.run import LATEST
 from tallymark.core.values import encode
-from tallymark.messages.traces import Step, Trace
+from tallymark.messages.costs import priced
+from tallymark.messages.steps import Step
+from tallymark.messages.traces import Trace
 from tallymark.store.database import storable
 from tallymark.store.runs import Store
 
@@ -112,7 +115,9 @@ class Traces:
         condition = FILTERS[filter] + ("" if experiments else " AND experiment = 0")
         given = {" AND agent = ?": agent and storable(agent), " AND started_at >= ?": since}
         given = {sql: value for sql, value in given.items() if value is not None}
-        return self._select(condition + "".join(given), list(given.values()), after)
+        found = self._select(condition + "".join(given), list(given.values()), after)
+        # The row says only that some span has an error. Whether that matters takes all of them.
+        return (trace for trace in found if filter != "failed" or trace.failed)
 
     def has(self, id: str) -> bool:
         """Tell whether a trace has exactly this id."""
@@ -154,6 +159,7 @@ class Traces:
     def _select(
         self, condition: str, values: list[Any], last: Trace | None = None
     ) -> Iterator[Trace]:
+        rates = catalog_rates(self._database.name)
         after: Sequence[Any] = (last.spans[0].start, last.id) if last else (_NEVER, "")
         while rows := self._database.query(
             f"SELECT started_at, id, favorite, note FROM traces WHERE project = ? {condition} "
@@ -163,7 +169,8 @@ class Traces:
             for _, id, favorite, note in rows:
                 sql = "SELECT record FROM spans WHERE project = ? AND trace_id = ?"
                 if records := self._database.query(sql, self._project, id):  # else just pruned
-                    yield Trace((_decode(record) for (record,) in records), bool(favorite), note)
+                    trace = Trace((_decode(record) for (record,) in records), bool(favorite), note)
+                    yield priced(trace, rates)
             after = rows[-1][:2]
 
     def _summaries(self, spans: Iterable[Step]) -> list[tuple[Any, ...]]:

@@ -1,176 +1,225 @@
-"""Reads a span's attributes, in the GenAI or the OpenInference conventions, into a `Step`."""
+"""Reads a span, in whichever conventions it follows, into a `Step`."""
 
 import re
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
-from tallymark.core.values import as_text, decode, part, too_deep
-from tallymark.messages.traces import Kind, Step
-from tallymark.tracing.messages import from_span
+from tallymark.core.usage import Tokens, read_tokens
+from tallymark.core.values import as_text, part
+from tallymark.messages.chat import Message, outcome_of
+from tallymark.messages.documents import content_of
+from tallymark.messages.endings import is_cut_short
+from tallymark.messages.parts import Result
+from tallymark.messages.reader import opened, reply_in, turns_in
+from tallymark.messages.standard import joined, standardised
+from tallymark.messages.steps import OWN_SOURCE, Step
+from tallymark.tracing.attributes import Attributes, Facts, data, first
+from tallymark.tracing.dialects import DIALECTS
+from tallymark.tracing.events import Event, error_of, facts_in
 
-Event = tuple[str, Mapping[str, Any]]
-
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "llm"), "model"),
-    **dict.fromkeys(("execute_tool", "tool"), "tool"),
-    **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent"), "agent"),
-    **dict.fromkeys(("retrieval", "retriever"), "retriever"),
-    "guardrail": "guardrail",
-}
-_INDEXED = re.compile(
-    r"(llm\.(?:input_messages|output_messages|tools|request\.functions)|retrieval\.documents"
-    r"|gen_ai\.(?:prompt|completion))\.(\d{1,6}(?:\.[^.]+){0,8})$"
+_SESSION = (
+    *("session.id", "langfuse.session.id", "ai.telemetry.metadata.sessionId"),
+    *("traceloop.association.properties.session_id", "gen_ai.conversation.id"),
+    "traceloop.association.properties.thread_id",
 )
-_ADK = "gcp.vertex.agent."
+_USER = (
+    *("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId"),
+    "traceloop.association.properties.user_id",
+)
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_CUT = "messages that are not whole JSON, as after a limit on the length of attributes"
 
 
-def read_span(step: Step, attributes: dict[str, Any], events: Iterable[Event]) -> Step:
-    """Fill in a step that has its ids and times, and an `error` if its status is one."""
-    found = _Attributes(attributes)
-    named = found.take("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
-    step.kind = _KINDS.get(as_text(named).lower(), "other")
-    if named is None and "gen_ai.request.model" in attributes:
-        step.kind = "model"
-    step.input = found.value("tallymark.input", "input")
-    step.output = found.value("tallymark.output", "output")
-    step.experiment = bool(found.take("tallymark.experiment"))
-    if step.error is not None:
-        raised = next((about for name, about in events if name == "exception"), {})
-        said = (as_text(raised.get(key)) for key in ("exception.type", "exception.message"))
-        step.error = step.error or ": ".join(filter(None, said)) or "error"
-    elif kind := found.take("error.type"):
-        step.error = as_text(kind)
-    if step.kind == "model":
-        _model(step, found)
-    elif step.kind == "tool":
-        _tool(step, found)
-    elif step.kind == "retriever":
-        if attributes.get("gen_ai.retrieval.documents") == "[]":
-            step.output = []
-        documents = found.listed("gen_ai.retrieval.documents", "retrieval.documents")
-        step.documents = [_content(document) for document in documents]
-        step.output = None if documents else step.output
-    elif step.kind == "guardrail":
-        step.fired = bool(found.take("guardrail.triggered")) or step.error is not None
-    elif step.kind == "agent":
-        step.subject = as_text(found.take("gen_ai.agent.name", "agent.name")) or step.name
-        if (answer := found.take("final_result")) is not None:
-            step.output = data(answer)
-    step.attributes = attributes
+def read_span(step: Step, attributes: Attributes, events: list[Event], dropped: int = 0) -> Step:
+    """Fill in a step that has its ids and times, and an `error` if its status is one.
+
+    `dropped` is how many attributes its sender left out, as it had too many.
+    """
+    step.attributes, step.events = attributes, events
+    step.error = error_of(step.error, attributes, events)
+    step.experiment = bool(attributes.get("tallymark.experiment"))
+    try:
+        facts = _facts(attributes, events)
+        step.is_known = bool(facts) or step.source == OWN_SOURCE
+        step.session_id = as_text(facts.get("session_id") or first(attributes, *_SESSION)) or None
+        step.user_id = as_text(facts.get("user_id") or first(attributes, *_USER)) or None
+        if facts:
+            _fill(step, facts, dropped)
+        elif strange := next(filter(_speaks_of_models, attributes), None):
+            step.unread.append(f"the attribute {strange[:60]!r}")
+    except _UNREADABLE:
+        step.unread.append("attributes in an unexpected form")
+        step.reply = _unread("assistant", step.unread[-1]) if step.kind == "model" else None
     return step
 
 
-def data(value: Any) -> Any:
-    """Decode text that is a JSON list or object."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            decoded = decode(value)
-            if value.count("{") + value.count("[") < 50 or not too_deep(decoded):
-                return decoded
-    return value
+def _facts(attributes: Attributes, events: list[Event]) -> Facts:
+    names, found = attributes.keys(), []
+    for marks, read in DIALECTS:
+        if not names.isdisjoint(marks):
+            found.append(read(attributes))
+    if events and (in_events := facts_in(events)):
+        has_a_kind = any(one.get("kind") for one in found)
+        found.append(in_events | Facts(kind=None if has_a_kind else "model"))
+    facts: Any = {"kind": "other"} if found else {}
+    for one in reversed(found):
+        facts |= {name: value for name, value in one.items() if value is not None}
+    return facts  # type: ignore[no-any-return]
 
 
-class _Attributes:
-    """Hands out each attribute once, so that what is left can be kept as it is."""
+def _fill(step: Step, facts: Facts, dropped: int) -> None:
+    step.kind = facts["kind"] or "other"
+    step.input, step.output = facts.get("input"), facts.get("output")
+    step.error = as_text(facts["error"]) if step.error is None and "error" in facts else step.error
+    step.unread += filter(None, [facts.get("unread")])
+    if step.kind == "model":
+        _model(step, facts, dropped)
+    elif step.kind == "tool":
+        _tool(step, facts)
+    elif step.kind == "retriever":
+        _retriever(step, facts)
+    elif step.kind == "guardrail":
+        step.fired = bool(facts.get("fired")) or step.error is not None
+    elif step.kind == "agent":
+        step.subject = as_text(facts.get("name")) or step.name
+        step.messages = _read(facts.get("messages"), "user", step)
+        replies = _read(facts.get("replies"), "assistant", step)
+        step.reply = replies[-1] if replies and replies[-1]["role"] == "assistant" else None
+    if "tokens" in facts or "cost" in facts or step.kind == "model":
+        _spending(step, facts)
 
-    def __init__(self, attributes: dict[str, Any]) -> None:
-        self._left = attributes
 
-    def take(self, *names: str) -> Any:
-        for name in names:
-            if (value := self._left.pop(name, None)) is not None:
-                return value
-        return None
+def _model(step: Step, facts: Facts, dropped: int) -> None:
+    """Read the messages from their own attributes, else from the whole request and response."""
+    request, response = step.input, step.output
+    messages, replies = facts.get("messages"), facts.get("replies")
+    instructions, endings = facts.get("instructions"), facts.get("ending")
+    if messages is None or (dropped and request is not None):
+        messages, instructions = _in_request(request)
+    if replies is None or (dropped and response is not None):
+        replies = _in_response(response, facts)
+        endings = endings or facts.get("ending")
+    step.messages = _read(messages, "user", step)
+    if instructions:
+        step.messages[:0] = _read([{"role": "system", "content": instructions}], "system", step)
+    if said := [one for one in _read(replies, "assistant", step) if one["role"] == "assistant"]:
+        # Where a request asks for several choices, each has a whole answer.
+        is_of_choices = len(said) > 1 and all(part(one, "finish_reason") for one in replies)
+        step.reply = said[0] if is_of_choices and "tool_calls" not in said[-1] else joined(said)
+    if dropped and (request is None or response is None):
+        step.unread.append(f"too many attributes, of which its sender left out {dropped}")
+        step.reply = _unread("assistant", step.unread[-1])
+    step.input = None if step.messages and "unread" not in step.messages[-1] else request
+    step.output = None if step.reply and "unread" not in step.reply else response
+    offered = facts.get("tools") or part(request, "tools") or part(part(request, "config"), "tools")
+    step.tools = _definitions(offered)
+    endings = endings if isinstance(endings, list) else [endings]
+    if isinstance(replies, list):
+        endings = [*endings, *(part(one, "finish_reason") for one in replies[-1:])]
+    step.ending = next(filter(is_cut_short, endings), None)
+    named = (facts.get("provider"), facts.get("model") or facts.get("answering_model"))
+    step.subject = ":".join(filter(None, map(as_text, named))) or None
 
-    def number(self, *names: str) -> float | None:
-        with suppress(TypeError, ValueError, OverflowError):
-            if 0 <= (value := float(self.take(*names))) < 1e15:
-                return value
-        return None
 
-    def tokens(self, new: str, old: str) -> int:
-        """Return a count of tokens, under its current name or its older one."""
-        usage = (f"gen_ai.usage.{new}_tokens", f"gen_ai.usage.{old}_tokens")
-        return int(self.number(*usage, f"llm.token_count.{old}") or 0)
+def _in_request(request: Any) -> tuple[Any, Any]:
+    """Return the messages and the instructions in the body of a request."""
+    if not isinstance(request, dict) or opened(request)[0]:
+        return request, None
+    messages = part(request, "messages", "contents", "input", "prompt") or request
+    if isinstance(messages, list) and len(messages) == 1 and isinstance(messages[0], list):
+        [messages] = messages  # LangChain's batch
+    told = part(request, "system", "instructions")
+    return messages, told or part(part(request, "config"), "system_instruction")
 
-    def value(self, ours: str, theirs: str) -> Any:
-        if isinstance(boxed := data(self.take(ours)), list) and boxed:
-            return boxed[0]
-        value = self.take(f"{theirs}.value")
-        if self.take(f"{theirs}.mime_type") != "application/json":
-            return value
-        value = data(value)
-        # A chain returns its whole state, of which only the answer is its output.
-        return part(value, "answer") or value if theirs == "output" else value
 
-    def listed(self, *names: str) -> list[Any]:
-        """Return a list that is one attribute, or is spread over `name.0.key` and the like."""
-        for name in names:
-            if isinstance(whole := data(self._left.get(name)), list):
-                del self._left[name]
-                return whole
-            tree: dict[str, Any] = {}
-            for key in [key for key in self._left if key.startswith(name)]:
-                if match := _INDEXED.match(key):
-                    *path, leaf = match[2].split(".")
-                    node = tree
-                    for step in path:
-                        if not isinstance(node.get(step), dict):
-                            node[step] = {}
-                        node = node[step]
-                    node[leaf] = self._left.pop(key)
-            if isinstance(items := _with_lists(tree), list):
-                return items
+def _in_response(response: Any, facts: Facts) -> Any:
+    """Return the messages of a response, and add what else it says to the facts."""
+    if not isinstance(response, dict) or (reply := reply_in(response)) is None:
+        return response
+    facts.setdefault("ending", reply.ending)
+    facts.setdefault("answering_model", reply.model)
+    facts.setdefault("tokens", read_tokens(reply.usage, response))
+    return reply.messages
+
+
+def _read(given: Any, role: str, step: Step) -> list[Message]:
+    """Read a list of messages, a single one or a text. Note on the step what is not understood."""
+    if given is None:
         return []
+    if isinstance(given, str):
+        is_cut = given.startswith(('[{"', '{"', "[{'", "[\n", "{\n")) and data(given) is given
+        messages = [_unread(role, _CUT) if is_cut else {"role": role, "content": given}]
+    else:
+        listed = given if isinstance(given, list) else [given]
+        messages = standardised(_with_role(one, role) for one in listed)
+    step.unread += dict.fromkeys(one["unread"] for one in messages if "unread" in one)
+    return messages
 
 
-def _with_lists(node: Any) -> Any:
-    if not isinstance(node, dict) or not node:
-        return node
-    if all(key.isdecimal() and len(key) < 9 for key in node):
-        return [_with_lists(node[key]) for key in sorted(node, key=int)]
-    return {key: _with_lists(value) for key, value in node.items()}
+def _with_role(message: Any, role: str) -> Any:
+    """Some instrumentation leaves out a role that goes without saying."""
+    if type(message) is not dict or "role" in message or "type" in message:
+        return message
+    is_one = message.keys() & {"content", "contents", "parts", "tool_calls", "finish_reason"}
+    return message | {"role": role} if is_one else message
 
 
-def _model(step: Step, found: _Attributes) -> None:
-    provider = found.take("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
-    model = found.take("gen_ai.request.model", "llm.model_name", "gen_ai.response.model")
-    step.subject = ":".join(filter(None, map(as_text, (provider, model)))) or None
-    step.messages = from_span(
-        found.listed("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt")
+def _unread(role: str, what: str) -> Message:
+    return {"role": role, "content": None, "unread": what}
+
+
+def _definitions(offered: Any) -> list[dict[str, Any]]:
+    tools = []
+    for given in offered if isinstance(offered, list) else ():
+        given = data(part(part(given, "tool"), "json_schema") or given)
+        declared = part(given, "function_declarations", "functionDeclarations")
+        for tool in declared if isinstance(declared, list) else [part(given, "function") or given]:
+            schema = data(part(tool, "parameters", "input_schema", "inputSchema"))
+            fields = {"name": part(tool, "name"), "description": part(tool, "description")}
+            fields["parameters"] = schema
+            if isinstance(fields["name"], str):
+                tools.append({key: value for key, value in fields.items() if value is not None})
+    return tools
+
+
+def _tool(step: Step, facts: Facts) -> None:
+    step.subject, step.input = as_text(facts.get("name")) or step.name, data(step.input)
+    id = facts.get("call_id")
+    if isinstance(step.output, dict) and opened(step.output)[0] == "tool":  # LangChain's message
+        found = (one for turn in turns_in([step.output]) for one in turn.parts)
+        for result in (one for one in found if type(one) is Result):
+            outcome, id = outcome_of(result), id or result.id
+            step.output = outcome.get("output")
+            step.error = step.error or as_text(outcome.get("error")) or None
+    step.call_id = as_text(id) or None
+
+
+def _retriever(step: Step, facts: Facts) -> None:
+    found = facts.get("documents")
+    if found is None:
+        found = part(step.output, "documents") if isinstance(step.output, dict) else step.output
+    if isinstance(found, list):
+        step.documents, step.output = list(map(content_of, found)), None if found else []
+    elif "documents" in facts:
+        step.unread.append("documents that are not a whole list")
+
+
+def _spending(step: Step, facts: Facts) -> None:
+    if tokens := facts.get("tokens"):
+        step.input_tokens, step.output_tokens = tokens.input, tokens.output
+        step.usage = None if tokens == Tokens(tokens.input, tokens.output) else tokens
+    with suppress(TypeError, ValueError, OverflowError):
+        step.cost = cost if 0 <= (cost := float(facts.get("cost", -1))) < 1e15 else None
+    if step.source != OWN_SOURCE:  # Our client has priced its calls, or has found that it cannot.
+        provider = as_text(facts.get("provider")) or "unknown"
+        models = dict.fromkeys(map(as_text, (facts.get("model"), facts.get("answering_model"))))
+        step.priced_as = [f"{provider}:{model}" for model in models if model]
+
+
+@lru_cache(maxsize=4096)
+def _speaks_of_models(attribute: str) -> bool:
+    words = "llm|prompt|completion|messages|tool|tool_calls|(?:input|output|prompt|total)_tokens"
+    return bool(
+        re.search(rf"(?i)(?:^|\.)(?:{words})(?:\.|$)|^(?:langsmith|braintrust)\.", attribute)
     )
-    if instructions := data(found.take("gen_ai.system_instructions")):
-        key = "parts" if isinstance(instructions, list) else "content"
-        step.messages = from_span([{"role": "system", key: instructions}]) + step.messages
-    replies = found.listed("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
-    step.reply = next(iter(from_span(replies)), None)
-    step.input = None if step.messages else step.input
-    step.output = None if step.reply else step.output
-    offered = found.listed("gen_ai.tool.definitions", "llm.tools", "llm.request.functions")
-    step.tools = [tool for tool in map(_definition, offered) if "name" in tool]
-    step.input_tokens = found.tokens("input", "prompt")
-    step.output_tokens = found.tokens("output", "completion")
-    step.cost = found.number("operation.cost", "llm.cost.total")
-
-
-def _definition(tool: Any) -> dict[str, Any]:
-    tool = data(part(part(tool, "tool"), "json_schema")) or tool
-    tool = part(tool, "function") or tool
-    fields = {key: part(tool, key) for key in ("name", "description")}
-    fields["parameters"] = data(part(tool, "parameters", "input_schema"))
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _tool(step: Step, found: _Attributes) -> None:
-    step.subject = as_text(found.take("gen_ai.tool.name", "tool.name")) or step.name
-    step.call_id = as_text(found.take("gen_ai.tool.call.id", "tool.id", "tool_call.id")) or None
-    arguments = found.take("gen_ai.tool.call.arguments", "tool_arguments", f"{_ADK}tool_call_args")
-    result = found.take("gen_ai.tool.call.result", "tool_response", f"{_ADK}tool_response")
-    step.input = data(step.input if arguments is None else arguments)
-    step.output = step.output if result is None else result
-
-
-def _content(document: Any) -> Any:
-    document = part(document, "document") or document
-    return part(document, "content", "page_content", "text") or document

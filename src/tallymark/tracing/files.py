@@ -1,4 +1,4 @@
-"""Reads OTLP, as JSON or protobuf, and Jaeger's JSON."""
+"""Reads OTLP's spans and logs, as JSON or protobuf, and Jaeger's JSON."""
 
 import gzip
 import json
@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 
 from tallymark.core.errors import UsageError
-from tallymark.core.values import MAX_NESTING, as_text, quoted
-from tallymark.messages.traces import Step
+from tallymark.core.values import MAX_NESTING, as_text, part, quoted
+from tallymark.messages.steps import Step
 from tallymark.tracing.conventions import read_span
+from tallymark.tracing.logs import event_name, read_log
 
 MAX_BYTES = 256 * 2**20
 
@@ -67,42 +68,66 @@ def from_json(content: bytes, faults: list[str] | None = None) -> Iterator[Step]
                 raise ValueError(f"{quoted(document)} is not an export of traces")
             if "data" in document or "spans" in document:
                 for trace in document.get("data", [document]) or ():
-                    yield from _each(_jaeger_span, trace["spans"], faults)
+                    yield from _each(_jaeger_span, zip(trace["spans"]), faults)
+            elif "resourceLogs" in document:
+                yield from _each(_otlp_log, enumerate(_otlp_logs(document)), faults)
             elif document:
                 yield from _each(_otlp_span, _otlp_spans(document), faults)
 
 
 def from_protobuf(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
     """Read an `ExportTraceServiceRequest`."""
-    from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+    resources = _parsed(ExportTraceServiceRequest, content).resource_spans
+    scopes = ((one.scope.name, one.spans) for r in resources for one in r.scope_spans)
+    return _each(_protobuf_span, ((name, s) for name, spans in scopes for s in spans), faults)
+
+
+def logs_from_protobuf(content: bytes, faults: list[str] | None = None) -> Iterator[Step]:
+    """Read an `ExportLogsServiceRequest`."""
+    from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+    resources = _parsed(ExportLogsServiceRequest, content).resource_logs
+    records = (record for r in resources for one in r.scope_logs for record in one.log_records)
+    return _each(_protobuf_log, enumerate(records), faults)
+
+
+def _parsed(kind: Any, content: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
     try:
-        request = ExportTraceServiceRequest.FromString(content)
+        return kind.FromString(content)
     except DecodeError as error:
         raise ValueError(str(error)) from None
-    spans = (s for r in request.resource_spans for scope in r.scope_spans for s in scope.spans)
-    yield from _each(_protobuf_span, spans, faults)
 
 
 def _each(
-    read: Callable[[Any], Step], spans: Iterable[Any], faults: list[str] | None
+    read: Callable[..., Step | None], items: Iterable[tuple[Any, ...]], faults: list[str] | None
 ) -> Iterator[Step]:
-    for span in spans:
+    for item in items:
         try:
-            yield read(span)
+            if (step := read(*item)) is not None:
+                yield step
         except MALFORMED as error:
             if faults is None or len(faults) == _MOST_FAULTS:
                 raise
             faults.append(fault_of(error))
 
 
-def _protobuf_span(span: Any) -> Step:
+def _protobuf_span(source: str, span: Any) -> Step:
     ids = (span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
-    step = _step(ids, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
+    step = _step(ids, span.name, span.start_time_unix_nano, span.end_time_unix_nano, source)
     step.error = span.status.message if span.status.code == 2 else None
-    events = ((event.name, _protobuf_pairs(event.attributes)) for event in span.events)
-    return read_span(step, _protobuf_pairs(span.attributes), events)
+    events = [{"name": e.name, "attributes": _protobuf_pairs(e.attributes)} for e in span.events]
+    return read_span(step, _protobuf_pairs(span.attributes), events, span.dropped_attributes_count)
+
+
+def _protobuf_log(place: int, record: Any) -> Step | None:
+    ids = (record.trace_id.hex(), record.span_id.hex())
+    time = record.time_unix_nano or record.observed_time_unix_nano
+    attributes, body = _protobuf_pairs(record.attributes), _protobuf_value(record.body)
+    return _log(ids, record.event_name, time, place, attributes, body)
 
 
 def _protobuf_pairs(pairs: Any) -> dict[str, Any]:
@@ -123,17 +148,46 @@ def _otlp_spans(document: dict[str, Any]) -> Iterator[Any]:
     for resource in document["batches" if "batches" in document else "resourceSpans"]:
         scopes = resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans")
         for scope in scopes or ():
-            yield from scope.get("spans") or ()
+            source = part(part(scope, "scope", "instrumentationLibrary"), "name")
+            yield from ((source, span) for span in scope.get("spans") or ())
 
 
-def _otlp_span(span: dict[str, Any]) -> Step:
+def _otlp_logs(document: dict[str, Any]) -> Iterator[Any]:
+    for resource in document["resourceLogs"] or ():
+        for scope in resource.get("scopeLogs") or ():
+            yield from scope.get("logRecords") or ()
+
+
+def _otlp_log(place: int, record: dict[str, Any]) -> Step | None:
+    ids = (record.get("traceId") or "", record.get("spanId") or "")
+    time = int(record.get("timeUnixNano") or 0) or int(record.get("observedTimeUnixNano") or 0)
+    attributes, body = _pairs(record.get("attributes"), 0), _value(record.get("body") or {}, 0)
+    return _log(ids, record.get("eventName"), time, place, attributes, body)
+
+
+def _log(
+    ids: tuple[str, str], name: Any, time: int, place: int, attributes: dict[str, Any], body: Any
+) -> Step | None:
+    if (name := event_name(name, attributes)) is None:
+        return None
+    if not all(id.strip("0") for id in ids):
+        raise ValueError(f"the record {quoted(name)} belongs to no span")
+    return read_log(_step((*ids, None), name, time, time, None), time, place, attributes, body)
+
+
+def _otlp_span(source: Any, span: dict[str, Any]) -> Step:
     ids = (span["traceId"], span["spanId"], span.get("parentSpanId"))
-    step = _step(ids, span.get("name"), span["startTimeUnixNano"], span.get("endTimeUnixNano", 0))
+    times = span["startTimeUnixNano"], span.get("endTimeUnixNano", 0)
+    step = _step(ids, span.get("name"), *times, source)
     status = span.get("status") or {}
     if status.get("code") in (2, "2", "STATUS_CODE_ERROR"):
         step.error = as_text(status.get("message"))
-    events = ((e.get("name"), _pairs(e.get("attributes"), 0)) for e in span.get("events") or ())
-    return read_span(step, _pairs(span.get("attributes"), 0), events)
+    events = [
+        {"name": as_text(event.get("name")), "attributes": _pairs(event.get("attributes"), 0)}
+        for event in span.get("events") or ()
+    ]
+    dropped = int(span.get("droppedAttributesCount") or 0)
+    return read_span(step, _pairs(span.get("attributes"), 0), events, dropped)
 
 
 def _pairs(pairs: Any, depth: int) -> dict[str, Any]:
@@ -160,24 +214,28 @@ def _jaeger_span(span: dict[str, Any]) -> Step:
     parents = [r["spanID"] for r in span.get("references") or () if r["traceID"] == span["traceID"]]
     ids = (span["traceID"], span["spanID"], parents[0] if parents else None)
     start = int(span["startTime"]) * 1000
-    step = _step(ids, span.get("operationName"), start, start + int(span["duration"]) * 1000)
-    tags = _tags(span.get("tags"))
-    if tags.pop("error", None) in (True, "true") or tags.get("otel.status_code") == "ERROR":
-        step.error = as_text(tags.pop("otel.status_description", None))
+    tags, end = _tags(span.get("tags")), start + int(span["duration"]) * 1000
+    source = part(tags, "otel.scope.name", "otel.library.name")
+    step = _step(ids, span.get("operationName"), start, end, source)
+    if tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR":
+        step.error = as_text(tags.get("otel.status_description"))
     logs = (_tags(log.get("fields")) for log in span.get("logs") or ())
-    return read_span(step, tags, ((log.get("event", ""), log) for log in logs))
+    events = [{"name": as_text(log.pop("event", None)), "attributes": log} for log in logs]
+    return read_span(step, tags, events)
 
 
 def _tags(tags: Any) -> dict[str, Any]:
     return {str(tag["key"]): _scalar(tag.get("value")) for tag in tags or ()}
 
 
-def _step(ids: tuple[str, str, str | None], name: Any, start: Any, end: Any) -> Step:
+def _step(ids: tuple[str, str, str | None], name: Any, start: Any, end: Any, source: Any) -> Step:
     began, ended = int(start) / 1e9, int(end) / 1e9
     if not 0 <= began <= max(began, ended) < 2**35:
         raise ValueError(f"the span {quoted(name)} has no time in nanoseconds since 1970")
     parent = _id(ids[2], 8) if ids[2] else None
-    return Step(_id(ids[0], 16), _id(ids[1], 8), as_text(name), began, max(began, ended), parent)
+    step = Step(_id(ids[0], 16), _id(ids[1], 8), as_text(name), began, max(began, ended), parent)
+    step.source = as_text(source) or None
+    return step
 
 
 def _id(text: str, size: int) -> str:

@@ -1,6 +1,8 @@
 """What of a span's content is stored, in its trace and in the result of its case."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -10,12 +12,16 @@ from tallymark.core.errors import UsageError
 from tallymark.core.hiding import REDACTED, with_remarks_changed
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import HIDDEN, is_secret, is_secret_name, scrubber
-from tallymark.core.values import encode, map_texts
-from tallymark.messages.traces import Step
+from tallymark.core.values import encodable, encode, map_texts
+from tallymark.messages.steps import Step
+from tallymark.tracing.attributes import decoded
 
 Redact = Callable[[str], str]
 
-_CONTENT = ("name", "input", "output", "error", "documents", "attributes")
+_CONTENT = (
+    *("name", "input", "output", "error", "documents", "unread", "session_id", "user_id"),
+    *("attributes", "events"),
+)
 _CHATS = ("messages", "reply", "tools")
 _STRUCTURE = frozenset({"role", "type", "id", "tool_call_id"})
 _NOT_SHOWN = "(not stored, as redact raised)"
@@ -38,6 +44,15 @@ class Privacy(Struct, frozen=True):
         def change(text: str) -> str:
             return scrub(redact(text) if redact else text)
 
+        def change_inside(text: str) -> str:
+            """An attribute often holds JSON, whose escapes would hide a name from `redact`."""
+            if not text.startswith(("{", "[", '"')):
+                return change(text)
+            if (inner := decoded(text)) is text:  # It was cut off, or only looks like JSON.
+                return text if (new := change(said := _unescaped(text))) == said else new
+            changed = _texts(inner, change_inside)
+            return change(text if changed == inner else encode(changed).decode())
+
         def clean(step: Step) -> Step:
             if not self.content:
                 return _without_content(step)
@@ -45,8 +60,8 @@ class Privacy(Struct, frozen=True):
                 step = replace(step, attributes=step.attributes | hidden)
             if redact is None and scrub(text := encode(step).decode()) == text:
                 return step
-            content = {name: _texts(getattr(step, name), change) for name in _CONTENT}
-            chats = {name: _texts(getattr(step, name), change, _STRUCTURE) for name in _CHATS}
+            content = {name: _texts(getattr(step, name), change_inside) for name in _CONTENT}
+            chats = {n: _texts(getattr(step, n), change_inside, _STRUCTURE) for n in _CHATS}
             return replace(step, **content, **chats)
 
         return clean
@@ -105,6 +120,12 @@ def _change_report(measured: dict[str, Any], change: Callable[[Any], Any]) -> No
         measured["context"] = context
 
 
+def _unescaped(text: str) -> str:
+    text = re.sub(r"\\+u([\da-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
+    return encodable(re.sub(r"\\+[nrt]", " ", text))
+
+
+@lru_cache(maxsize=4096)
 def _is_credential(attribute: str) -> bool:
     name = attribute.rpartition(".")[2]
     return "cookie" in name or is_secret_name(name)
@@ -122,6 +143,10 @@ def _without_content(step: Step) -> Step:
         tools=[],
         documents=[],
         attributes={},
+        events=[],
+        unread=["something that is not stored"] * bool(step.unread),
+        session_id=None,
+        user_id=None,
     )
 
 

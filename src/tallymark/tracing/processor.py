@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
@@ -14,12 +15,15 @@ from opentelemetry.trace import StatusCode
 
 from tallymark.core.describing import describe_error
 from tallymark.core.location import Location, locate
-from tallymark.core.scope import LIVE_RUNS, RunScope, TrialContext, current_trial
+from tallymark.core.pricing import catalog_rates
+from tallymark.core.scope import LIVE_RUNS, RunScope, TrialContext, current_trial, note_stray_call
 from tallymark.core.values import plain
-from tallymark.messages.traces import Step
+from tallymark.messages.costs import price_of
+from tallymark.messages.steps import OWN_SOURCE, Step
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span
+from tallymark.tracing.logs import event_name, read_log
 from tallymark.tracing.privacy import Privacy
 from tallymark.tracing.spool import Spool
 from tallymark.tracing.state import state
@@ -37,6 +41,7 @@ class StoringProcessor(SpanProcessor):
         self.db, self.privacy = db and _absolute(db), privacy
         self._begun: dict[int, tuple[str | None, TrialContext | None, bool]] = {}
         self._warned: set[str] = set()
+        self._records = count()
         self._reset()
         atexit.register(self.force_flush)
         if hasattr(os, "register_at_fork"):
@@ -63,22 +68,48 @@ class StoringProcessor(SpanProcessor):
         if span.context is None or (begun := self._begun.pop(span.context.span_id, None)) is None:
             return
         try:
-            place, context, scoring = begun
-            step = _step(span)
-            step.run_id = None if context is None else context.run.run_id
-            if context is not None and not scoring:
-                # Scorers get the span unredacted. The case's result is cleaned after scoring.
-                context.spans = context.spans or []
-                context.spans.append(step)
-            elif context is None and step.kind in ("tool", "retriever"):
-                for run in list(LIVE_RUNS.values()):
-                    _note_stray(run, step)
-                    if step.parent_id is None:
-                        place, step.experiment, step.run_id = self._place(run), True, run.run_id
-            if place is not None:
-                self._queue(place, step)
+            self._take(_step(span), *begun)
         except Exception as error:
             self._warn("Some spans were not stored", error)
+
+    def on_emit(self, log: Any) -> None:
+        """Take a log record that has a model's messages, as the processor of a logger provider."""
+        record = log.log_record
+        if (begun := self._begun.get(record.span_id)) is None or not self.is_on:
+            return
+        try:
+            given = record.attributes or {}
+            if name := event_name(getattr(record, "event_name", None), given):
+                time = record.timestamp or record.observed_timestamp
+                ids = f"{record.trace_id:032x}", f"{record.span_id:016x}"
+                step = Step(*ids, name, time / 1e9, time / 1e9, experiment=begun[1] is not None)
+                content = plain(dict(given)), plain([record.body])[0]
+                self._take(read_log(step, time, next(self._records) % 10**6, *content), *begun)
+        except Exception as error:
+            self._warn("Some log records were not stored", error)
+
+    emit = on_emit  # its name in older versions of the SDK
+
+    def _take(
+        self, step: Step, place: str | None, context: TrialContext | None, is_scoring: bool
+    ) -> None:
+        step.run_id = None if context is None else context.run.run_id
+        if context is not None and not is_scoring:
+            # Scorers get the span unredacted. The case's result is cleaned after scoring.
+            context.spans = context.spans or []
+            context.spans.append(step)
+        elif context is None and step.kind in ("tool", "retriever"):
+            for run in list(LIVE_RUNS.values()):
+                _note_stray(run, step)
+                if step.parent_id is None:
+                    place, step.experiment, step.run_id = self._place(run), True, run.run_id
+        elif context is None and step.kind == "model" and step.source != OWN_SOURCE:
+            for run in list(LIVE_RUNS.values()) if not step.is_log else ():
+                note_stray_call(
+                    run, step.subject or step.name, price_of(step, catalog_rates(run.db))
+                )
+        if place is not None:
+            self._queue(place, step)
 
     def keep(self, spans: list[Step], db: Location) -> None:
         """Store spans that have ended elsewhere."""
@@ -206,5 +237,7 @@ def _step(span: Any) -> Step:
     )
     if span.status.status_code is StatusCode.ERROR:
         step.error = span.status.description or ""
-    events = ((event.name, event.attributes or {}) for event in span.events)
-    return read_span(step, plain(dict(span.attributes or {})), events)
+    step.source = span.instrumentation_scope.name if span.instrumentation_scope else None
+    events = [{"name": e.name, "attributes": dict(e.attributes or {})} for e in span.events]
+    attributes, events = plain([dict(span.attributes or {}), events])
+    return read_span(step, attributes, events, span.dropped_attributes)

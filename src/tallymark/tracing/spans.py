@@ -114,7 +114,11 @@ def finish(opened: Span, kind: TracedKind, output: Any) -> None:
         documents = output if isinstance(output, list | tuple) else [output]
         opened.content("gen_ai.retrieval.documents", documents)
     else:
-        opened.content("tallymark.output", [getattr(output, "output", output)])
+        opened.content("tallymark.output", [_returned(output)])
+
+
+def _returned(output: Any) -> Any:
+    return getattr(output, "output", getattr(output, "final_output", output))
 
 
 @overload

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tallymark.messages.traces import Step
+from tallymark.messages.steps import Step
 
 
 class _State:

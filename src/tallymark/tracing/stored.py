@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import islice
 
@@ -11,6 +12,7 @@ from tallymark.core.errors import StoreError
 from tallymark.core.files import PathLike
 from tallymark.core.location import Location, locate
 from tallymark.core.settings import non_negative, positive_int
+from tallymark.messages.steps import Step
 from tallymark.messages.traces import Trace
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
@@ -21,11 +23,16 @@ from tallymark.tracing.switch import flush
 
 
 class Imported(Struct, frozen=True):
-    """What a file held, and how many of its spans the store did not have."""
+    """What a file held, and how many of its spans the store did not have.
+
+    Attributes:
+        unread: What could not be understood, each with the number of traces that hold it.
+    """
 
     trace_ids: list[str]
     spans: int
     new_spans: int
+    unread: dict[str, int] = {}
 
 
 def open_traces(db: Location) -> Traces:
@@ -49,12 +56,24 @@ def import_traces(
         db: The store's path or URL; else `TALLYMARK_DB`, else `.tallymark/local.db`.
 
     Returns:
-        How many spans the file had, how many were new, and the ids of their traces.
+        How many spans the file had, how many were new, the ids of their traces, and what of them
+        could not be understood.
     """
     clean, traces = Privacy(content, redact).cleaner(), Traces(Store.open(db))
     # All is read before the first write, which makes other writers wait.
     spans = list(map(clean, read_file(os.path.expanduser(path))))
-    return Imported(list(dict.fromkeys(s.trace_id for s in spans)), len(spans), traces.add(spans))
+    ids = list(dict.fromkeys(span.trace_id for span in spans))
+    return Imported(ids, len(spans), traces.add(spans), _unread(spans))
+
+
+def _unread(spans: list[Step]) -> dict[str, int]:
+    doubtful: dict[str, list[Step]] = {span.trace_id: [] for span in spans if span.unread}
+    for span in spans:
+        doubtful.get(span.trace_id, []).append(span)
+    found = Counter(why for some in doubtful.values() for why in Trace(some).unread)
+    if not (found or any(span.is_known for span in spans)):
+        found["no span of an agent, a model or a tool"] = len({span.trace_id for span in spans})
+    return dict(found.most_common())
 
 
 def load_trace(trace_id: str, *, db: Location = None) -> Trace:

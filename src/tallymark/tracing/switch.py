@@ -6,10 +6,11 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.location import Location
-from tallymark.messages.traces import Step
+from tallymark.messages.steps import Step
 from tallymark.tracing.privacy import Privacy, Redact
 from tallymark.tracing.state import state
 
+_MOST_ATTRIBUTES = 20_000
 _lock = threading.Lock()
 
 
@@ -24,19 +25,24 @@ def enable_tracing(
         redact: A function that takes each text before it is stored, and returns the text to store.
         provider: A `TracerProvider`; by default the global one, which is made if there is none.
     """
-    from opentelemetry import trace
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry import _logs, trace
+    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
     from tallymark.tracing.processor import StoringProcessor
 
     processor = StoringProcessor(db, Privacy(content, redact))
     if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        trace.set_tracer_provider(TracerProvider())
+        # OpenInference takes several attributes for each message, and the usual limit is 128.
+        limits = {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"}
+        most = None if limits & os.environ.keys() else _MOST_ATTRIBUTES
+        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(max_span_attributes=most)))
     provider = provider or trace.get_tracer_provider()
     if not hasattr(provider, "add_span_processor"):
         raise UsageError(f"This {type(provider).__name__} takes no span processor. Pass provider=.")
     disable_tracing()
     provider.add_span_processor(processor)
+    if add_to_logs := getattr(_logs.get_logger_provider(), "add_log_record_processor", None):
+        add_to_logs(processor)
     state.processor, state.content, state.is_disabled = processor, content, False
     state.tracer = provider.get_tracer("tallymark")
 

@@ -8,8 +8,8 @@ from tallymark.core.errors import DatasetError
 from tallymark.core.records import Case, CaseResult, Measured
 from tallymark.core.scope import TrialContext, record
 from tallymark.core.usage import ModelCall, Tokens
-from tallymark.core.values import as_text, decode, map_texts
-from tallymark.messages.chat import is_chat, text_of
+from tallymark.core.values import all_text, decode
+from tallymark.messages.chat import is_chat
 from tallymark.messages.leaks import repeats_prompt
 from tallymark.messages.reply import read_reply
 from tallymark.messages.turns import new_answers
@@ -22,7 +22,7 @@ def check_answering_reply(output: Any, context: TrialContext) -> None:
     """
     replies, context.replies = context.replies, []
     if len(replies) > 1:
-        said = _words(_text(output))
+        said = _words(all_text(output))
         used = [reply for reply in replies if _words(reply.content or "") in said]
         replies = sorted(used, key=lambda reply: len(reply.content or "")) or replies
     for reply in replies[-1:]:
@@ -33,32 +33,11 @@ def _words(text: str) -> str:
     return " {} ".format(" ".join(re.findall(r"\w+", text.casefold())))
 
 
-def read_trace(result: CaseResult, context: TrialContext) -> None:
-    """Fill in what the agent did not report from its spans."""
-    from tallymark.messages.traces import Trace
-
-    trace = Trace(list(context.spans or ()))
-    known = Measured(trace_id=trace.id)
-    if not context.run.has_stray_spans:
-        known |= trace.for_scorers()
-    result.measured = known | result.measured
-    told = (
-        m for step in trace.steps for m in step.messages if m["role"] in ("system", "developer")
-    )
-    context.system_prompts.update(text_of(message.get("content")) or "" for message in told)
-
-
 def note_leaked_prompt(result: CaseResult, context: TrialContext) -> None:
     """Mark an output that repeats a system prompt. The prompt itself is not stored."""
-    said = _text([result.output, *new_answers(result.input, result.measured.get("messages"))])
+    said = all_text([result.output, *new_answers(result.input, result.measured.get("messages"))])
     if any(repeats_prompt(said, prompt) for prompt in context.system_prompts.copy()):
         result.measured["repeats_system_prompt"] = True
-
-
-def _text(data: Any) -> str:
-    texts: list[str] = []
-    map_texts(data, texts.append, keys=False)
-    return "\n".join(texts) if texts else as_text(data)
 
 
 def read_recorded(case: Case) -> tuple[Any, Measured]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tallymark.agents.under_test import AgentUnderTest
 from tallymark.core.describing import describe_error
-from tallymark.core.fields import ANY_FIELD
+from tallymark.core.fields import ANY_FIELD, CONTEXT_TOOLS
 from tallymark.core.hiding import altered_parts
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
 from tallymark.core.records import CaseResult, Measured, ScorerResult
@@ -135,10 +135,18 @@ class Pipeline:
                 continue
             read = base.fields_used([scorer])
             read |= {"output", "expected", "messages"} if scorer._reads_output else set()
+            read |= (
+                {"tool_calls"}
+                if CONTEXT_TOOLS in read and self._has_context_tools(stored)
+                else set()
+            )
             finds_leaks = any(part._fails_hidden_secrets for part in base.with_parts([scorer]))
             is_leak = finds_leaks and not verdict.passed
             if not is_leak and (ANY_FIELD in read or altered & read):
                 scores[scorer.name] = _ALTERED
+
+    def _has_context_tools(self, result: CaseResult) -> bool:
+        return CONTEXT_TOOLS in result.fields or CONTEXT_TOOLS in self._keywords
 
     def _completed(
         self, result: CaseResult, trial: Trial, context: TrialContext, *, has_output: bool
@@ -148,7 +156,12 @@ class Pipeline:
         An output of `None` is an error unless the agent called a tool.
         """
         if context.spans:
-            answers.read_trace(result, context)
+            from tallymark.runs.engine.traced import read_trace
+
+            try:
+                read_trace(result, context)
+            except ValueError as error:
+                result = self._failed(trial, f"the agent's trace cannot be read: {error}")
         if context.system_prompts and result.error is None:
             answers.note_leaked_prompt(result, context)
         if context.calls or result.error is None:
@@ -206,7 +219,12 @@ class Pipeline:
         if seconds > self.timeout:
             return None, self.ended(trial, None, None)
         latency_ms = int(seconds * 1e6) / 1000
-        if type(reply) is str and len(reply) <= MAX_ANSWER and not progress.context.replies:
+        context = progress.context
+        if (
+            type(reply) is str
+            and len(reply) <= MAX_ANSWER
+            and not (context.replies or context.spans)
+        ):
             make = self._unscored if trial.case.fields else result_of
             return reply, make(trial, reply, {"latency_ms": latency_ms})
         spent: list[Any] = []
@@ -215,11 +233,15 @@ class Pipeline:
         finally:
             if spent:  # also for a reply that is no answer
                 answers.charge(spent)
-        if progress.context.requested and hasattr(reply, "finish_reason"):
-            measured.pop("tool_calls", None)  # its last reply's only; the context has them all
         result = self._unscored(trial, output, measured)
-        if progress.context.replies:
-            answers.check_answering_reply(result.output, progress.context)
+        if context.replies:
+            answers.check_answering_reply(result.output, context)
+        if context.requested or context.spans:
+            from tallymark.runs.engine import traced
+
+            traced.check_traced_reply(result.output, context)
+            if "tool_calls" in measured and traced.shows_earlier_calls(reply, context):
+                del result.measured["tool_calls"]  # The context has them all.
         if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result

@@ -1,0 +1,104 @@
+"""The tool calls of a trace: what models asked for, joined with the spans of the tools that ran."""
+
+from itertools import takewhile
+from typing import Any
+
+from tallymark.messages.calls import ANSWERING_TOOL, asked_together, read_call
+from tallymark.messages.steps import OWN_SOURCE, Step
+
+Call = dict[str, Any]
+
+
+def calls_in(steps: list[Step]) -> list[Call] | None:
+    """Return the calls in order, or `None` if no tool ran and no model was offered one."""
+    calls, _ = _joined(steps)
+    replies = [step for step in steps if step.kind == "model" and step.reply]
+    could_call = any(step.tools or "tool_calls" in (step.reply or ()) for step in replies)
+    return calls if calls or could_call else None
+
+
+def arguments_by_span(steps: list[Step]) -> dict[str, Any]:
+    """Return the arguments of each tool that ran, by the id of its span."""
+    return {id: call.get("arguments") for id, call in _joined(steps)[1].items()}
+
+
+def _joined(steps: list[Step]) -> tuple[list[Call], dict[str, Call]]:
+    calls: list[Call] = []
+    by_span, waiting = {}, _Asked()
+    for step in steps:
+        if step.kind == "tool" and step.subject != ANSWERING_TOOL:
+            if (call := waiting.take(step)) is None:
+                calls.append(call := {"name": step.subject})
+            _add_span(call, step)
+            by_span[step.id] = call
+        elif step.kind == "model":
+            waiting.note_results(step)
+            asked = [(c.get("id"), read_call(c)) for c in (step.reply or {}).get("tool_calls", ())]
+            asked = [(id, call) for id, call in asked if call["name"] != ANSWERING_TOOL]
+            calls += asked_together([call for _, call in asked])
+            waiting.add(asked)
+    return calls, by_span
+
+
+class _Asked:
+    """The calls that models have asked for, and that have no span so far."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[Any, Call] = {}
+        self._by_name: dict[Any, list[dict[int, tuple[Any, Call]]]] = {}
+        """For each tool, the calls of each reply."""
+        self._replies: dict[int, dict[int, tuple[Any, Call]]] = {}
+
+    def add(self, asked: list[tuple[Any, Call]]) -> None:
+        groups: dict[str, dict[int, tuple[Any, Call]]] = {}
+        for call_id, call in asked:
+            self._by_id[call_id] = call
+            group = self._replies[id(call)] = groups.setdefault(call["name"], {})
+            group[id(call)] = (call_id, call)
+        for name, group in groups.items():
+            self._by_name.setdefault(name, []).append(group)
+
+    def take(self, tool: Step) -> Call | None:
+        """Return the call that a tool's span is of: by its id, its arguments, or its name alone."""
+        call = self._by_id.get(tool.call_id)
+        if call is None or call["name"] != tool.subject or id(call) not in self._replies:
+            groups = self._by_name.get(tool.subject, [])
+            while groups and not groups[-1]:
+                groups.pop()
+            if not groups:
+                return None
+            group = groups[-1].values()
+            alike = (one for _, one in group if _is_given(tool.input, one.get("arguments")))
+            call = next(alike, next(iter(group))[1])
+        return self._remove(call)
+
+    def note_results(self, model: Step) -> None:
+        """A tool with no span has its result among what the next model was sent."""
+        for message in takewhile(lambda one: one["role"] != "assistant", reversed(model.messages)):
+            call = self._by_id.get(message.get("tool_call_id"))
+            if (
+                call is not None
+                and id(call) in self._replies
+                and message.get("content") is not None
+            ):
+                self._remove(call)["output"] = message["content"]
+                call |= {"error": message["content"] or "error"} if "is_error" in message else {}
+
+    def _remove(self, call: Call) -> Call:
+        del self._replies.pop(id(call))[id(call)]
+        return call
+
+
+def _is_given(input: Any, arguments: Any) -> bool:
+    values = list(arguments.values()) if isinstance(arguments, dict) else None
+    return input == arguments or values in (input, [input])
+
+
+def _add_span(call: Call, tool: Step) -> None:
+    """Frameworks trace a tool's input without its names, or with more than the model gave."""
+    asked, given = call.get("arguments"), tool.input
+    if isinstance(asked, dict) and tool.source != OWN_SOURCE:
+        is_by_name = isinstance(given, dict) and list(asked.values()) != [given]
+        given = {name: given.get(name, asked[name]) for name in asked} if is_by_name else None
+    known = {"arguments": given, "output": tool.output, "error": tool.error}
+    call |= {key: value for key, value in known.items() if value is not None}
