@@ -98,6 +98,17 @@ def test_a_dry_run_leaves_reports_alone(command):
     assert all(Path(path).exists() for path in REPORTS.values())
 
 
+def test_every_junit_suite_has_the_time_of_its_cases():
+    write("agent.py", "import time\ndef answer(text): return time.sleep(0.05) or text")
+    write("cases.csv", "input,expected\na,a\nb,b\n")
+    tallymark("eval", "run", "--agent", "agent.py:answer", "--dataset", "cases.csv", "--junit", "r")
+    suites = ElementTree.parse("r").getroot()
+    whole, checks, cases = (float(suite.get("time")) for suite in (suites, *suites))
+    each = [float(case.get("time")) for case in suites[1]]
+    assert (whole, checks, cases) == (cases, 0, pytest.approx(sum(each), abs=0.002))
+    assert cases >= 0.1
+
+
 def test_an_invalid_run_is_an_error_in_junit():
     write("cases.json", '[{"input": "a", "expected": "a", "output": "a", "needs_review": true}]')
     assert tallymark("eval", "run", "--dataset", "cases.json", "--junit", "r.xml").returncode == 3

@@ -1,5 +1,6 @@
 """A decision as JUnit XML: one suite for the gate, and one for the cases."""
 
+from collections.abc import Iterable
 from typing import TextIO
 
 from tallymark.analysis.decision import Decision
@@ -16,10 +17,11 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     failures = sum(not check.passed for check in report.checks)
     gate = (len(report.checks) + 1, failures, int(bool(report.problems)))
     totals = (a + b for a, b in zip(cases, gate, strict=True))
+    ms = run.totals.latency_ms
     file.write('<?xml version="1.0" encoding="utf-8"?>\n')
-    file.write(f'<testsuites name="tallymark {escaped(run.info.label)}" {_counts(*totals)}>\n')
+    file.write(f'<testsuites name="tallymark {escaped(run.info.label)}" {_counts(totals, ms)}>\n')
 
-    file.write(f'<testsuite name="gate" {_counts(*gate)}>\n')
+    file.write(f'<testsuite name="gate" {_counts(gate, 0)}>\n')
     doubts = "\n".join(report.problems)
     file.write(_test("gate", "the run is valid", "error" if doubts else None, doubts, doubts))
     for check in report.checks:
@@ -30,7 +32,7 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     file.write("</testsuite>\n")
 
     suite = run.info.spec.dataset.name
-    file.write(f'<testsuite name="{escaped(suite)}" {_counts(*cases)}>\n')
+    file.write(f'<testsuite name="{escaped(suite)}" {_counts(cases, ms)}>\n')
     for case in run.results():
         name = case.id + (f" (repeat {case.repeat + 1})" if run.info.spec.repeats > 1 else "")
         kind = {"failed": "failure", "errored": "error"}.get(case.outcome)
@@ -39,8 +41,9 @@ def write_junit(decision: Decision, file: TextIO) -> None:
     file.write("</testsuite>\n</testsuites>\n")
 
 
-def _counts(tests: int, failures: int, errors: int) -> str:
-    return f'tests="{tests}" failures="{failures}" errors="{errors}"'
+def _counts(counts: Iterable[int], ms: float) -> str:
+    tests, failures, errors = counts
+    return f'tests="{tests}" failures="{failures}" errors="{errors}" time="{ms / 1000:.3f}"'
 
 
 def _test(group: str, name: str, kind: str | None, message: str, body: str, ms: float = 0) -> str:
