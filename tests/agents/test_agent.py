@@ -1,11 +1,24 @@
 import asyncio
+import dataclasses
+import json
 import time
 from pathlib import Path
+from typing import Annotated
 
+import pydantic
 import pytest
 
 from provider import KEY, Reply
-from tallymark import Agent, EvalError, LLMClient, evaluate, load_trace, set_rate_overrides, tool
+from tallymark import (
+    Agent,
+    EvalError,
+    LLMClient,
+    UsageError,
+    evaluate,
+    load_trace,
+    set_rate_overrides,
+    tool,
+)
 
 CALL = Reply(tool_calls=[("weather", '{"city": "Oslo"}')])
 
@@ -80,6 +93,65 @@ def test_blocking_tools_run_side_by_side(provider):
     run = evaluate(Agent(tools=[weather], llm="openai:house"), cases, concurrency=40, persist=False)
     assert run.metrics["exact_match"].passed == 40
     assert not Path(".tallymark").exists()
+
+
+class Stop(pydantic.BaseModel):
+    city: str
+    nights: int = pydantic.Field(1, ge=1)
+
+
+@dataclasses.dataclass
+class Trip:
+    first: Stop
+
+
+def one(stop: Stop):
+    return stop.nights
+
+
+def many(schema: list[Stop] | None = None, _id: int = 5, **rest):
+    return schema[0].nights + _id + rest["more"]
+
+
+def inside(trip: Trip):
+    return trip.first.nights
+
+
+def bounded(nights: Annotated[int, pydantic.Field(ge=1)], days: int = pydantic.Field(3)):
+    return nights + days
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "output"),
+    [
+        (one, lambda n: {"stop": {"city": "Oslo", "nights": n}}, 2),
+        (many, lambda n: {"schema": [{"city": "Oslo", "nights": n}], "more": 1}, 8),
+        (inside, lambda n: {"trip": {"first": {"city": "Oslo", "nights": n}}}, 2),
+        (bounded, lambda n: {"nights": n}, 5),
+    ],
+)
+def test_pydantic_describes_and_checks_a_tools_parameters(provider, function, arguments, output):
+    calls = [(function.__name__, json.dumps(arguments(nights))) for nights in (2, 0)]
+    provider.says(Reply(tool_calls=calls), "Done.")
+    agent = Agent(tools=[function], llm="openai:house")
+    [case] = evaluate(agent, [{"input": "Go.", "expected": "Done."}]).cases
+    good, bad = (message["content"] for message in provider.seen[1].body["messages"][-2:])
+    assert (case.outcome, good, "greater than or equal to 1" in bad) == (
+        "passed",
+        str(output),
+        True,
+    )
+    schema = provider.seen[0].body["tools"][0]["function"]["parameters"]
+    assert next(iter(arguments(1))) in schema["properties"]
+    assert '"minimum": 1' in json.dumps(schema)
+
+
+def test_a_parameter_that_json_cannot_describe_is_refused():
+    def use(stop: Stop, loop: asyncio.Event):
+        pass
+
+    with pytest.raises(UsageError, match="JSON cannot describe the parameters of the tool use"):
+        tool(use)
 
 
 def test_a_method_as_a_tool(provider):

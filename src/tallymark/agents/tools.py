@@ -3,15 +3,16 @@
 import asyncio
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from contextvars import copy_context
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 
 from tallymark.core.errors import UsageError
 from tallymark.core.loop import DaemonExecutor, is_coroutine_callable
-from tallymark.models.schemas import schema_of
+from tallymark.models.schemas import convert, schema_of
 
 # asyncio's own pool has a handful of threads, which would cap concurrency, and hold up exit.
 _threads = DaemonExecutor()
@@ -38,14 +39,13 @@ class Tool:
                 for p in parameters
                 if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             ]
-            self._arguments = msgspec.defstruct(
-                "Arguments", fields, kw_only=True, forbid_unknown_fields=not self._takes_any
-            )
+            self._arguments = _arguments_type(fields, self._takes_any)
             schema = {k: v for k, v in schema_of(self._arguments).items() if k != "title"}
-        except (TypeError, NameError, UsageError):
+        except (TypeError, NameError, UsageError, RuntimeError):  # the last is pydantic's
             raise UsageError(
                 f"JSON cannot describe the parameters of the tool {self.name}"
-                f"{inspect.signature(function)}. Use built-in types, dataclasses or TypedDicts."
+                f"{inspect.signature(function)}. Use built-in types, dataclasses, TypedDicts or "
+                "pydantic models."
             ) from None
         self._description = about = description or inspect.getdoc(function) or ""
         self.definition = {"name": self.name, "description": about, "parameters": schema}
@@ -60,8 +60,45 @@ class Tool:
 
     async def use(self, arguments: Any) -> Any:
         """Check a model's arguments, and call the function."""
-        checked = msgspec.structs.asdict(msgspec.convert(arguments, self._arguments, strict=False))
+        made = convert(arguments, self._arguments)
+        if isinstance(made, msgspec.Struct):
+            checked = msgspec.structs.asdict(made)
+        else:
+            checked = {f.alias: getattr(made, name) for name, f in type(made).model_fields.items()}
         return await call_aside(self.function, **(arguments | checked))
+
+
+def _arguments_type(fields: list[Any], takes_any: bool) -> Any:
+    """Return a class for a tool's arguments. Each field is a name, a type and perhaps a default."""
+    if not _is_pydantic([part for field in fields for part in field[1:]]):
+        made = msgspec.defstruct(
+            "Arguments", fields, kw_only=True, forbid_unknown_fields=not takes_any
+        )
+        try:
+            schema_of(made)
+            return made
+        except UsageError:  # a dataclass may have a pydantic model in it
+            if "pydantic" not in sys.modules:
+                raise
+    import pydantic
+
+    # A parameter may have a name, such as `schema` or `_id`, that a model's field may not have.
+    aliased: dict[str, Any] = {
+        f"field_{place}": (Annotated[hint, pydantic.Field(alias=name)], *(default or [...]))
+        for place, (name, hint, *default) in enumerate(fields)
+    }
+    config = pydantic.ConfigDict(extra="ignore" if takes_any else "forbid")
+    return pydantic.create_model("Arguments", __config__=config, **aliased)
+
+
+def _is_pydantic(parts: Iterable[Any]) -> bool:
+    """Tell whether any of these types or defaults has rules that only pydantic would check."""
+    return any(
+        hasattr(part, "__pydantic_validator__")
+        or type(part).__module__.startswith(("pydantic.", "annotated_types"))
+        or _is_pydantic(get_args(part))
+        for part in parts
+    )
 
 
 async def call_aside(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
