@@ -2,21 +2,24 @@
 
 import asyncio
 import atexit
+import errno
 import os
 import random
 import ssl
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from msgspec import Struct
 
 from tallymark.core.secrets import scrub
 from tallymark.core.version import __version__
+from tallymark.transport.open_files import RequestSlots
+from tallymark.transport.proxies import proxy_for
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"tallymark/{__version__}"}
@@ -43,18 +46,15 @@ class HTTPClient:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float, most: int) -> None:
         """`timeout` is in seconds, and `most` is the largest response to take, in bytes."""
         self._headers, self._timeout, self._most = _HEADERS | dict(headers), timeout, most
-        parts = urlsplit(url)
         self._options: dict[str, Any] = {
             "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
             "allow_redirects": False,
         }
         # Not aiohttp's `trust_env`, which starts threads for every call and sends ~/.netrc.
-        proxies = getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if proxy and not proxy_bypass(parts.netloc.rpartition("@")[2]):
-            self._options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+        if proxy := proxy_for(url):
+            self._options["proxy"] = proxy
         self._certificates = None
-        if parts.scheme == "https":
+        if urlsplit(url).scheme == "https":
             bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
             self._certificates = (bundle, os.environ.get("SSL_CERT_DIR"))
             with suppress(OSError):  # loaded now, so that it is no part of a call's latency
@@ -64,15 +64,18 @@ class HTTPClient:
         self, method: str, url: str, data: bytes | None = None, **headers: str
     ) -> Response | NoResponse:
         """Make one request. This must be awaited on the network's loop."""
-        session, options = _session(asyncio.get_running_loop()), self._options
+        loop = asyncio.get_running_loop()
+        session, options = _session(loop), self._options
         try:
             options = options | ({"ssl": _tls(*self._certificates)} if self._certificates else {})
         except OSError as error:
             return NoResponse("untrusted", f"could not read the certificates: {error}")
         try:
-            async with session.request(
-                method, url, data=data, headers=self._headers | headers, **options
-            ) as reply:
+            headers = self._headers | headers
+            async with (
+                _slots(loop),
+                session.request(method, url, data=data, headers=headers, **options) as reply,
+            ):
                 body = bytearray()
                 async for chunk in reply.content.iter_any():
                     body += chunk
@@ -92,6 +95,8 @@ class HTTPClient:
         )
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return NoResponse("untrusted", message)
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):  # the server may be fine
+            return NoResponse("dropped", "too many open files; lower the concurrency")
         if isinstance(error, unreachable):
             return NoResponse("unreachable", message)
         if isinstance(error, TimeoutError):
@@ -122,5 +127,17 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
 
 
 @cache
+def _slots(loop: asyncio.AbstractEventLoop) -> RequestSlots:
+    return RequestSlots()
+
+
+@cache
 def _tls(bundle: str | None, folder: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=bundle, capath=folder)
+    """Trust the certificates that the environment names, else the system's."""
+    # On Linux, truststore reads OpenSSL's files again for every connection, and holds up the loop.
+    has_files = sys.platform not in ("darwin", "win32") and ssl.get_default_verify_paths().cafile
+    if bundle or folder or has_files:
+        return ssl.create_default_context(cafile=bundle, capath=folder)
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
