@@ -1,4 +1,4 @@
-"""A model provider on loopback that speaks OpenAI's and Anthropic's protocols.
+"""A model provider on loopback that speaks OpenAI's two protocols, and Anthropic's.
 
 `tests/models/test_official_clients.py` holds it to what the vendors' own packages send and accept.
 """
@@ -15,6 +15,9 @@ KEY = "test-key-0123456789"
 # Clients share what they learn of an endpoint, so no two servers have one URL, even on one port.
 _serial = itertools.count()
 
+_CHAT_ONLY = {"messages", "max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity"}
+_CHAT_ONLY |= {"response_format", "stop", "seed", "n"}
+
 
 @dataclass
 class Seen:
@@ -27,7 +30,7 @@ class Seen:
 
     @property
     def prompt(self):
-        texts = [self.body.get("system", ""), str(self.body.get("input", ""))]
+        texts = [str(self.body.get("system", "")), str(self.body.get("input", ""))]
         texts += [str(message.get("content")) for message in self.body.get("messages", ())]
         return "\n".join(filter(None, texts))
 
@@ -80,7 +83,7 @@ def agreeable(seen):
     if '"score"' in prompt:
         best = re.search(r"to (\S+) \(best\)", prompt)
         return {"reasoning": "It is fine.", "score": float(best[1]) if best else 1}
-    if "city" in json.dumps(seen.body.get("response_format", "")):
+    if "city" in json.dumps([seen.body.get("response_format"), seen.body.get("text")]):
         return {"city": "Lisbon"}
     return "It is Lisbon."
 
@@ -136,6 +139,10 @@ def _chat_completion(model, reply):
             {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": text}}
             for n, (name, text) in enumerate(reply.tool_calls)
         ]
+        if "gemini-3" in model:
+            message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "c2ln"}}
+    if model.startswith("deepseek-v4"):
+        message["reasoning_content"] = "Let me think."
     finish = "tool_calls" if reply.tool_calls else reply.finish
     choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
     body = {"id": "c-1", "object": "chat.completion", "created": 1, "model": model}
@@ -150,6 +157,76 @@ def _chat_completion(model, reply):
     return body | {"choices": [choice]}
 
 
+def response(model, reply):
+    """A reply of the Responses API, from a model that reasons."""
+    turn = next(_serial)
+    output = [{"type": "reasoning", "id": f"rs_{turn}", "summary": [], "encrypted_content": "gAAA"}]
+    if reply.refusal or reply.content is not None:
+        text = {"type": "output_text", "text": reply.content, "annotations": []}
+        said = {"type": "refusal", "refusal": reply.refusal} if reply.refusal else text
+        message = {"type": "message", "id": f"msg_{turn}", "role": "assistant"}
+        output.append(message | {"status": "completed", "content": [said]})
+    output += [
+        {"type": "function_call", "id": f"fc_{turn}", "status": "completed"}
+        | {"call_id": f"call_{n}", "name": name, "arguments": text}
+        for n, (name, text) in enumerate(reply.tool_calls)
+    ]
+    reason = {"stop": None, "length": "max_output_tokens"}.get(reply.finish, reply.finish)
+    body = {"id": "resp_1", "object": "response", "created_at": 1, "model": model, "error": None}
+    body |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "output": output}
+    body["status"] = "incomplete" if reason else "completed"
+    body["incomplete_details"] = reason and {"reason": reason}
+    if reply.usage:
+        used, written, cached = reply.usage
+        body["usage"] = {
+            "input_tokens": used,
+            "output_tokens": written,
+            "total_tokens": used + written,
+            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+    return body
+
+
+def _refusal_of_chat(body):
+    """What real providers refuse in Chat Completions, for models with their names."""
+    model, tools = body["model"], body.get("tools")
+    replies = [message for message in body["messages"] if message["role"] == "assistant"]
+    if re.match(r"gpt-.*-(pro|codex)", model):
+        return error(404, "This model is only supported in v1/responses.", param="model")
+    if tools and model.startswith("gpt-6") and body.get("reasoning_effort") != "none":
+        advice = "Function tools with reasoning_effort are not supported. Use /v1/responses."
+        return error(400, advice, param="reasoning_effort")
+    first_calls = [reply["tool_calls"][0] for reply in replies if reply.get("tool_calls")]
+    if "gemini-3" in model and not all("extra_content" in call for call in first_calls):
+        return error(400, "A function call is missing its thought_signature.")
+    if tools and model.startswith("deepseek-v4"):
+        if not all(reply.get("reasoning_content") for reply in replies):
+            return error(400, "The reasoning_content must be passed back.")
+    return None
+
+
+def _refusal_of_response(body):
+    """What OpenAI refuses in the Responses API."""
+    for name in sorted(body.keys() & _CHAT_ONLY):
+        return error(400, f"Unknown parameter: '{name}'.", param=name)
+    if body["model"].startswith("gpt-6") and "temperature" in body:
+        return error(400, "That is not supported with this model.", param="temperature")
+    items = body["input"] if isinstance(body["input"], list) else []
+    thoughts = {item["id"]: item for item in items if item.get("type") == "reasoning"}
+    if body.get("store") is False and not all(
+        t.get("encrypted_content") for t in thoughts.values()
+    ):
+        return error(404, "An item was not found. Items are not kept when store is false.")
+    calls = [item for item in items if item.get("type") == "function_call"]
+    if any("id" in call and call["id"].replace("fc", "rs") not in thoughts for call in calls):
+        return error(400, "A function_call came without its reasoning item.", param="input")
+    answered = [item["call_id"] for item in items if item.get("type") == "function_call_output"]
+    if sorted(answered) != sorted(call["call_id"] for call in calls):
+        return error(400, "Each function call needs one output.", param="input")
+    return None
+
+
 def _message(model, reply):
     blocks = [{"type": "thinking", "thinking": '{"score": 0}', "signature": "s"}]
     blocks += [{"type": "text", "text": reply.content}] if reply.content else []
@@ -157,7 +234,8 @@ def _message(model, reply):
         {"type": "tool_use", "id": f"call_{n}", "name": name, "input": json.loads(text)}
         for n, (name, text) in enumerate(reply.tool_calls)
     ]
-    finish = "refusal" if reply.refusal else "tool_use" if reply.tool_calls else reply.finish
+    finish = "refusal" if reply.refusal else reply.finish
+    finish = "tool_use" if reply.tool_calls and finish == "stop" else finish
     used, written, cached = reply.usage
     return {
         "id": "msg_1",
@@ -191,11 +269,15 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(self.path, headers, body, self.client_address)
         self.server.seen.append(seen)
-        answer = self.server.answer(seen)
+        operation = self.path.partition("?")[0].rpartition("/")[2]
+        refusal = {"completions": _refusal_of_chat, "responses": _refusal_of_response}.get(
+            operation
+        )
+        answer = (refusal and refusal(body)) or self.server.answer(seen)
         if isinstance(answer, str | dict):
             answer = Reply(answer if isinstance(answer, str) else json.dumps(answer))
         if isinstance(answer, Reply):
-            form = _message if self.path.endswith("/messages") else _chat_completion
+            form = {"messages": _message, "responses": response}.get(operation, _chat_completion)
             answer = Raw(200, form(body["model"], answer))
         self._send(answer)
 

@@ -212,10 +212,20 @@ def test_prices_that_the_table_cannot_give(provider):
     assert (cost("openai:gpt-6-x"), cost("openai:other")) == pytest.approx((0.002, 0.009))
     set_rate_overrides(None)
     assert cost("ollama:big:120b-cloud", base_url=provider.url) is None
-    assert cost("openai:gpt-6-luna", extra_body={"service_tier": "priority"}) is None
+    assert cost("openai:gpt-6-luna", extra_body={"service_tier": "scale"}) is None
     choice = {"message": {"content": "a"}}
     provider.says(Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 9, "cost": 0.5}}))
     assert cost("openrouter:any", base_url=provider.url) == 0.5
+
+
+def test_a_call_is_priced_at_the_tier_that_served_it(provider):
+    usual, asking = cost("openai:gpt-6-luna"), {"extra_body": {"service_tier": "priority"}}
+    assert cost("openai:gpt-6-luna", **asking) == pytest.approx(2 * usual)
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    reply = {"choices": [{"message": {"content": "a"}}], "usage": usage}
+    provider.says(*(Raw(200, reply | {"service_tier": tier}) for tier in ("default", "flex")))
+    assert cost("openai:gpt-6-luna", **asking) == usual
+    assert cost("openai:gpt-6-luna") == pytest.approx(usual / 2)
 
 
 @pytest.mark.parametrize("name", ["ollama", "lmstudio", "vllm"])

@@ -176,6 +176,7 @@ def test_a_call_has_the_price_of_its_date_and_hour():
         ("gemini", "gemini-2.5-flash", "gcp.gemini gcp.vertex_ai gcp.gen_ai vertex_ai unknown"),
         ("gemini", "models/gemini-2.5-flash", "google.generative-ai google_genai google_vertexai"),
         ("gemini", "gemini-2.5-flash", "google-gla google-vertex Google"),
+        ("gemini", "google/gemini-2.5-flash", "vertex_ai"),
         ("bedrock", "amazon.nova-pro-v1:0", "aws.bedrock amazon-bedrock bedrock_converse AWS"),
         ("mistral", "mistral-large-latest", "mistral_ai mistralai mistral.chat MistralAI"),
         ("x-ai", "grok-4.3", "x_ai xai xai.chat unknown"),

@@ -5,7 +5,18 @@ import os
 
 import pytest
 
-from tallymark import AgentResult, LLMClient, evaluate, gate
+from tallymark import (
+    Agent,
+    AgentResult,
+    LLMClient,
+    LLMJudge,
+    ModelAccessError,
+    Replay,
+    evaluate,
+    gate,
+    load_trace,
+    tool,
+)
 
 URL = os.environ.get("TALLYMARK_TEST_MODEL_URL")
 MODEL = os.environ.get("TALLYMARK_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -66,3 +77,73 @@ def test_a_real_model_as_agent_and_as_judge():
                 assert 0 <= result.score <= 1
     verdicts = sum(results.metrics[name].n for name in JUDGES)
     assert verdicts <= sum("{" in reply for reply in replies)
+
+
+@pytest.fixture(params=["chat", "responses"])
+def client(request):
+    settings = {"base_url": URL, "max_tokens": 300, "temperature": 0, "timeout": 600}
+    client = LLMClient("vllm", MODEL, api=request.param, **settings)
+    try:
+        client.complete("Hi", max_tokens=16)
+    except ModelAccessError as error:
+        if request.param == "chat" or "was not found" not in str(error):
+            raise
+        pytest.skip("the server has no Responses API")
+    return client
+
+
+def capital(country: str) -> str:
+    """Return the capital of a country."""
+    return FACTS.get(country, "unknown")
+
+
+def conversation_with_a_tool_call():
+    """A weak model may call no tool by itself, so the call is made for it."""
+    function = {"name": "capital", "arguments": '{"country": "Kenya"}'}
+    call = {"id": "call_1", "type": "function", "function": function}
+    return [
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "Hello. How can I help?"},
+        {"role": "user", "content": "What is the capital of Kenya?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+
+
+def test_a_real_models_tool_call_is_read_and_can_be_sent_back(client):
+    chat = [{"role": "user", "content": "Use the tool to find the capital of Kenya."}]
+    tools = [tool(capital).definition]
+    reply = client.complete(chat, tools, tool_choice="required")
+    print(reply)
+    if not reply.tool_calls:
+        pytest.skip("the server did not make its model call a tool")
+    assert {call.name for call in reply.tool_calls} == {"capital"}
+    results = [
+        {"role": "tool", "tool_call_id": c.id, "content": "Nairobi"} for c in reply.tool_calls
+    ]
+    after = client.complete([*chat, reply.message, *results], tools)
+    assert after.usage.input_tokens > reply.usage.input_tokens
+
+
+def test_an_agent_with_a_tool_and_its_replay(client):
+    agent = Agent("atlas", "Answer in one sentence.", [capital], client)
+    result = agent.run(conversation_with_a_tool_call())
+    print(result.output, result.tool_calls)
+    assert result.tool_calls[0]["output"] == "Nairobi"
+    assert (bool(result.output), result.tokens_used > 0, result.cost) == (True, True, 0)
+
+    kinds = [step.kind for step in load_trace(result.trace_id).steps]
+    assert kinds[:3] == ["agent", "tool", "model"]
+    fork = Replay.load(result.trace_id).fork_at(2).with_model(client)
+    rerun = fork.modify_prompt("Answer in a few words.").rerun()
+    print(rerun.new_output)
+    assert rerun.new_output
+
+
+def test_a_real_judge_gives_a_verdict_or_says_why_not(client):
+    rows = [{"input": f"What is the capital of {k}?", "output": c} for k, c in FACTS.items()]
+    results = evaluate(None, rows, [LLMJudge(llm=client)], concurrency=1, check_judges=False)
+    print(results.summary())
+    assert results.usage["judges"].output_tokens > 0
+    for result in results.scores["llm_judge"]:
+        print(result.outcome, result.score, repr(result.reason[:150]))
+        assert "was asked twice" in result.reason if result.errored else 0 <= result.score <= 1

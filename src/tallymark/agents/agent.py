@@ -87,7 +87,8 @@ class Agent:
                 if opened:
                     error.add_note(f"Its trace is {opened.trace_id}.")
                 raise
-            finish(opened, "agent", output := text_of(chat[-1].get("content")) or "")
+            output = text_of(chat[-1].get("content")) or chat[-1].get("refusal") or ""
+            finish(opened, "agent", output)
         cost = total_cost([call.cost for call in spent])
         return AgentResult(
             output,

@@ -106,6 +106,8 @@ def _entry(provider: str, model: str) -> Any:
     """Return the table's provider and model, if it has them."""
     from genai_prices.data_snapshot import get_snapshot
 
+    if provider == "google":  # as Vertex's chat endpoint names its models
+        model = model.removeprefix("google/")
     try:
         return get_snapshot().find_provider_model(model, None, provider, None)
     except LookupError:

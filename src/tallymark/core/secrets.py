@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from time import monotonic
 from typing import Any
 
 from tallymark.core.fields import field_name
@@ -72,13 +73,25 @@ _AS_WORDS = bytes(
 ).ljust(256)
 _SHORTEST, _SHORTEST_IN_ERRORS = 8, 4
 
+_MOST_TOKENS = 256
+
 _given: set[str] = set()
+_tokens: dict[str, float] = {}
+"""When each was last used. Only the network's loop changes this."""
 
 
 def remember_secret(key: str) -> None:
     """Have a key that was passed as an argument hidden, as those of the environment are."""
     if len(key) >= _SHORTEST and key.lower() not in _PLACEHOLDERS:
         _given.add(key)
+
+
+def remember_token(token: str) -> None:
+    """Have a short-lived token hidden, until many others have been used after it."""
+    if len(token) >= _SHORTEST and token.lower() not in _PLACEHOLDERS:
+        _tokens[token] = monotonic()
+        if len(_tokens) > _MOST_TOKENS:
+            del _tokens[min(_tokens, key=_tokens.__getitem__)]
 
 
 def is_secret_name(name: str) -> bool:
@@ -96,7 +109,7 @@ def is_secret(name: str, value: Any) -> bool:
 
 def known_secrets() -> dict[str, str]:
     """Return the secrets that this process holds, longest first, each with its variable's name."""
-    found = dict.fromkeys(_given.copy(), UNNAMED)
+    found = dict.fromkeys([*_given.copy(), *_tokens.copy()], UNNAMED)
     for name in filter(_may_hold_secret, os.environ):
         found |= _secrets_of_variable(name, os.environ.get(name, "").strip())
     return dict(sorted(found.items(), key=lambda pair: -len(pair[0])))

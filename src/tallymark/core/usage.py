@@ -72,10 +72,10 @@ class _Counts:
         return self.find(holder, *names) or 0
 
 
-def read_tokens(usage: Any, call: Any = None) -> Tokens | None:
+def read_tokens(usage: Any, *call: Any) -> Tokens | None:
     """Read a reply's usage, as any provider or framework spells it.
 
-    `call` is the reply or the request, which may name a service tier that the usage does not.
+    `call` is the reply and then the request, which may name a tier that the usage does not.
     """
     counts, details = _Counts(), part(usage, *_INPUT_DETAILS)
     used, written = _input_and_output(usage, counts)
@@ -93,7 +93,7 @@ def read_tokens(usage: Any, call: Any = None) -> Tokens | None:
         written = max(written or 0, total - used)
     searchers = part(usage, "server_tool_use", "server_tool_use_details") or details
     searches = counts.of(searchers, "web_search_requests")
-    terms = read_terms(usage, call) + _media(usage, details)
+    terms = read_terms(usage, *call) + _media(usage, details)
     is_complete = counts.is_understood and written is not None and read + stored <= used
     return Tokens(
         used, written or 0, read, stored, _billed(usage), for_an_hour, searches, terms, is_complete

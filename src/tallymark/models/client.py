@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import to_builtins
 
@@ -13,6 +13,7 @@ from tallymark.core.scope import current_trial
 from tallymark.core.settings import non_negative, positive_int
 from tallymark.core.values import plain
 from tallymark.messages.chat import asked_together, text_of
+from tallymark.models.credentials import TokenSource
 from tallymark.models.exchange import LLMResponse, Request, as_messages, as_tools, chat_message
 from tallymark.models.functions import FunctionModel
 from tallymark.models.providers import find_provider
@@ -34,7 +35,10 @@ class LLMClient:
         provider: A provider such as `"openai"` or `"ollama"`, or `"provider:model"`.
         model: The model's name, if `provider` does not have it.
         base_url: The server's address, in place of the provider's usual one.
-        api_key: The key, in place of the one in the provider's environment variable.
+        api_key: The key, in place of the one in the provider's environment variable. Or a
+            function, sync or async, that is asked for a bearer token before each request.
+        api: `"chat"` or `"responses"`, to use only that one of OpenAI's protocols. By default
+            it is Chat Completions, until the server says that it needs the Responses API.
         temperature: The temperature of every call.
         max_tokens: The longest reply to ask for.
         timeout: The seconds to wait for one reply.
@@ -54,7 +58,8 @@ class LLMClient:
         model: str | None = None,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | TokenSource | None = None,
+        api: Literal["chat", "responses"] | None = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
         timeout: float = 120,
@@ -79,8 +84,8 @@ class LLMClient:
                 raise UsageError(f"Name one of {provider}'s models, as in {provider}:MODEL.")
             if max_retries is not None:
                 non_negative("max_retries", max_retries)
-            headers, timeout = extra_headers or {}, non_negative("timeout", timeout)
-            endpoint = Endpoint(provider, base_url, api_key, dict(headers), timeout, max_retries)
+            headers, timeout = dict(extra_headers or {}), non_negative("timeout", timeout)
+            endpoint = Endpoint(provider, base_url, api_key, headers, timeout, max_retries, api)
             self.backend = RemoteModel(endpoint, model)
         self.provider, _, self.model = self.backend.name.partition(":")
 

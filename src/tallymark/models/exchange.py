@@ -117,14 +117,32 @@ def as_tools(tools: Sequence[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
             raise UsageError(f"A tool is a dict with a name and parameters, not {quoted(tool)}.")
         parameters = fields.get("parameters") or fields.get("input_schema")
         kept = {key: fields[key] for key in ("name", "description", "strict") if key in fields}
+        if caching := tool.get("cache_control") or fields.get("cache_control"):
+            kept["cache_control"] = caching
         described.append(kept | {"parameters": parameters or {"type": "object", "properties": {}}})
     return described
+
+
+def openai_function(tool: dict[str, Any]) -> dict[str, Any]:
+    """Return a tool without the key that only Anthropic takes."""
+    return {key: value for key, value in tool.items() if key != "cache_control"}
+
+
+def is_parts(content: Any) -> bool:
+    """Tell whether a tool's result is a list of a message's parts, and not a list of data."""
+    fields = {"text": "text", "image_url": "image_url", "file": "file", "image": "source"}
+    parts = content if isinstance(content, list) else ()
+    return bool(parts) and all(
+        isinstance(one, dict) and fields.get(str(one.get("type"))) in one for one in parts
+    )
 
 
 def with_schema_in_words(request: Request) -> list[Message]:
     """Return the messages for a server that cannot be told the reply's schema."""
     instruction = f"Reply with JSON only, fitting this schema: {as_text(request.schema)}"
     first, *rest = request.messages
+    if first["role"] == "system" and isinstance(parts := first["content"], list):
+        return [first | {"content": [*parts, {"type": "text", "text": instruction}]}, *rest]
     if first["role"] == "system":
         return [first | {"content": f"{text_of(first['content'])}\n\n{instruction}"}, *rest]
     return [{"role": "system", "content": instruction}, first, *rest]

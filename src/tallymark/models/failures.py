@@ -16,9 +16,16 @@ Kind = Literal["throttled", "passing", "unreachable", "rejected", "key", "quota"
 _QUOTA = (
     *("insufficient_quota", "credit_balance_exhausted", "billing_not_active"),
     *("_spend_limit_exceeded", "billing_hard_limit_reached", "organization_usage_limit_exceeded"),
-    *("enforced_spend_limit_reached",),
+    *("_spend_limit_reached",),
 )
-_KEY = ("api_key_invalid", "invalid_api_key")
+_QUOTA_MESSAGE = r"your credit balance|you have reached your specified .{0,40}usage limits"
+_USE_RESPONSES = (
+    r"v1/responses|responses api|not a chat model"
+    r"|chatcompletion operation does not work|requested operation is unsupported"  # Azure's words
+)
+# The Responses API reports a failure with the status 200. These may pass, as their statuses do.
+_STATUS_OF_CODE = {"server_error": 500, "rate_limit_exceeded": 429}
+_KEY = ("api_key_invalid", "invalid_api_key", "organization_on_hold")
 _KEY_MESSAGES = ("api key not valid", "please pass a valid api key")
 _VALUE = (
     r"too (?:large|long|big)|exceed|context (?:length|window)|maximum|minimum|between|[<>]=|range"
@@ -41,17 +48,21 @@ class Failure(Struct, frozen=True):
     """Whether it objects to a parameter's value here, rather than to the parameter."""
     may_be_billed: bool = False
     """Whether the model may have done the work, though its reply never came."""
+    status: int | None = None
+    needs_responses: bool = False
+    """Whether it says that Chat Completions cannot serve this request."""
 
 
 def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure | None:
     """Classify a response. Returns `None` for a reply to go on with."""
     if status == 200 and b'"error"' not in data:
         return None
-    error = _error(data)
+    error, is_response = _error(data)
     if status == 200:  # OpenRouter reports a failure during generation this way
-        if not error:
+        code = error.get("code")
+        if not error or (is_response and str(code) not in _STATUS_OF_CODE):
             return None
-        status = error["code"] if isinstance(error.get("code"), int) else 502
+        status = code if isinstance(code, int) else _STATUS_OF_CODE.get(str(code), 502)
     body = data[:4000].decode(errors="replace")
     message = as_text(error.get("message") or body) or "(no message)"
     subject = as_text(error.get("param") or body).lower()
@@ -60,11 +71,13 @@ def failure_of(status: int, headers: Mapping[str, str], data: bytes) -> Failure 
     kind = _kind(status, bool(error), codes, message.lower(), headers.get("x-should-retry"))
     shown = f"HTTP {status}: {shorten(scrub(' '.join(message.split())), 400)}"
     about_value = bool(re.search(_VALUE, message.lower()))
-    return Failure(kind, shown, _wait(headers), subject, about_value, status in _GATEWAY_TIMEOUTS)
+    is_billed = status in _GATEWAY_TIMEOUTS
+    elsewhere = bool(re.search(_USE_RESPONSES, message.lower()))
+    return Failure(kind, shown, _wait(headers), subject, about_value, is_billed, status, elsewhere)
 
 
 def _kind(status: int, is_json: bool, codes: str, message: str, should_retry: str | None) -> Kind:
-    is_quota = any(code in codes for code in _QUOTA) or message.startswith("your credit balance")
+    is_quota = any(code in codes for code in _QUOTA) or re.match(_QUOTA_MESSAGE, message)
     if status == 402 or (status in (400, 403, 429) and is_quota):
         return "quota"
     is_key = any(code in codes for code in _KEY) or message.startswith(_KEY_MESSAGES)
@@ -86,14 +99,16 @@ def _kind(status: int, is_json: bool, codes: str, message: str, should_retry: st
     return "passing" if may_pass else "rejected"
 
 
-def _error(data: bytes) -> dict[str, Any]:
+def _error(data: bytes) -> tuple[dict[str, Any], bool]:
+    """Return a body's error, and whether the body is a reply of the Responses API."""
     try:
         reply = decode(data)
     except (ValueError, RecursionError):
-        return {}
+        return {}, False
     reply = reply[0] if isinstance(reply, list) and reply else reply  # as Gemini sends it
     error = reply.get("error") if isinstance(reply, dict) else None
-    return error if isinstance(error, dict) else {"message": error} if error else {}
+    is_response = isinstance(reply, dict) and reply.get("object") == "response"
+    return error if isinstance(error, dict) else {"message": error} if error else {}, is_response
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:

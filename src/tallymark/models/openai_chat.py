@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from tallymark.core.usage import Tokens, read_tokens
-from tallymark.core.values import decode
 from tallymark.messages.chat import arguments_of, text_of
 from tallymark.models.exchange import (
     LLMResponse,
     Request,
     ToolCall,
+    openai_function,
     with_schema_in_words,
 )
 from tallymark.models.providers import Provider
 from tallymark.models.schemas import closed
+from tallymark.models.state import OUTPUT_ITEMS
 
 PATH = "chat/completions"
 
@@ -26,7 +26,9 @@ def body(
     """Return a request's body, without the features that this model has `refused`."""
     sent: dict[str, Any] = {"model": model, "messages": request.messages}
     if request.tools:
-        sent["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        sent["tools"] = [
+            {"type": "function", "function": openai_function(tool)} for tool in request.tools
+        ]
     if request.temperature is not None and "temperature" not in refused:
         sent["temperature"] = request.temperature
     if request.max_tokens is not None:
@@ -41,6 +43,10 @@ def body(
             sent["messages"] = with_schema_in_words(request)
             if "json_object" not in refused:
                 sent["response_format"] = {"type": "json_object"}
+    sent["messages"] = [
+        {key: value for key, value in message.items() if key != OUTPUT_ITEMS}
+        for message in sent["messages"]
+    ]
     return sent | request.extra
 
 
@@ -54,17 +60,15 @@ def refusable(sent: dict[str, Any]) -> dict[str, tuple[str, ...]]:
     return features
 
 
-def read(data: bytes) -> tuple[LLMResponse, Tokens | None]:
+def read(reply: Any) -> LLMResponse:
     """Read a reply. Raises `LookupError`, `TypeError` or `ValueError` for any other shape."""
-    reply = decode(data)
     choice = reply["choices"][0]
     message = {key: value for key, value in choice["message"].items() if value not in (None, [])}
     calls = [_tool_call(call) for call in message.get("tool_calls", ())]
     content, finish = text_of(message.get("content")), choice.get("finish_reason") or "stop"
     if message.get("refusal"):
         content, finish = str(message["refusal"]), "refusal"
-    response = LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
-    return response, read_tokens(reply.get("usage"))
+    return LLMResponse(content, calls, _FINISH.get(finish, finish), message=message)
 
 
 def _tool_call(call: dict[str, Any]) -> ToolCall:

@@ -1,8 +1,10 @@
 """The providers, and where a client's settings say to reach one."""
 
 import os
+import re
+from collections.abc import Callable
 from typing import Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
@@ -75,9 +77,16 @@ class Address(Struct, frozen=True):
     headers: dict[str, str]
     key_source: str
     """Where the key came from, for a message about it."""
+    deployment: str | None = None
+    """Azure's deployment, if `base` ends in one."""
 
     def url(self, path: str) -> str:
         """Return the URL of one operation."""
+        if path == "responses" and self.deployment:
+            # It is under no deployment, and older versions of Azure's API lack it.
+            query = "&".join(p for p in self.query[1:].split("&") if "api-version=" not in p)
+            root = self.base.rpartition("/deployments/")[0]
+            return f"{root}/v1/responses{query and f'?{query}'}"
         return f"{self.base}/{path}{self.query}"
 
     def __repr__(self) -> str:
@@ -101,15 +110,49 @@ def url_variable(name: str) -> str:
     )
 
 
-def address(name: str, model: str, base_url: str | None, api_key: str | None) -> Address:
+def address(
+    name: str, model: str, base_url: str | None, api_key: str | Callable[..., object] | None
+) -> Address:
     """Work out an address from the arguments, else from the environment."""
-    provider = PROVIDERS[name]
     chosen = base_url or os.environ.get(url_variable(name))
     url = chosen or _default_url(name)
     if not is_web_address(url.strip()):
         raise UsageError(f"The URL of {name} must be like https://host/v1, not {scrub(url)!r}.")
     base, _, query = url.strip().partition("?")
-    base = base.rstrip("/").removesuffix("/chat/completions")
+    base = base.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+    if callable(api_key):  # each request gets its own header
+        key, source = "", "the token that the api_key function gives"
+    else:
+        key, source = _key(name, model, base, bool(chosen), api_key)
+
+    headers, deployment = {"Authorization": f"Bearer {key}"} if key else {}, None
+    if name == "anthropic":
+        base = base.removesuffix("/v1") + "/v1"
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    elif name == "azure":
+        if key and source != "AZURE_OPENAI_AD_TOKEN":
+            headers = {"api-key": key}
+        version = os.environ.get("OPENAI_API_VERSION")
+        if "/openai" not in urlsplit(base).path:
+            base += f"/openai/deployments/{quote(model, safe='')}" if version else "/openai/v1"
+        if version and not query and "/deployments/" in base:
+            query = f"api-version={quote(version)}"
+        if named_in_url := re.search(r"/deployments/([^/]+)$", base):
+            deployment = unquote(named_in_url[1])
+    elif name == "openai":
+        named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+        headers |= {header: os.environ[v] for header, v in named.items() if os.environ.get(v)}
+    elif PROVIDERS[name].prices is None and not urlsplit(base).path:
+        base += "/v1"
+    return Address(base, query and f"?{query}", headers, source, deployment)
+
+
+def _key(name: str, model: str, base: str, is_moved: bool, api_key: str | None) -> tuple[str, str]:
+    """Return the key, and where it came from."""
+    provider = PROVIDERS[name]
+    if not isinstance(api_key, str | None):
+        kind = type(api_key).__name__
+        raise UsageError(f"api_key is text, or a function that returns a token, not this {kind}.")
     source = next((v for v in provider.key_variables if os.environ.get(v, "").strip()), None)
     if source and api_key is None and name == "openai" and _is_elsewhere(base):
         raise UsageError(
@@ -118,30 +161,12 @@ def address(name: str, model: str, base_url: str | None, api_key: str | None) ->
         )
     key = (os.environ.get(source or "", "") if api_key is None else api_key).strip()
     source = "api_key" if api_key else source or provider.key_variables[-1]
-    if not key and provider.prices and (base == provider.url or not chosen or name == "azure"):
+    if not key and provider.prices and (base == provider.url or not is_moved or name == "azure"):
         variables = " or ".join(provider.key_variables)
         raise UsageError(f"{name}:{model} needs a key. Set {variables}, or pass api_key=.")
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"The key in {source} has a character that no key has. Copy it again.")
-
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    if name == "anthropic":
-        base = base.removesuffix("/v1") + "/v1"
-        headers["anthropic-version"] = ANTHROPIC_VERSION
-    elif name == "azure":
-        if source != "AZURE_OPENAI_AD_TOKEN":
-            headers = {"api-key": key}
-        version = os.environ.get("OPENAI_API_VERSION")
-        if "/openai" not in urlsplit(base).path:
-            base += f"/openai/deployments/{quote(model, safe='')}" if version else "/openai/v1"
-        if version and not query and "/deployments/" in base:
-            query = f"api-version={quote(version)}"
-    elif name == "openai":
-        named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-        headers |= {header: os.environ[v] for header, v in named.items() if os.environ.get(v)}
-    elif provider.prices is None and not urlsplit(base).path:
-        base += "/v1"
-    return Address(base, query and f"?{query}", headers, source)
+    return key, source
 
 
 def _is_elsewhere(url: str) -> bool:

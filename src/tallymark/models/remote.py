@@ -1,45 +1,47 @@
 """A model behind an HTTP API."""
 
 import asyncio
-import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakSet
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tallymark.core.errors import EvalError, ModelError
+from tallymark.core.errors import EvalError, ModelError, UsageError
 from tallymark.core.loop import network_loop, on_loop
 from tallymark.core.pricing import current_rates, price
 from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
-from tallymark.core.usage import ModelCall, Tokens, read_tokens
+from tallymark.core.usage import ModelCall, Tokens, read_terms, read_tokens
 from tallymark.core.values import decode, encode, quoted
-from tallymark.models import anthropic_messages, openai_chat
+from tallymark.models import anthropic_messages, openai_chat, openai_responses
+from tallymark.models.adapting import ChatProtocol, Lessons
+from tallymark.models.credentials import TokenSource, callers_loop
 from tallymark.models.exchange import LLMResponse, Request
 from tallymark.models.providers import THIS_MACHINE, address, find_provider
+from tallymark.models.state import for_model, with_owner
+from tallymark.transport.proxies import check_proxy
 
 if TYPE_CHECKING:
     from tallymark.models.transport import ProviderEndpoint
 
-_FIRST_CALL_HEAD_START = 0.5
+T = TypeVar("T")
+
 _BYTES_PER_TOKEN = 3
 _LONG_REPLY_TOKENS = 4096
+_APIS: dict[str | None, ChatProtocol | None] = {
+    None: None,
+    "chat": openai_chat,
+    "responses": openai_responses,
+}
+_NOT_A_REPLY = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
-
-class _Lessons(Struct):
-    """The request features that a model has rejected, and the first calls that test for them."""
-
-    refused: frozenset[str] = frozenset()
-    first_calls: dict[frozenset[str], asyncio.Future[None]] = {}
-
-
-_lessons: dict[tuple[Any, ...], _Lessons] = {}
+_lessons: dict[tuple[Any, ...], Lessons] = {}
 
 UNCONNECTED: WeakSet["RemoteModel"] = WeakSet()
 """The models that have yet to make a call."""
@@ -61,10 +63,11 @@ class Endpoint(Struct, frozen=True):
 
     provider: str
     base_url: str | None
-    api_key: str | None
+    api_key: str | TokenSource | None
     headers: dict[str, str]
     timeout: float
     max_retries: int | None
+    api: str | None = None
 
     def __repr__(self) -> str:
         return f"<Endpoint of {self.provider}>"
@@ -77,8 +80,13 @@ class RemoteModel:
         self.name = f"{endpoint.provider}:{model}"
         self._endpoint, self._model = endpoint, model
         self._provider = find_provider(endpoint.provider)
+        if endpoint.api not in tuple(_APIS):
+            raise UsageError(f'api is "chat" or "responses", not {quoted(endpoint.api)}.')
+        if endpoint.api and endpoint.provider == "anthropic":
+            raise UsageError("api= chooses one of OpenAI's protocols. Leave it out for anthropic.")
         found = address(endpoint.provider, model, endpoint.base_url, endpoint.api_key)
-        self.is_portable = endpoint.base_url is None and not endpoint.headers
+        check_proxy(found.base)
+        self.is_portable = not (endpoint.base_url or endpoint.headers or endpoint.api)
         """Whether its name is all that another machine needs in order to call it."""
         self.host = urlsplit(found.url("")).hostname
         self._address = replace(found, headers=found.headers | endpoint.headers)
@@ -86,6 +94,7 @@ class RemoteModel:
         self._connection: ProviderEndpoint | None = None
         self.identity = [self.name, found.base, found.query, endpoint.headers]
         """All that decides which model answers."""
+        self.identity += [endpoint.api] if endpoint.api else []
         self.sameness: object = repr(self.identity)
         self.__setstate__({})
 
@@ -103,10 +112,6 @@ class RemoteModel:
         for name, value in parse_qsl(self._address.query[1:]):
             remember_secret("" if "version" in name else value)
         UNCONNECTED.add(self)
-
-    @property
-    def _protocol(self) -> Any:
-        return anthropic_messages if self._endpoint.provider == "anthropic" else openai_chat
 
     def sibling(self, model: str) -> "RemoteModel":
         """Return another model at this endpoint."""
@@ -130,7 +135,7 @@ class RemoteModel:
         if self._endpoint.provider != "ollama":
             return None
         url = f"{self._address.base.removesuffix('/v1')}/api/tags"
-        listed = await on_loop(network_loop(), self._connect().get(url))
+        listed = await _on_network(self._connect().get(url))
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             installed = decode(listed or b"")["models"]
             digests = {one["name"].lower(): one["digest"] for one in installed}
@@ -142,7 +147,8 @@ class RemoteModel:
     @property
     def origin(self) -> dict[str, Any]:
         """Where its replies come from, if that is not left to the environment."""
-        return {"endpoint": self._endpoint.base_url}
+        api = {"api": self._endpoint.api} if self._endpoint.api else {}
+        return {"endpoint": self._endpoint.base_url} | api
 
     def lacks_price(self) -> bool:
         """Tell whether its calls are bound to have an unknown cost."""
@@ -150,19 +156,17 @@ class RemoteModel:
 
     def cost(self, tokens: Tokens | None, operation: str = "") -> float | None:
         """Return what a call of this size costs, if that is known."""
-        # The table has the standard rates only.
-        unlisted = {"decisions": "openai-decisions", "tier": "unknown"}
-        prices = unlisted.get(operation, self._provider.prices)
+        prices = "openai-decisions" if operation == "decisions" else self._provider.prices
         return price(self.name, prices, tokens, current_rates())
 
     async def chat(self, request: Request) -> LLMResponse:
         """Return the model's reply."""
         self.check()  # a broken file is reported before the call is paid for
-        return await on_loop(network_loop(), self._chat(request))
+        return await _on_network(self._chat(request))
 
     async def operate(self, operation: str, body: dict[str, Any]) -> str:
         """Return the JSON reply of one of OpenAI's other operations."""
-        data = await on_loop(network_loop(), self._post(operation, body, operation))
+        data = await _on_network(self._post(operation, body, operation))
         tokens = Tokens(0, 0) if operation == "moderations" else None
         with suppress(ValueError, TypeError, AttributeError):
             usage = decode(data).get("usage")
@@ -173,67 +177,44 @@ class RemoteModel:
         return data.decode(errors="replace")
 
     async def _chat(self, request: Request) -> LLMResponse:
-        key = (asyncio.get_running_loop(), self._address.base, self._model)
-        lessons = _lessons.setdefault(key, _Lessons())
-        # The first call with these features runs alone, so only it fails if one is unsupported.
-        body = self._protocol.body(self._model, request, self._provider, frozenset())
-        kind = frozenset(self._protocol.refusable(body))
-        if (first := lessons.first_calls.get(kind)) is None:
-            first = lessons.first_calls[kind] = asyncio.get_running_loop().create_future()
-        elif not first.done():
-            await asyncio.wait([first], timeout=_FIRST_CALL_HEAD_START)
+        key = (asyncio.get_running_loop(), self._address.base, self.name)
+        if key not in _lessons:
+            _lessons[key] = Lessons(self.name, self._provider)
+        messages = for_model(request.messages, self.name, self.host or "", bool(request.tools))
+        is_anthropic = self._endpoint.provider == "anthropic"
+        protocol, data = await _lessons[key].send(
+            replace(request, messages=messages),
+            anthropic_messages if is_anthropic else _APIS[self._endpoint.api],
+            self._post,
+        )
+        reply = tokens = None
+        with suppress(*_NOT_A_REPLY):  # a reply is paid for, even if it cannot be read
+            reply = decode(data)
+            tokens = read_tokens(reply["usage"], reply, request.extra)
+        call = self._record(tokens)
         try:
-            data = await self._adapting(request, body, lessons)
-        finally:
-            if not first.done():
-                first.set_result(None)
-        try:
-            response, tokens = self._protocol.read(data)
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
-            self._record(None)
+            response = protocol.read(reply)
+            if not is_anthropic:  # whose blocks say whose they are
+                response.message = with_owner(response.message, self.name)
+        except ModelError as error:
+            raise ModelError(scrub(f"{self.name} {error}")) from None
+        except _NOT_A_REPLY:
             shown = quoted(scrub(data[:2000].decode(errors="replace")), 200)
             raise ModelError(f"{self.name} sent something other than a reply: {shown}") from None
-        response.usage = self._record(tokens, "tier" if "service_tier" in request.extra else "")
-        return response  # type: ignore[no-any-return]
-
-    async def _adapting(self, request: Request, body: dict[str, Any], lessons: _Lessons) -> bytes:
-        """Send a request, leaving out whatever the model turns out not to support."""
-        from tallymark.models.transport import Rejected
-
-        refused = lessons.refused
-        for_now: frozenset[str] = frozenset()
-        while True:
-            if left_out := refused | for_now:
-                body = self._protocol.body(self._model, request, self._provider, left_out)
-            try:
-                data = await self._post(self._protocol.PATH, body)
-            except Rejected as error:
-                feature = _objected_to(self._protocol.refusable(body), error.failure.subject)
-                if feature is None or feature in left_out:
-                    raise
-                if not error.failure.about_value:
-                    refused |= {feature}
-                elif feature in openai_chat.LENGTHS and request.flexible_length:
-                    for_now |= frozenset(openai_chat.LENGTHS)
-                else:
-                    raise
-                continue
-            learnt = refused - lessons.refused
-            if "temperature" in learnt and request.temperature:
-                logging.getLogger("tallymark").warning("%s takes no temperature.", self.name)
-            if learnt and refused >= set(openai_chat.LENGTHS) and not request.flexible_length:
-                logging.getLogger("tallymark").warning("%s takes no limit on tokens.", self.name)
-            lessons.refused |= refused
-            return data
+        response.usage = call
+        return response
 
     async def _post(self, path: str, body: dict[str, Any], operation: str = "") -> bytes:
+        if path == openai_responses.PATH and self._address.deployment:
+            body = body | {"model": self._address.deployment}
         return await self._connect().post(path, body, partial(self._estimate, body, operation))
 
     def _estimate(self, body: dict[str, Any], operation: str) -> ModelCall:
         """Price a request whose reply never came, as if the model had used all of its room."""
-        room = next((body[name] for name in openai_chat.LENGTHS if name in body), None)
+        lengths = (*openai_chat.LENGTHS, *openai_responses.LENGTHS)
+        room = next((body[name] for name in lengths if name in body), None)
         written = 0 if operation else room or _LONG_REPLY_TOKENS
-        tokens = Tokens(len(encode(body)) // _BYTES_PER_TOKEN, written)
+        tokens = Tokens(len(encode(body)) // _BYTES_PER_TOKEN, written, terms=read_terms(body))
         cost = self.cost(tokens, operation)
         return ModelCall(self.name, tokens.input, tokens.output, cost, estimated=True)
 
@@ -242,7 +223,8 @@ class RemoteModel:
             from tallymark.models.transport import ProviderEndpoint
 
             timeout, retries = self._endpoint.timeout, self._endpoint.max_retries
-            self._connection = ProviderEndpoint(self.name, self._address, timeout, retries)
+            tokens = self._endpoint.api_key if callable(self._endpoint.api_key) else None
+            self._connection = ProviderEndpoint(self.name, self._address, timeout, retries, tokens)
             UNCONNECTED.discard(self)
         return self._connection
 
@@ -251,12 +233,6 @@ class RemoteModel:
         return record(ModelCall(self.name, used.input, used.output, self.cost(tokens, operation)))
 
 
-def _objected_to(features: dict[str, tuple[str, ...]], subject: str) -> str | None:
-    """Return the request feature that an error message rejects, if it names one.
-
-    The first one mentioned counts, because the message may then suggest a replacement.
-    """
-    mentions = [
-        (subject.index(w), f) for f, words in features.items() for w in words if w in subject
-    ]
-    return min(mentions)[1] if mentions else None
+async def _on_network(work: Coroutine[Any, Any, T]) -> T:
+    callers_loop.set(asyncio.get_running_loop())
+    return await on_loop(network_loop(), work)
