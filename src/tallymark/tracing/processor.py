@@ -90,6 +90,10 @@ class StoringProcessor(SpanProcessor):
 
     emit = on_emit  # its name in older versions of the SDK
 
+    def enabled(self, *args: Any, **about: Any) -> bool:
+        """Tell a logger provider whether records are wanted."""
+        return self.is_on
+
     def _take(
         self, step: Step, place: str | None, context: TrialContext | None, is_scoring: bool
     ) -> None:

@@ -1,6 +1,7 @@
 """Whether spans are made, and where they go. OpenTelemetry is imported only once they are."""
 
 import os
+import sys
 import threading
 from typing import Any
 
@@ -25,7 +26,7 @@ def enable_tracing(
         redact: A function that takes each text before it is stored, and returns the text to store.
         provider: A `TracerProvider`; by default the global one, which is made if there is none.
     """
-    from opentelemetry import _logs, trace
+    from opentelemetry import trace
     from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
     from tallymark.tracing.processor import StoringProcessor
@@ -41,8 +42,10 @@ def enable_tracing(
         raise UsageError(f"This {type(provider).__name__} takes no span processor. Pass provider=.")
     disable_tracing()
     provider.add_span_processor(processor)
-    if add_to_logs := getattr(_logs.get_logger_provider(), "add_log_record_processor", None):
-        add_to_logs(processor)
+    # Only a program that has imported one of these has a logger provider.
+    if logs := sys.modules.get("opentelemetry.logs") or sys.modules.get("opentelemetry._logs"):
+        if hasattr(loggers := logs.get_logger_provider(), "add_log_record_processor"):
+            loggers.add_log_record_processor(processor)
     state.processor, state.content, state.is_disabled = processor, content, False
     state.tracer = provider.get_tracer("tallymark")
 
