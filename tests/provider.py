@@ -167,12 +167,18 @@ def response(model, reply):
         message = {"type": "message", "id": f"msg_{turn}", "role": "assistant"}
         output.append(message | {"status": "completed", "content": [said]})
     output += [
-        {"type": "function_call", "id": f"fc_{turn}", "status": "completed"}
+        {"type": "function_call", "id": f"fc_{turn}_{n}", "status": "completed"}
         | {"call_id": f"call_{n}", "name": name, "arguments": text}
         for n, (name, text) in enumerate(reply.tool_calls)
     ]
     reason = {"stop": None, "length": "max_output_tokens"}.get(reply.finish, reply.finish)
-    body = {"id": "resp_1", "object": "response", "created_at": 1, "model": model, "error": None}
+    body = {
+        "id": f"resp_{turn}",
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "error": None,
+    }
     body |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "output": output}
     body["status"] = "incomplete" if reason else "completed"
     body["incomplete_details"] = reason and {"reason": reason}
@@ -279,6 +285,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Reply):
             form = {"messages": _message, "responses": response}.get(operation, _chat_completion)
             answer = Raw(200, form(body["model"], answer))
+            answer.body |= {"tools": body.get("tools", [])} if operation == "responses" else {}
         self._send(answer)
 
     def _send(self, answer):

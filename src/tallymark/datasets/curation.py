@@ -49,6 +49,8 @@ def curate(
     for trace in chosen:
         if is_blank(input := trace.input):
             dropped["without an input"] += 1
+        elif trace.is_one_step and trace_ids is None:
+            dropped["with only one step of a request"] += 1
         elif trace.id in sources:
             dropped["in the file already"] += 1
         elif dedup_by == "input" and _key(input) in inputs:
@@ -76,9 +78,11 @@ def _as_recorded(trace: Trace, input: Any) -> dict[str, Any]:
     ):  # As a message, it is the same error that it was in the live run.
         output = {"role": "assistant", "content": output, "finish_reason": ending}
     case = {"input": input, "output": output, **trace.for_scorers()}
-    if trace.paid_steps and all(step.tokens for step in trace.paid_steps):
-        case["tokens_used"] = trace.input_tokens + trace.output_tokens
-    case |= {"latency_ms": trace.latency_ms, "cost": trace.cost, "source_trace_id": trace.id}
+    if not trace.earlier:  # else it has only a part of what its request took
+        is_counted = trace.paid_steps and all(step.tokens for step in trace.paid_steps)
+        case["tokens_used"] = trace.input_tokens + trace.output_tokens if is_counted else None
+        case |= {"latency_ms": trace.latency_ms, "cost": trace.cost}
+    case["source_trace_id"] = trace.id
     return {name: value for name, value in case.items() if value is not None}
 
 

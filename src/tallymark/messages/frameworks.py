@@ -28,6 +28,8 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
         return recognise(reply.value, input, spent) or AgentResult(reply.value)
     if response := reply_in(reply):
         return _response(response, reply, input, spent)
+    if isinstance(reply, list | tuple) and reply and (last := reply_in(reply[-1])):
+        return _responses(reply[:-1], last, reply[-1], input, spent)
     if isinstance(reply, dict):
         _refuse_paused(reply.get("__interrupt__"))
         if _has_answer(messages := reply.get("messages")):
@@ -154,6 +156,21 @@ def _response(response: Reply, given: Any, input: Any, spent: Spent) -> AgentRes
     chat = read_chat([*earlier, *response.messages])
     check_answer(response.ending, chat.answer or None, chat.has_content)
     return AgentResult(chat.answer if response.parsed is None else response.parsed, chat.calls)
+
+
+def _responses(before: Any, last: Reply, given: Any, input: Any, spent: Spent) -> AgentResult:
+    """Read what a loop has collected: whole responses, and any messages between them."""
+    messages = []
+    for one in before:
+        if response := reply_in(one):
+            spent.append(
+                (response.provider, response.model, read_tokens(response.usage, one), None)
+            )
+        messages += response.messages if response else [one]
+    result = _response(last, given, input, spent)
+    result.tool_calls = read_chat([*_since(input, messages), *last.messages]).calls
+    result.messages = read_chat([*messages, *last.messages]).turns
+    return result
 
 
 def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:

@@ -37,7 +37,9 @@ def standardised(messages: Iterable[Any]) -> list[Message]:
                 message = joined([read.pop(), message])
         is_empty = len(message) == 2 and not message["content"]
         is_empty = is_empty and (results or turn.role == "assistant") and turn.text is None
-        answers = [_answer(one, waiting.take(one.id, one.name)) for one in results]
+        # Some spans give a call the id of its item, and its result that of the call.
+        ids = [waiting.take(one.id, one.name) or waiting.take(None, None) for one in results]
+        answers = list(map(_answer, results, ids))
         own = [] if is_empty else [message]
         read += own + answers if turn.role == "assistant" else answers + own
     return read

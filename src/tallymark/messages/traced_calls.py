@@ -1,6 +1,6 @@
 """The tool calls of a trace: what models asked for, joined with the spans of the tools that ran."""
 
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from tallymark.messages.calls import ANSWERING_TOOL, asked_together, read_call
@@ -45,48 +45,47 @@ class _Asked:
 
     def __init__(self) -> None:
         self._by_id: dict[Any, Call] = {}
-        self._by_name: dict[Any, list[dict[int, tuple[Any, Call]]]] = {}
+        self._by_name: dict[Any, list[dict[int, Call]]] = {}
         """For each tool, the calls of each reply."""
-        self._replies: dict[int, dict[int, tuple[Any, Call]]] = {}
+        self._replies: dict[int, dict[int, Call]] = {}
+        """For each call that is still waiting, which of those it is in."""
 
     def add(self, asked: list[tuple[Any, Call]]) -> None:
-        groups: dict[str, dict[int, tuple[Any, Call]]] = {}
+        groups: dict[str, dict[int, Call]] = {}
         for call_id, call in asked:
             self._by_id[call_id] = call
             group = self._replies[id(call)] = groups.setdefault(call["name"], {})
-            group[id(call)] = (call_id, call)
+            group[id(call)] = call
         for name, group in groups.items():
             self._by_name.setdefault(name, []).append(group)
 
     def take(self, tool: Step) -> Call | None:
         """Return the call that a tool's span is of: by its id, its arguments, or its name alone."""
-        call = self._by_id.get(tool.call_id)
-        if call is None or call["name"] != tool.subject or id(call) not in self._replies:
-            groups = self._by_name.get(tool.subject, [])
+        return self._take(tool.call_id, tool.subject, tool.input)
+
+    def _take(self, call_id: Any, name: Any, input: Any) -> Call | None:
+        call = self._by_id.get(call_id)
+        if call is None or name not in (None, call["name"]) or id(call) not in self._replies:
+            groups = self._by_name.get(name, [])
             while groups and not groups[-1]:
                 groups.pop()
-            if not groups:
-                return None
-            group = groups[-1].values()
-            alike = (one for _, one in group if _is_given(tool.input, one.get("arguments")))
-            call = next(alike, next(iter(group))[1])
-        return self._remove(call)
+            group = groups[-1].values() if groups else ()
+            alike = (one for one in group if _is_given(input, one.get("arguments")))
+            call = next(chain(alike, group), None)
+        if call is not None:
+            del self._replies.pop(id(call))[id(call)]
+        return call
 
     def note_results(self, model: Step) -> None:
         """A tool with no span has its result among what the next model was sent."""
-        for message in takewhile(lambda one: one["role"] != "assistant", reversed(model.messages)):
-            call = self._by_id.get(message.get("tool_call_id"))
-            if (
-                call is not None
-                and id(call) in self._replies
-                and message.get("content") is not None
-            ):
-                self._remove(call)["output"] = message["content"]
+        if not self._replies:
+            return
+        results = list(takewhile(lambda one: one["role"] != "assistant", reversed(model.messages)))
+        for message in reversed(results):
+            call = self._take(message.get("tool_call_id"), None, None)
+            if call is not None and message.get("content") is not None:
+                call["output"] = message["content"]
                 call |= {"error": message["content"] or "error"} if "is_error" in message else {}
-
-    def _remove(self, call: Call) -> Call:
-        del self._replies.pop(id(call))[id(call)]
-        return call
 
 
 def _is_given(input: Any, arguments: Any) -> bool:

@@ -42,6 +42,8 @@ class Trace:
             self.spans = sorted((span for span, _ in self.tree()), key=lambda span: span.start)
         self.id = self.spans[0].trace_id
         self.favorite, self.note = favorite, note
+        self.is_whole = False
+        """Set if the trace is known to begin where its request does."""
 
     def tree(self) -> Iterator[tuple[Step, int]]:
         """Yield each span under its parent, with its depth."""
@@ -98,7 +100,27 @@ class Trace:
                 return span.input if span.source == OWN_SOURCE else _without_state(span.input)
             if span.messages:
                 return _question(span.messages)
-        return _question(next((step.messages for step in self._of("model") if step.messages), []))
+        return _question(self._first_messages[: -len(self.earlier) or None])
+
+    @cached_property
+    def earlier(self) -> list[Message]:
+        """The calls and results of its request that came before the trace began.
+
+        Where no span is around a loop of calls to a model, each call is a trace of its own.
+        """
+        messages = self._first_messages
+        asked = [place for place, message in enumerate(messages, 1) if message["role"] == "user"]
+        if self.is_whole or not asked or messages[-1]["role"] != "tool":
+            return []
+        has_input = any(span.input is not None or span.messages for span in self._holders)
+        return [] if has_input else messages[asked[-1] :]
+
+    @property
+    def is_one_step(self) -> bool:
+        """Whether it is only a model's call that asks for tools, so that its request went on."""
+        replies = [span.reply or {} for span in self.steps if span.parent_id is None]
+        is_alone = len(self.steps) == len(replies) == 1
+        return is_alone and "tool_calls" in replies[0] and self.output is None
 
     @property
     def output(self) -> Any:
@@ -124,7 +146,10 @@ class Trace:
         if self._strangers or any("unread" in (step.reply or ()) for step in self.steps):
             return None
         calls = calls_in(self.steps)
-        return self._result.tool_calls or None if calls is None else calls
+        if self.earlier:
+            is_read = not any("unread" in message for message in self.earlier)
+            return read_chat(self.earlier).calls + (calls or []) if is_read else None
+        return (self._result.tool_calls or None) if calls is None else calls
 
     @property
     def context(self) -> list[Any] | None:
@@ -244,6 +269,10 @@ class Trace:
         wrappers = self._around(self.steps) if spans else set()
         owners = ((span, self._owners[span.id]) for span in spans if span.id not in wrappers)
         return [span for span, owner in owners if owner is None or owner.kind != "model"]
+
+    @property
+    def _first_messages(self) -> list[Message]:
+        return next((step.messages for step in self._of("model") if step.messages), [])
 
     @property
     def _last_step(self) -> Step | None:

@@ -73,7 +73,9 @@ def _fill(step: Step, facts: Facts, dropped: int) -> None:
     step.input, step.output = facts.get("input"), facts.get("output")
     step.error = as_text(facts["error"]) if step.error is None and "error" in facts else step.error
     step.unread += filter(None, [facts.get("unread")])
-    if step.kind == "model":
+    if step.kind == "tool" and "name" not in facts and step.name.startswith("handoff"):
+        step.kind = "other"  # The model's reply has this call, under its real name.
+    elif step.kind == "model":
         _model(step, facts, dropped)
     elif step.kind == "tool":
         _tool(step, facts)

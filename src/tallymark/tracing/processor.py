@@ -172,7 +172,7 @@ class StoringProcessor(SpanProcessor):
                     self._spooled.discard(place)
                 return
 
-    def shutdown(self) -> None:
+    def shutdown(self, timeout_millis: float = 0) -> None:
         self.is_on = False
         self.force_flush()
 

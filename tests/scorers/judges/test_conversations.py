@@ -80,7 +80,7 @@ def test_the_role_comes_from_the_judge_the_case_or_the_system_message(provider):
 
 
 def test_a_broken_conversation_is_refused_up_front(provider):
-    with pytest.raises(UsageError, match="is not like"):
+    with pytest.raises(UsageError, match="a message that is a str"):
         evaluate(never_called, [{"input": "q", "conversation": ["Hi", "Hello"]}], JUDGED)
 
 

@@ -17,7 +17,7 @@ from tallymark.messages.traces import Trace
 
 def read_trace(result: CaseResult, context: TrialContext) -> None:
     """Fill in what the agent did not report from its spans, and charge the calls that they show."""
-    trace = Trace(list(context.spans or ()))
+    trace = _trace(context)
     known = Measured(trace_id=trace.id)
     if not context.run.has_stray_spans:
         known |= trace.for_scorers()
@@ -32,7 +32,7 @@ def read_trace(result: CaseResult, context: TrialContext) -> None:
 def check_traced_reply(output: Any, context: TrialContext) -> None:
     """Raise if the spans of another library show that the answer's reply was cut short."""
     if any(span.ending and span.source != OWN_SOURCE for span in context.spans or ()):
-        check_answer(Trace(list(context.spans or ())).ending_of(output), output, has_more=True)
+        check_answer(_trace(context).ending_of(output), output, has_more=True)
 
 
 def shows_earlier_calls(reply: Any, context: TrialContext) -> bool:
@@ -41,8 +41,14 @@ def shows_earlier_calls(reply: Any, context: TrialContext) -> bool:
         return False
     if context.requested or not context.spans:
         return bool(context.requested)
-    trace = Trace(list(context.spans))
+    trace = _trace(context)
     return bool(trace.tool_calls or trace.unread)
+
+
+def _trace(context: TrialContext) -> Trace:
+    trace = Trace(list(context.spans or ()))
+    trace.is_whole = True
+    return trace
 
 
 def _charge_traced(trace: Trace, context: TrialContext) -> None:

@@ -1,0 +1,193 @@
+"""What another library's spans add to a live run."""
+
+import json
+import threading
+
+import openai
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+from provider import Raw, Reply
+from support import python
+from tallymark import (
+    Agent,
+    AgentResult,
+    Dataset,
+    ForbiddenTools,
+    Replay,
+    enable_tracing,
+    evaluate,
+    rescore,
+)
+
+CASES = [{"input": "Oslo?", "expected": "rain"}]
+COST = (1000 * 0.15 + 100 * 0.6) / 1e6
+
+
+@pytest.fixture
+def call():
+    """A function that leaves a span of a model's call, as an instrumentation does."""
+    enable_tracing(provider=(tracing := TracerProvider()))
+
+    def traced_call(*parts, ending="stop", tokens=1000):
+        reply = {"role": "assistant", "parts": parts, "finish_reason": ending}
+        about = {
+            "operation.name": "chat",
+            "provider.name": "openai",
+            "request.model": "gpt-4o-mini",
+        }
+        about |= {"usage.input_tokens": tokens, "usage.output_tokens": tokens // 10}
+        about["output.messages"] = json.dumps([reply])
+        attributes = {f"gen_ai.{name}": value for name, value in about.items()}
+        tracing.get_tracer("shop").start_span("chat", attributes=attributes).end()
+
+    return traced_call
+
+
+def test_a_traced_agent_that_returns_text_has_tokens_and_a_cost(call):
+    results = evaluate(lambda _: call() or call() or "rain", CASES)
+    assert (results.cases[0].measured["tokens_used"], results.usage["agent"].calls) == (2200, 2)
+    assert results.cases[0].cost == results.usage["agent"].cost == pytest.approx(2 * COST)
+
+
+def test_the_limit_on_cost_counts_traced_calls(call):
+    cases = [{"input": n, "expected": "rain"} for n in range(20)]
+    results = evaluate(lambda _: call() or "rain", cases, concurrency=1, max_cost_usd=2.5 * COST)
+    assert len(results.cases) == 3
+
+
+def test_the_last_reply_of_a_loop_does_not_hide_its_calls_or_their_cost(provider, call):
+    def agent(text):
+        call({"type": "tool_call", "name": "drop"}, tokens=2000)
+        call({"type": "text", "content": "rain"})
+        sent = [{"role": "user", "content": text}]
+        return openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=sent)
+
+    [case] = evaluate(agent, CASES, [ForbiddenTools("drop")]).cases
+    assert (case.outcome, case.cost) == ("failed", pytest.approx(3 * COST))
+
+
+def test_a_traced_reply_that_was_cut_off_is_an_error(call):
+    def agent(answer):
+        call({"type": "text", "content": "rain, but"}, ending="length")
+        return answer
+
+    cases = [{"input": said, "expected": "rain"} for said in ("rain, but", "I say rain.")]
+    assert [case.outcome for case in evaluate(agent, cases, ["contains"]).cases] == [
+        "errored",
+        "passed",
+    ]
+
+
+def test_a_traced_call_in_a_thread_of_no_case_makes_the_cost_unknown(call):
+    def agent(_):
+        (thread := threading.Thread(target=call)).start()
+        thread.join()
+        return call() or "rain"
+
+    assert evaluate(agent, CASES).cases[0].cost is None
+
+
+def test_messages_that_go_to_log_records_reach_the_scorers(provider):
+    provider.says(Reply(tool_calls=[("drop", "{}")]))
+    done = python("""
+        import os
+        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "EVENT_ONLY"
+        import openai, tallymark
+        from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+        from opentelemetry.logs import set_logger_provider
+        from opentelemetry.sdk.logs import LoggerProvider
+
+        set_logger_provider(LoggerProvider())
+        tallymark.enable_tracing()
+        OpenAIInstrumentor().instrument()
+
+        def agent(text):
+            sent = [{"role": "user", "content": text}]
+            openai.OpenAI().chat.completions.create(model="m", messages=sent)
+            return "Done."
+
+        [case] = tallymark.evaluate(agent, [{"input": "q"}], tallymark.ForbiddenTools("drop")).cases
+        print(case.outcome, tallymark.load_trace("latest").input)
+    """)
+    assert (done.stdout, done.stderr) == ("failed q\n", "")
+
+
+def context_seen(run, **options):
+    seen = []
+    outcome = run([lambda context: seen.append(context) is None], **options).cases[0].outcome
+    return seen[0] if seen else outcome
+
+
+@pytest.mark.parametrize(
+    ("calls", "context"),
+    [
+        ([{"name": "search", "output": "a"}, {"name": "other", "output": "b"}], ["a"]),
+        (
+            [{"name": "search", "output": '["a", "b"]'}, {"name": "search", "output": ["c"]}],
+            [*"abc"],
+        ),
+        ([{"name": "search", "output": {"results": ["a", "b"]}}], ["a", "b"]),
+        ([{"name": "search", "output": "Error: down"}], []),
+        ([], []),
+        ([{"name": "search"}], "errored"),
+        (None, "errored"),
+    ],
+)
+def test_a_search_tools_results_can_be_named_as_the_context(calls, context):
+    def run(scorers, **options):
+        cases = [{"input": "q", "context": "the dataset's"}]
+        return evaluate(lambda _: AgentResult("a", calls), cases, scorers, **options)
+
+    assert context_seen(run, context_tools="search") == context
+
+
+def test_a_search_tools_results_are_the_context_of_a_stored_run_and_of_a_trace(provider):
+    def search(words: str):
+        return ["Oslo is wet.", "Bergen is wetter."]
+
+    provider.says(Reply(tool_calls=[("search", '{"words": "Oslo"}')]), "rain")
+    results = evaluate(Agent("desk", tools=[search], llm="openai:house"), CASES)
+    traces = Dataset.from_traces(recorded=True, include_experiments=True)
+    for run in (
+        lambda *a, **k: rescore(results, *a, **k),
+        lambda *a, **k: evaluate(None, traces, *a, **k),
+    ):
+        assert context_seen(run, context_tools=["search"]) == search("")
+
+
+@pytest.mark.parametrize("model", ["openai:gpt-6-luna", "anthropic:claude-haiku-5-5"])
+def test_a_replay_sends_back_what_the_first_run_did(provider, monkeypatch, model):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.root)
+    provider.says(Reply(tool_calls=[("weather", "{}")]), "rain")
+
+    def weather():
+        return "wet"
+
+    trace_id = Agent("desk", tools=[weather], llm=model).run("Oslo?").trace_id
+    first = provider.seen[-1].body
+    assert Replay.load(trace_id).fork_at(2).rerun().new_output == "rain"
+    assert provider.seen[-1].body == first
+
+
+@pytest.mark.parametrize("name", ["gemini:gemini-3-pro", "deepseek:deepseek-chat"])
+def test_a_replay_sends_back_signatures_and_reasoning(provider, monkeypatch, name):
+    monkeypatch.setenv(f"{name.partition(':')[0].upper()}_BASE_URL", provider.url)
+    signed = {"google": {"thought_signature": "CiQB0e2Kb7xWm9Qz4TtR8uYv1LpN3sDf6GhJ"}}
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    message = {
+        "role": "assistant",
+        "reasoning_content": "Hm.",
+        "tool_calls": [call | {"extra_content": signed}],
+    }
+    provider.says(
+        Raw(200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]}), "rain"
+    )
+
+    def weather():
+        return "wet"
+
+    trace_id = Agent("desk", tools=[weather], llm=name).run("Oslo?").trace_id
+    Replay.load(trace_id).fork_at(3).rerun()
+    sent = provider.seen[-1].body["messages"][1]
+    assert (sent["reasoning_content"], sent["tool_calls"][0]["extra_content"]) == ("Hm.", signed)
