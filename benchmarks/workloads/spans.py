@@ -1,4 +1,4 @@
-"""Traces of four spans, with their messages."""
+"""Traces of four spans, with their messages and tokens."""
 
 import json
 import random
@@ -14,6 +14,8 @@ def said(*turns):
 def spans(number):
     asked = [("system", "You help the customers of a bicycle shop. " * 10), ("user", f"#{number}?")]
     chat = {"input.messages": said(*asked), "output.messages": said(("assistant", "Soon. " * 30))}
+    chat |= {"provider.name": "openai", "request.model": "gpt-6-luna"}
+    chat |= {"usage.input_tokens": 120, "usage.output_tokens": 60}
     tool = {"tool.name": "status", "tool.call.arguments": '{"id": 1}', "tool.call.result": "sent"}
     steps = [("invoke_agent", {}), ("chat", chat), ("execute_tool", tool), ("chat", chat)]
     trace, start = rng.randbytes(16).hex(), (1_700_000_000 + 10 * number) * 10**9
@@ -26,8 +28,12 @@ def spans(number):
             "name": operation,
             "startTimeUnixNano": str(start + place * 10**9),
             "endTimeUnixNano": str(start + (place + 1 if place else 5) * 10**9),
-            "attributes": [{"key": f"gen_ai.{k}", "value": {"stringValue": v}} for k, v in pairs],
+            "attributes": [{"key": f"gen_ai.{k}", "value": value(v)} for k, v in pairs],
         }
+
+
+def value(given):
+    return {"stringValue": given} if isinstance(given, str) else {"intValue": str(given)}
 
 
 def protobuf_requests(traces, spans_each):

@@ -7,7 +7,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from time import monotonic
 from typing import Any
 
@@ -28,10 +28,7 @@ KEY_SHAPES = (
     r"|tm_[\da-f]{8}_[\da-f]{40}|eyJ[\w-]{10,500}+\.eyJ[\w-]{10,8000}+\.[\w-]{10,700})"
 )
 """The keys of well-known services, and JWTs."""
-_IN_EVERY_KEY = (
-    *("sk-", "k_live_", "k_test_", "gsk_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"),
-    *("glpat-", "IA", "AIza", "xox", "hf_", "npm_", "SG.", "tm_", "eyJ", "PRIVATE KEY"),
-)
+_SIGN_OF_A_KEY = rb"sk-|k_live_|k_test_|gsk_|gh[pousr]_|pat[_-]|IA|AIza|xox|hf_|npm_|SG\.|tm_|eyJ"
 _URL = r"[\w+.-]+://(?:([^\s:/@]*)(?::([^\s/]+))?@)?[^/]*(.*)"
 _SLUG = r"(?:[a-z]{2,}|v?\d+)(?:[-_/.](?:[a-z]{2,}|v?\d{1,8}))+"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s*([\w+/=\s\\]{40,8000}+)"
@@ -175,11 +172,21 @@ def is_random(key: str) -> bool:
 
 
 def _keys_by_shape(text: str) -> Iterator[str]:
-    has_long_word = _LONG_WORD in text.encode(errors="replace").translate(_AS_WORDS)
-    if has_long_word and any(sign in text for sign in _IN_EVERY_KEY):
+    words = _long_words(text)
+    if words and (re.search(_SIGN_OF_A_KEY, words) or "PRIVATE KEY" in text):
         yield from filter(is_random, re.findall(KEY_SHAPES, text, re.ASCII))
         if "PRIVATE KEY" in text:
             yield from (body.rstrip("\\") for body in re.findall(_PRIVATE_KEY, text, re.ASCII))
+
+
+def _long_words(text: str) -> bytes:
+    """Return the words that could be part of a key, each with what is just before it."""
+    data, found, end = text.encode(errors="replace"), [], 0
+    shape = data.translate(_AS_WORDS) + b" "
+    while (start := shape.find(_LONG_WORD, end)) >= 0:
+        end = shape.index(b" ", start)
+        found.append(data[max(0, start - 20) : end])
+    return b" ".join(found)
 
 
 @lru_cache(maxsize=4096)
@@ -245,10 +252,24 @@ def _escaped(secret: str) -> list[str]:
     return [quote(secret, safe="", errors="replace"), repr(secret)[1:-1], json.dumps(secret)[1:-1]]
 
 
+@cache
+def _name_searches() -> list[tuple[str, Callable[[str], Any]]]:
+    """A pattern that starts with one word is found many times faster than one with a choice."""
+    searches = []
+    for word in _IN_EVERY_NAME:
+        endings = {name.partition(word)[2] for name in (*_CERTAIN, *_LIKELY) if word in name}
+        pattern = rf"{word}(?:{'|'.join(endings)})\\{{0,7}}[\"']? ?[:=]"
+        searches.append((word, re.compile(pattern).search))
+    return searches  # type: ignore[return-value]
+
+
 def _without_named_values(text: str) -> str:
     """Hide the value in `api_key='…'`, in `"password": "…"`, in `?key=…` and the like."""
     lowered = text.lower()
-    if not any(word in lowered for word in _IN_EVERY_NAME):
+    for word, before_a_value in _name_searches():
+        if word in lowered and before_a_value(lowered):
+            break
+    else:
         return text
     pieces, done = [], 0
     for found in re.finditer(_NAMED_VALUE, text):

@@ -1,6 +1,6 @@
 """Messages of any form in OpenAI's chat form, as traces keep them; and back again for a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tallymark.core.values import as_text, encode
@@ -12,6 +12,7 @@ from tallymark.messages.reader import Turn, turns_in
 from tallymark.messages.waiting import Waiting
 
 _OF_EVERY_PROVIDER = ("role", "content", "tool_calls", "id", "type", "function")
+_OF_A_PLAIN_MESSAGE = frozenset({"role", "content", "parts", "name", "finish_reason"})
 _OF_A_TRACE = (STATE, "lacks", "unread", "is_error")
 
 
@@ -23,7 +24,10 @@ def standardised(messages: Iterable[Any]) -> list[Message]:
     """
     read: list[Message] = []
     waiting = Waiting[str]()
-    for turn in turns_in(messages):
+    for turn in _plain_or_turns(messages):
+        if isinstance(turn, dict):
+            read.append(turn)
+            continue
         message, results = _message(turn)
         if calls := message.get("tool_calls"):
             goes_on = read and read[-1]["role"] == "assistant" and not message["content"]
@@ -91,6 +95,20 @@ def to_parts(message: Message) -> dict[str, Any]:
             found.append({"type": "text", "content": getattr(one, "text", "")})
     state = _state_of(message) if message.get("role") == "assistant" else None
     return {"role": message.get("role"), "parts": found} | ({STATE: state} if state else {})
+
+
+def _plain_or_turns(messages: Iterable[Any]) -> Iterator[Message | Turn]:
+    """Most of a trace's messages are one text and nothing else, and need no reader."""
+    for message in messages:
+        if type(message) is dict and message.keys() <= _OF_A_PLAIN_MESSAGE:
+            role, said = message.get("role"), message.get("content")
+            if type(pieces := message.get("parts")) is list and len(pieces) == 1 and said is None:
+                is_text = type(piece := pieces[0]) is dict and piece.get("type") == "text"
+                said, pieces = piece.get("content") if is_text and len(piece) == 2 else None, None
+            if type(said) is str and pieces is None and role in ("user", "assistant", "system"):
+                yield {"role": role, "content": said}
+                continue
+        yield from turns_in([message])
 
 
 def _state_of(message: Message) -> dict[str, Any]:

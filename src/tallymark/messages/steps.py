@@ -13,7 +13,7 @@ Kind = Literal["agent", "model", "tool", "retriever", "guardrail", "other"]
 OWN_SOURCE = "tallymark"
 
 
-class Step(Struct, omit_defaults=True, repr_omit_defaults=True):
+class Step(Struct, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """One span of a trace. Times are seconds since the epoch, and messages are in OpenAI's format.
 
     Attributes:

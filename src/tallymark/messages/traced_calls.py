@@ -96,7 +96,7 @@ def _is_given(input: Any, arguments: Any) -> bool:
 def _add_span(call: Call, tool: Step) -> None:
     """Frameworks trace a tool's input without its names, or with more than the model gave."""
     asked, given = call.get("arguments"), tool.input
-    if isinstance(asked, dict) and tool.source != OWN_SOURCE:
+    if asked and isinstance(asked, dict) and tool.source != OWN_SOURCE:
         is_by_name = isinstance(given, dict) and list(asked.values()) != [given]
         given = {name: given.get(name, asked[name]) for name in asked} if is_by_name else None
     known = {"arguments": given, "output": tool.output, "error": tool.error}

@@ -59,7 +59,9 @@ def decoded(value: Any) -> Any:
         found = decode(value) if type(value) is str else value
     except (ValueError, RecursionError):
         return value
-    is_shallow = type(value) is not str or value.count("{") + value.count("[") < 100
+    is_shallow = (
+        type(value) is not str or len(value) < 200 or value.count("{") + value.count("[") < 100
+    )
     return found if is_shallow or not too_deep(found) else value
 
 

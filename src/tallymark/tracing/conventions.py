@@ -15,7 +15,7 @@ from tallymark.messages.reader import opened, reply_in, turns_in
 from tallymark.messages.standard import joined, standardised
 from tallymark.messages.steps import OWN_SOURCE, Step
 from tallymark.tracing.attributes import Attributes, Facts, data, first
-from tallymark.tracing.dialects import DIALECTS
+from tallymark.tracing.dialects import readers_for
 from tallymark.tracing.events import Event, error_of, facts_in
 
 _SESSION = (
@@ -27,6 +27,7 @@ _USER = (
     *("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId"),
     "traceloop.association.properties.user_id",
 )
+_IDS = frozenset({*_SESSION, *_USER, "mlflow.trace.session", "mlflow.trace.user"})
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _CUT = "messages that are not whole JSON, as after a limit on the length of attributes"
 
@@ -42,8 +43,10 @@ def read_span(step: Step, attributes: Attributes, events: list[Event], dropped: 
     try:
         facts = _facts(attributes, events)
         step.is_known = bool(facts) or step.source == OWN_SOURCE
-        step.session_id = as_text(facts.get("session_id") or first(attributes, *_SESSION)) or None
-        step.user_id = as_text(facts.get("user_id") or first(attributes, *_USER)) or None
+        if not _IDS.isdisjoint(attributes):
+            session = facts.get("session_id") or first(attributes, *_SESSION)
+            user = facts.get("user_id") or first(attributes, *_USER)
+            step.session_id, step.user_id = as_text(session) or None, as_text(user) or None
         if facts:
             _fill(step, facts, dropped)
         elif strange := next(filter(_speaks_of_models, attributes), None):
@@ -55,10 +58,7 @@ def read_span(step: Step, attributes: Attributes, events: list[Event], dropped: 
 
 
 def _facts(attributes: Attributes, events: list[Event]) -> Facts:
-    names, found = attributes.keys(), []
-    for marks, read in DIALECTS:
-        if not names.isdisjoint(marks):
-            found.append(read(attributes))
+    found = [read(attributes) for read in readers_for(attributes)]
     if events and (in_events := facts_in(events)):
         has_a_kind = any(one.get("kind") for one in found)
         found.append(in_events | Facts(kind=None if has_a_kind else "model"))
@@ -154,8 +154,10 @@ def _read(given: Any, role: str, step: Step) -> list[Message]:
         messages = [_unread(role, _CUT) if is_cut else {"role": role, "content": given}]
     else:
         listed = given if isinstance(given, list) else [given]
-        messages = standardised(_with_role(one, role) for one in listed)
-    step.unread += dict.fromkeys(one["unread"] for one in messages if "unread" in one)
+        messages = standardised([_with_role(one, role) for one in listed])
+    for message in messages:
+        if "unread" in message and message["unread"] not in step.unread:
+            step.unread.append(message["unread"])
     return messages
 
 

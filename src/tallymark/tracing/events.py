@@ -47,9 +47,9 @@ def facts_in(events: list[Event]) -> Facts:
 
 def error_of(status: str | None, attributes: Attributes, events: list[Event]) -> str | None:
     """Return all that a span says of its error. `status` is the text of a failed status."""
-    named = as_text(attributes.get("error.type"))
-    if status is None and not named:
+    if status is None and not attributes.get("error.type"):
         return None
+    named = as_text(attributes.get("error.type"))
     raised: Attributes = next(
         (e["attributes"] for e in reversed(events) if e["name"] == "exception"), {}
     )

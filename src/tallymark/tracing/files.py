@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
+from msgspec import Raw, Struct
 
 from tallymark.core.errors import UsageError
-from tallymark.core.values import MAX_NESTING, as_text, part, quoted
+from tallymark.core.values import MAX_NESTING, as_text, decode, part, quoted
 from tallymark.messages.steps import Step
 from tallymark.tracing.conventions import read_span
 from tallymark.tracing.logs import event_name, read_log
@@ -23,7 +24,24 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, 
 
 _MOST_FAULTS = 1000
 _PROTOBUF = (".pb", ".binpb", ".proto", ".protobuf", ".bin", ".otlp")
-_decoder = msgspec.json.Decoder()
+_is_hex = re.compile("[0-9a-fA-F]+").fullmatch
+
+
+class _Scope(Struct, rename="camel"):
+    """Each span is decoded only in its turn, which saves time and most of the memory."""
+
+    spans: list[Raw] | None = None
+    scope: Any = None
+    instrumentation_library: Any = None
+
+
+class _Resource(Struct, rename="camel"):
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None
+
+
+_documents = msgspec.json.Decoder(dict[str, Raw] | list[dict[str, Raw]]).decode_lines
+_resources = msgspec.json.Decoder(list[_Resource]).decode
 
 
 def read_file(path: str) -> Iterator[Step]:
@@ -62,15 +80,15 @@ def from_json(content: bytes, faults: list[str] | None = None) -> Iterator[Step]
     A bad span raises an error. If `faults` is given, the span is left out and described there.
     """
     text = content.decode(json.detect_encoding(content))
-    for documents in _decoder.decode_lines(text):
+    for documents in _documents(text):
         for document in documents if isinstance(documents, list) else [documents]:
-            if not isinstance(document, dict):
-                raise ValueError(f"{quoted(document)} is not an export of traces")
             if "data" in document or "spans" in document:
-                for trace in document.get("data", [document]) or ():
+                whole = {key: decode(value) for key, value in document.items()}
+                for trace in whole.get("data", [whole]) or ():
                     yield from _each(_jaeger_span, zip(trace["spans"]), faults)
             elif "resourceLogs" in document:
-                yield from _each(_otlp_log, enumerate(_otlp_logs(document)), faults)
+                records = _otlp_logs(decode(document["resourceLogs"]))
+                yield from _each(_otlp_log, enumerate(records), faults)
             elif document:
                 yield from _each(_otlp_span, _otlp_spans(document), faults)
 
@@ -144,16 +162,15 @@ def _protobuf_value(value: Any) -> Any:
     return kind and getattr(value, kind)
 
 
-def _otlp_spans(document: dict[str, Any]) -> Iterator[Any]:
-    for resource in document["batches" if "batches" in document else "resourceSpans"]:
-        scopes = resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans")
-        for scope in scopes or ():
-            source = part(part(scope, "scope", "instrumentationLibrary"), "name")
-            yield from ((source, span) for span in scope.get("spans") or ())
+def _otlp_spans(document: dict[str, Raw]) -> Iterator[tuple[Any, Raw]]:
+    for resource in _resources(document["batches" if "batches" in document else "resourceSpans"]):
+        for scope in resource.scope_spans or resource.instrumentation_library_spans or ():
+            source = part(scope.scope or scope.instrumentation_library, "name")
+            yield from ((source, span) for span in scope.spans or ())
 
 
-def _otlp_logs(document: dict[str, Any]) -> Iterator[Any]:
-    for resource in document["resourceLogs"] or ():
+def _otlp_logs(resources: Any) -> Iterator[Any]:
+    for resource in resources or ():
         for scope in resource.get("scopeLogs") or ():
             yield from scope.get("logRecords") or ()
 
@@ -175,7 +192,8 @@ def _log(
     return read_log(_step((*ids, None), name, time, time, None), time, place, attributes, body)
 
 
-def _otlp_span(source: Any, span: dict[str, Any]) -> Step:
+def _otlp_span(source: Any, encoded: Raw) -> Step:
+    span = decode(encoded)
     ids = (span["traceId"], span["spanId"], span.get("parentSpanId"))
     times = span["startTimeUnixNano"], span.get("endTimeUnixNano", 0)
     step = _step(ids, span.get("name"), *times, source)
@@ -191,7 +209,11 @@ def _otlp_span(source: Any, span: dict[str, Any]) -> Step:
 
 
 def _pairs(pairs: Any, depth: int) -> dict[str, Any]:
-    return {str(pair["key"]): _value(pair.get("value") or {}, depth) for pair in pairs or ()}
+    found = {}
+    for pair in pairs or ():
+        text = (value := pair.get("value") or {}).get("stringValue")
+        found[str(pair["key"])] = text if type(text) is str else _value(value, depth)
+    return found
 
 
 def _value(value: dict[str, Any], depth: int) -> Any:
@@ -234,13 +256,13 @@ def _step(ids: tuple[str, str, str | None], name: Any, start: Any, end: Any, sou
         raise ValueError(f"the span {quoted(name)} has no time in nanoseconds since 1970")
     parent = _id(ids[2], 8) if ids[2] else None
     step = Step(_id(ids[0], 16), _id(ids[1], 8), as_text(name), began, max(began, ended), parent)
-    step.source = as_text(source) or None
+    step.source = as_text(source) if source else None
     return step
 
 
 def _id(text: str, size: int) -> str:
     """Ids are hex by the specification, and base64 from protobuf's own JSON writers."""
-    if len(text) <= 2 * size and re.fullmatch("[0-9a-fA-F]+", text):
+    if len(text) <= 2 * size and _is_hex(text):
         return text.lower().zfill(2 * size)
     alphabet = "-_" if re.search("[-_]", text) else None
     if text.endswith("=") and len(raw := b64decode(text, alphabet)) == size:

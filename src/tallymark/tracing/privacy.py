@@ -56,7 +56,7 @@ class Privacy(Struct, frozen=True):
         def clean(step: Step) -> Step:
             if not self.content:
                 return _without_content(step)
-            if hidden := {key: HIDDEN for key in step.attributes if _is_credential(key)}:
+            if hidden := dict.fromkeys(filter(_is_credential, step.attributes), HIDDEN):
                 step = replace(step, attributes=step.attributes | hidden)
             if redact is None and scrub(text := encode(step).decode()) == text:
                 return step
