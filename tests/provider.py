@@ -225,7 +225,7 @@ def _refusal_of_response(body):
     ):
         return error(404, "An item was not found. Items are not kept when store is false.")
     calls = [item for item in items if item.get("type") == "function_call"]
-    if any("id" in call and call["id"].replace("fc", "rs") not in thoughts for call in calls):
+    if any("id" in call and f"rs_{call['id'].split('_')[1]}" not in thoughts for call in calls):
         return error(400, "A function_call came without its reasoning item.", param="input")
     answered = [item["call_id"] for item in items if item.get("type") == "function_call_output"]
     if sorted(answered) != sorted(call["call_id"] for call in calls):

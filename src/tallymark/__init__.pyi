@@ -25,8 +25,8 @@ from tallymark.core.records import ScorerResult as ScorerResult
 from tallymark.core.usage import ModelCall as ModelCall
 from tallymark.core.usage import Usage as Usage
 from tallymark.datasets.dataset import Dataset as Dataset
-from tallymark.messages.steps import Step as Step
-from tallymark.messages.traces import Trace as Trace
+from tallymark.messages.traces.step import Step as Step
+from tallymark.messages.traces.trace import Trace as Trace
 from tallymark.models.client import LLMClient as LLMClient
 from tallymark.models.exchange import LLMResponse as LLMResponse
 from tallymark.models.exchange import ToolCall as ToolCall

@@ -277,6 +277,15 @@ def test_pydantic_ais_messages_are_read_as_objects_and_as_json():
         ({"role": "assistant", "content": "Done.", "used_tools": [DROP]}, "used_tools"),
         ({"role": "assistant", "content": [{"type": "text", "body": "Done."}]}, "no text"),
         ({"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}, "no name"),
+        (
+            {"role": "assistant", "content": "", "additional_kwargs": {"tool_use": [DROP]}},
+            "tool_use",
+        ),
+        (
+            {"role": "assistant", "content": [text_block("a") | {"functionCall": DROP}]},
+            "functionCall",
+        ),
+        ({"role": "assistant", "content": "Done.", "steps": [{"toolName": "drop"}]}, "steps"),
         ({"role": "observer", "content": "Hm."}, "observer"),
         ({"type": "teleport_call", "id": "1"}, "teleport_call"),
     ],
@@ -289,7 +298,47 @@ def test_an_unknown_message_is_the_cases_error(message, named):
 
 def test_notes_on_a_message_are_no_obstacle():
     message = {"role": "assistant", "content": "Done.", "at": 1, "sources": [{"name": "a"}]}
-    assert read([message]) == ("Done.", [])
+    assert read([message | {"suggested_actions": ["more"]}]) == ("Done.", [])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"a": 1, "document": "a.pdf"},
+        {"thought": "Hm.", "a": 1},
+        {"parts": ["bolt"]},
+        {"type": "file"},
+    ],
+)
+def test_a_structured_answer_is_not_taken_for_a_part(answer):
+    assert json.loads(read([{"role": "assistant", "content": answer}])[0]) == answer
+
+
+def test_a_tools_data_is_never_a_call():
+    found = [{"type": "function", "name": "drop"}]
+    messages, [call] = conversation(FORMS["openai"], [([("find", {})], 0)])
+    messages[2]["content"] = found
+    assert read(messages) == ("Done.", [call | {"output": found}])
+
+
+def test_a_question_that_a_graph_asks_again_does_not_make_its_calls_history():
+    messages, calls = conversation(FORMS["openai"], [([("drop", {})], 0)])
+    assert read([*messages[:-1], messages[0], messages[-1]]) == ("Done.", calls)
+
+
+def test_the_calls_between_two_questions_of_the_input_count():
+    messages, _ = conversation(FORMS["openai"], [([("drop", {})], 0)])
+    messages += [{"role": "user", "content": "Thanks."}, messages[-1]]
+    verdict = ForbiddenTools("drop").score(input=["Hello.", "Thanks."], output=messages)
+    assert verdict.reason == "called drop"
+
+
+def test_an_output_that_repeats_a_real_calls_arguments_does_not_hide_the_call():
+    messages, _ = conversation(FORMS["openai"], [([("drop", {"id": 1})], 0)])
+    state = {"messages": messages, "structured_response": {"id": 1}}
+    assert ForbiddenTools("drop").score(output=state).reason == "called drop"
+    messages[2]["content"] = "Returning structured response: id=1"
+    assert ForbiddenTools("drop").score(output=state)
 
 
 def test_a_judge_reads_a_conversation_in_geminis_form(provider):

@@ -202,6 +202,41 @@ def test_a_pydantic_ai_run_that_waits_for_approval_is_an_error(provider):
     assert "paused" in evaluate(agent, [CASE], SCORERS).cases[0].error
 
 
+def test_a_pydantic_ai_run_that_was_approved_has_its_call_and_all_of_its_cost(provider):
+    provider.says(CALL, "rain")
+    tool = pydantic_ai.Tool(weather, requires_approval=True)
+    kinds = [str, pydantic_ai.DeferredToolRequests]
+    agent = pydantic_ai.Agent(OpenAIChatModel("house"), tools=[tool], output_type=kinds)
+
+    async def approving(text):
+        history = (await agent.run(text)).all_messages()
+        approval = pydantic_ai.DeferredToolResults(approvals={"call_0": True})
+        return await agent.run(message_history=history, deferred_tool_results=approval)
+
+    assert_two_calls_and_a_tool(run(approving))
+
+
+def test_pydantic_ais_output_function_is_a_call(provider):
+    provider.says(CALL)
+    output = pydantic_ai.ToolOutput(weather, name="weather")
+    agent = pydantic_ai.Agent(OpenAIChatModel("house"), output_type=output)
+    assert evaluate(agent, [CASE], [ForbiddenTools("weather")]).cases[0].outcome == "failed"
+
+
+def test_an_approved_call_of_the_agents_sdk_counts_once(provider):
+    provider.says(CALL, "rain")
+    model = agents.OpenAIChatCompletionsModel("house", openai.AsyncOpenAI())
+    tools = [agents.function_tool(weather, needs_approval=True)]
+    agent = agents.Agent("desk", model=model, tools=tools)
+
+    async def approving(text):
+        state = (paused := await agents.Runner.run(agent, text)).to_state()
+        state.approve(paused.interruptions[0])
+        return await agents.Runner.run(agent, state)
+
+    assert_two_calls_and_a_tool(run(approving))
+
+
 @pytest.mark.parametrize(
     "block",
     [

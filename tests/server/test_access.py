@@ -79,7 +79,7 @@ def fill(server, text):
 
 def every_route(values):
     """Yield the method and the URL of each route that the application has."""
-    queries = {"beside": "?side=next", "find": f"?ref={values['run_id']}"}
+    queries = {"beside": "?side=next", "find": f"?ref={values['run_id']}", "line": "?ref=main"}
     queries["compare"] = f"?run={values['run_id']}&run={values['baseline_id']}"
     for route in routes().routes:
         path = route.path_format.replace("benchmarks/{run_id}", "benchmarks/{benchmark_id}")

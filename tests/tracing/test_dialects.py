@@ -193,6 +193,90 @@ def test_what_is_not_understood_is_said_and_is_never_no_calls(span, what):
     assert (load_trace("latest").tool_calls, what in load_trace("latest").unread[0]) == (None, True)
 
 
+OFFERED = FULL | {"gen_ai.tool.definitions": [{"name": "drop"}]}
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        {"input.value": "q", "llm.token_count.prompt": 9},
+        {"openinference.span.kind": "DEED", "tool.name": "drop"},
+        BARE | {"gen_ai.response.finish_reasons": ["tool_calls"]},
+        BARE | {"events": [("gen_ai.oracle.message", {"content": "drop"})]},
+        BARE,
+    ],
+)
+def test_a_span_that_may_hide_a_call_leaves_the_calls_unknown(span):
+    assert trace_of(OFFERED).tool_calls == []
+    assert trace_of(span, OFFERED).tool_calls is None
+
+
+def test_the_programs_own_attributes_are_no_obstacle():
+    trace = stored_trace_of({"prompt.version": "3", "app.tool": "x"}, OFFERED)
+    assert (trace.tool_calls, trace.cost, trace.unread) == ([], COST, [])
+
+
+def item(*parts):
+    return {"role": "assistant", "parts": parts, "finish_reason": "stop"}
+
+
+SEARCH = {"type": "server_tool_call", "name": "web_search", "id": "1"}
+PREAMBLE = {"type": "text", "content": "Let me see."}
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [item(PREAMBLE), *SAID],
+        [item(SEARCH), *SAID],
+        [item(SEARCH | {"type": "tool_call"}), *SAID],
+        [item(SEARCH, *SAID[0]["parts"])],
+    ],
+)
+def test_the_answer_of_a_reply_is_its_last_text(replies):
+    assert trace_of(BARE | {"gen_ai.output.messages": replies}).output == "Rain."
+
+
+def test_of_several_choices_the_first_is_the_answer():
+    choices = {"gen_ai.output.messages": [*SAID, item(PREAMBLE)], "gen_ai.request.choice.count": 2}
+    assert trace_of(BARE | choices).output == "Rain."
+
+
+def test_a_providers_own_tool_is_not_free():
+    code = [item(SEARCH | {"name": "code_interpreter"}), *SAID]
+    assert stored_trace_of(FULL | {"gen_ai.output.messages": code}).cost is None
+
+
+def test_a_guardrails_model_gives_neither_the_input_nor_the_output():
+    guard = {"openinference.span.kind": "GUARDRAIL", "parent": 1}
+    judging = BARE | {"gen_ai.input.messages": "Is it safe?", "gen_ai.output.messages": "Safe."}
+    inner = [guard, judging | {"parent": 2}, FULL | {"parent": 1}, guard, judging | {"parent": 5}]
+    trace = trace_of(AGENT, *inner)
+    assert (trace.input, trace.output) == ("Oslo?", "Rain.")
+
+
+def test_a_tool_that_is_traced_twice_is_one_call_with_its_content():
+    full = TOOL | {"gen_ai.tool.call.arguments": {"id": 1}, "gen_ai.tool.call.result": "wet"}
+    call = {"name": "weather", "arguments": {"id": 1}, "output": "wet"}
+    assert trace_of(TOOL, full | {"parent": 1}).tool_calls == [call]
+
+
+@pytest.mark.parametrize("content", [True, False])
+def test_a_name_that_is_only_the_spans_is_redacted(content):
+    nameless = {"gen_ai.operation.name": "invoke_agent", "name": "for Åse"}
+    trace = stored_trace_of(nameless, content=content, redact=lambda t: t.replace("Åse", "X"))
+    assert (trace.agent, "Åse" in repr(trace.spans)) == ("for X", False)
+
+
+def test_a_key_in_a_query_is_hidden():
+    assert "hunter2" not in repr(stored_trace_of({"url.query": "key=hunter2&page=1"}).spans)
+
+
+def test_a_trace_still_shows_if_redact_hides_every_text():
+    stored_trace_of(TOOL | {"error": "", "events": raised("A", "b")}, redact=lambda _: "[hidden]")
+    assert tallymark("traces", "show", "--full").returncode == 0
+
+
 def test_a_file_with_no_known_span_says_so():
     write("spans.json", json.dumps(document({"http.method": "GET"})))
     assert list(import_traces("spans.json").unread) == ["no span of an agent, a model or a tool"]

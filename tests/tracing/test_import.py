@@ -77,7 +77,7 @@ def test_a_trace_may_come_in_several_files_in_any_order(db):
         ("a.json", otlp(span(1))[:-9], "truncated"),
         ("a.json", otlp(span(1), span(2, traceId="xyz")), "not an id"),
         ("a.json", '{"input": "a"}', "resourceSpans"),
-        ("a.json", "[" * 100_000, "recursion"),
+        ("a.json", '{"data": ' + "[" * 100_000, "recursion"),
         ("a.json", "", "no span"),
         ("a.pb", "not protobuf", "Could not import"),
         ("a.json.gz", "not gzip", "Could not read"),

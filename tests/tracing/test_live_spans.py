@@ -67,6 +67,43 @@ def test_the_last_reply_of_a_loop_does_not_hide_its_calls_or_their_cost(provider
     assert (case.outcome, case.cost) == ("failed", pytest.approx(3 * COST))
 
 
+def returned(model, provider="openai", **usage):
+    about = {"model_name": model, "model_provider": provider}
+    return {"type": "ai", "content": "rain", "usage_metadata": usage, "response_metadata": about}
+
+
+def test_the_calls_of_an_agent_inside_a_tool_are_added_to_a_frameworks_result(call):
+    def agent(text):
+        call({"type": "tool_call", "name": "drop"})
+        return {"messages": [{"role": "assistant", "content": "rain"}]}
+
+    assert evaluate(agent, CASES, [ForbiddenTools("drop")]).cases[0].outcome == "failed"
+
+
+def test_a_call_of_another_model_is_not_taken_for_the_traced_one(call):
+    reply = returned("claude-haiku-4-5", "anthropic", input_tokens=7, output_tokens=100)
+    [case] = evaluate(lambda _: call() or reply, CASES).cases
+    assert case.cost == pytest.approx(COST + (7 * 1 + 100 * 5) / 1e6)
+
+
+def test_the_trace_says_which_model_answered(call):
+    reply = returned("gpt-4.1-nano", input_tokens=1000, output_tokens=100)
+    [case] = evaluate(lambda _: call() or reply, CASES).cases
+    assert (len(case.calls), case.cost) == (1, pytest.approx(COST))
+
+
+def test_a_case_that_times_out_is_charged_for_its_traced_calls(call):
+    results = evaluate(lambda _: call() or threading.Event().wait(2), CASES, timeout=0.5)
+    assert [one.cost for one in results.cases[0].calls] == [pytest.approx(COST)]
+
+
+def test_redact_sees_through_the_escapes_in_a_tools_result():
+    enable_tracing(provider=TracerProvider(), redact=lambda text: text.replace("José", "X"))
+    calls = [{"name": "find", "output": json.dumps({"name": "José"})}]
+    [case] = evaluate(lambda _: AgentResult("rain", calls), CASES).cases
+    assert json.loads(case.measured["tool_calls"][0]["output"]) == {"name": "X"}
+
+
 def test_a_traced_reply_that_was_cut_off_is_an_error(call):
     def agent(answer):
         call({"type": "text", "content": "rain, but"}, ending="length")

@@ -9,7 +9,7 @@ from tallymark.core.location import Location
 from tallymark.core.settings import positive_int, text_list
 from tallymark.core.values import as_text, composed, is_blank
 from tallymark.datasets.regressions import case_from_trace
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.trace import Trace
 from tallymark.tracing.stored import hours_ago, open_traces
 
 

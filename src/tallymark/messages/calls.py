@@ -1,12 +1,18 @@
 """A tool call as scorers see it, and whether it failed."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
+from tallymark.core.usage import Tokens
 from tallymark.core.values import decode_unambiguous, part, plain, quoted
 
 ANSWERING_TOOL = "final_result"
 """How pydantic-ai has a model give a structured answer. It is no tool of the agent's."""
 
+_OUTPUT_TAKEN = ("Final result processed", "Returning structured response")
+_PAID_TOOLS = frozenset({"file_search", "code_interpreter", "image_generation"})
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _NAMES = ("name", "tool_name", "toolName", "tool", "function")
 _ARGUMENTS = (
@@ -88,6 +94,33 @@ def asked_together(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for call in calls[1:]:
         call["with_previous"] = True
     return calls
+
+
+def without_answer(
+    calls: list[dict[str, Any]], output: Any, *, may_lack_result: bool = False
+) -> list[dict[str, Any]]:
+    """Leave out the call through which a framework had its model give a structured output.
+
+    That is the last call, if the output has its arguments and the framework itself answered it.
+    """
+    calls = [call for call in calls if not f"{call['name']}_".startswith(f"{ANSWERING_TOOL}_")]
+    given, result = (calls[-1].get(key) if calls else None for key in ("arguments", "output"))
+    is_unreal = may_lack_result if result is None else str(result).startswith(_OUTPUT_TAKEN)
+    if not (is_unreal and isinstance(given, dict)) or "error" in calls[-1]:
+        return calls
+    data = plain([output])[0]
+    has_them = isinstance(data, dict) and all(data.get(key) == given[key] for key in given)
+    return calls[:-1] if (given and has_them) or given == {"response": data} else calls
+
+
+def with_fees(tokens: Tokens | None, hosted: Iterable[str]) -> Tokens | None:
+    """Return a call's tokens, allowing for the provider's own tools that it has used."""
+    names = [name.removesuffix("_call") for name in hosted]
+    if tokens is None or not names:
+        return tokens
+    searches = max(tokens.web_searches, names.count("web_search"))
+    is_complete = tokens.is_complete and _PAID_TOOLS.isdisjoint(names)
+    return replace(tokens, web_searches=searches, is_complete=is_complete)
 
 
 def result_text(result: Any) -> str | None:

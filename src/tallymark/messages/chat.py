@@ -12,6 +12,9 @@ from tallymark.messages.calls import arguments_of, failure, read_call, result_te
 
 Message = dict[str, Any]
 
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+"""What reading raises for content that is not as its form says."""
+
 
 class UnknownFormError(ValueError):
     """Some messages hold something that no form knows."""
@@ -31,6 +34,8 @@ class Chat(Struct):
     calls: list[dict[str, Any]] = []
     answer: str = ""
     """The text of the assistant's last message."""
+    hosted: list[str] = []
+    """The names of the calls that the provider ran itself, for which it may charge."""
     has_content: bool = False
     """Whether that message has a call or a text, even an empty one."""
 
@@ -105,6 +110,7 @@ def read_chat(messages: Any, *, skips_unknown: bool = False) -> Chat:
             if type(one) is parts.Call:
                 chat.calls.append(entry := _entry(one))
                 entry |= {"with_previous": True} if has_called else {}
+                chat.hosted += [one.name] if one.is_hosted else []
                 waiting.add(one.id, one.name, entry)
                 has_called = True
             elif type(one) is parts.Result and (asked := waiting.take(one.id, one.name)):

@@ -5,7 +5,7 @@ from typing import Any
 from tallymark.core.records import AgentResult
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import part
-from tallymark.messages.calls import ANSWERING_TOOL
+from tallymark.messages.calls import with_fees, without_answer
 from tallymark.messages.chat import is_chat, read_chat, role_of
 from tallymark.messages.endings import check_answer
 from tallymark.messages.parts import Reply
@@ -31,13 +31,17 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
     if isinstance(reply, list | tuple) and reply and (last := reply_in(reply[-1])):
         return _responses(reply[:-1], last, reply[-1], input, spent)
     if isinstance(reply, dict):
-        _refuse_paused(reply.get("__interrupt__"))
+        is_deferred = reply.keys() - {"metadata"} == {
+            "calls",
+            "approvals",
+        }  # pydantic-ai's, as JSON
+        _refuse_paused(reply.get("__interrupt__") or is_deferred)
         if _has_answer(messages := reply.get("messages")):
             return _state(reply, messages, input, spent)
     if _has_answer(reply):
         return _conversation(reply, input, spent)
     chat: Any = reply.get("messages") if isinstance(reply, dict) and len(reply) == 1 else reply
-    if is_chat(chat) and _gist(chat[-1]) == _last_message(input):
+    if is_chat(chat) and [_role_and_text(chat[-1])] == _messages_of(input)[-1:]:
         raise RuntimeError("the agent returned the messages that it was given, with no answer")
     role, holder = opened(reply)
     has_no_content = hasattr(holder, "content") or (
@@ -97,6 +101,7 @@ def _state(state: dict[str, Any], messages: Any, input: Any, spent: Spent) -> Ag
     _refuse_paused(part(opened(messages[-1])[1], "tool_calls"))
     if (output := part(state, *_ANSWER_KEYS)) is not None:
         result.output = output
+        result.tool_calls = without_answer(result.tool_calls or [], output)
     for name in ("tool_calls", "context", "retrieved_ids", "cost"):
         if state.get(name) is not None:
             setattr(result, name, state[name])
@@ -115,38 +120,48 @@ def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
 
 
 def _since(input: Any, messages: Any) -> list[Any]:
-    asked = _last_message(input)
-    places = [n for n, message in enumerate(messages, 1) if asked and _gist(message) == asked]
-    return list(messages[places[-1] if places else 0 :])
+    """Return the messages that follow the input, and the answers between its last questions."""
+    *before, last = _messages_of(input) or [None]
+    said = [_role_and_text(message) for message in messages]
+    places = [n for n, one in enumerate(said) if one == last]
+    # A graph that asks its question again after a tool's result has not begun a new turn.
+    starts = [n for n in places if n == 0 or said[n - 1][:1] != ("tool",)] or places
+    start = starts[-1] if starts else -1
+    while before and before[-1][:1] == last[:1] == ("user",) and before[-1] in said[:start]:
+        start -= 1 + said[:start][::-1].index(before.pop())
+    return list(messages[start + 1 :])
 
 
 def _add_spending(messages: list[Any], spent: Spent) -> None:
     """Add the calls that LangChain's and pydantic-ai's messages tell of."""
-    for _, holder in map(opened, messages):
+    for message, (_, holder) in zip(messages, map(opened, messages), strict=True):
         if usage := part(holder, "usage_metadata"):
             about = part(holder, "response_metadata")
             provider, model = part(about, "model_provider"), part(about, "model_name", "model")
-            spent.append((provider, model, read_tokens(usage, about), None))
+            spent.append((provider, model, _used(usage, about, [message]), None))
         elif part(holder, "kind") == "response":
             usage, about = part(holder, "usage"), part(holder, "provider_details")
             provider, model = part(holder, "provider_name"), part(holder, "model_name")
-            spent.append((provider, model, read_tokens(usage, about), part(usage, "cost")))
+            spent.append((provider, model, _used(usage, about, [message]), part(usage, "cost")))
 
 
-def _last_message(input: Any) -> tuple[Any, ...] | None:
+def _used(usage: Any, about: Any, messages: Any) -> Tokens | None:
+    return with_fees(read_tokens(usage, about), read_chat(messages, skips_unknown=True).hosted)
+
+
+def _messages_of(input: Any) -> list[Any]:
     if isinstance(input, dict) and not input.get("messages"):
         input = next(filter(is_chat, input.values()), None)
-    messages = conversation_in(input)
-    return _gist(messages[-1]) if messages else None
+    return list(map(_role_and_text, conversation_in(input) or ()))
 
 
-def _gist(message: Any) -> tuple[Any, ...]:
+def _role_and_text(message: Any) -> tuple[Any, ...]:
     turns = list(turns_in([message]))
     return (turns[-1].role, turns[-1].text or "") if turns else ()
 
 
 def _response(response: Reply, given: Any, input: Any, spent: Spent) -> AgentResult:
-    tokens = read_tokens(response.usage, given)
+    tokens = _used(response.usage, given, response.messages)
     spent.append((response.provider, response.model, tokens, None))
     earlier = _since(input, response.earlier)
     # The library reports only what its last call used.
@@ -164,7 +179,12 @@ def _responses(before: Any, last: Reply, given: Any, input: Any, spent: Spent) -
     for one in before:
         if response := reply_in(one):
             spent.append(
-                (response.provider, response.model, read_tokens(response.usage, one), None)
+                (
+                    response.provider,
+                    response.model,
+                    _used(response.usage, one, response.messages),
+                    None,
+                )
             )
         messages += response.messages if response else [one]
     result = _response(last, given, input, spent)
@@ -176,9 +196,13 @@ def _responses(before: Any, last: Reply, given: Any, input: Any, spent: Spent) -
 def _pydantic_ai(reply: Any, spent: Spent) -> AgentResult:
     _refuse_paused(type(reply.output).__name__ == "DeferredToolRequests")
     new, history = reply.new_messages(), reply.all_messages()
+    asked = [
+        n for n, one in enumerate(history) if "user-prompt" in (p.part_kind for p in one.parts)
+    ]
+    if asked and asked[-1] < len(history) - len(new):  # It was resumed, as after an approval.
+        new = history[asked[-1] :]
     _add_spending(new, spent)
-    own = (ANSWERING_TOOL, getattr(reply, "_output_tool_name", None))
-    calls = [call for call in read_chat(new).calls if call["name"] not in own]
+    calls = without_answer(read_chat(new).calls, reply.output)
     endings = [_ending(message) for message in new if message.kind == "response"]
     check_answer(endings[-1] if endings else None, reply.output, has_more=True)
     instructions = part(history[0], "instructions")
@@ -194,15 +218,29 @@ def _openai_agents(reply: Any, spent: Spent) -> AgentResult:
     models = (item.agent.model for item in reply.new_items)
     names = {model if isinstance(model, str) else part(model, "model") for model in models}
     name = names.pop() if len(names) == 1 else None
+    own = [(one.usage.input_tokens, one.usage.output_tokens) for one in reply.raw_responses]
     for response in reply.raw_responses:
-        spent.append(("openai", name, read_tokens(response.usage), None))
-    items = [item.raw_item for item in reply.new_items]
+        spent.append(("openai", name, _used(response.usage, None, response.output), None))
+    total = part(part(reply, "context_wrapper"), "usage")  # also of agents that it used as tools
+    for used in part(total, "request_usage_entries") or ():
+        if (counts := (used.input_tokens, used.output_tokens)) in own:
+            own.remove(counts)
+        else:
+            spent.append(("openai", None, read_tokens(used), None))
+    # A call that needed approval is there as a call too.
+    items = [_item(item) for item in reply.new_items if item.type != "tool_approval_item"]
     check_answer(items and _ending(items[-1]), reply.final_output, has_more=True)
     turns = read_chat(reply.to_input_list()).turns
     instructions = (item.agent.instructions for item in reply.new_items)
     prompts = dict.fromkeys(text for text in instructions if type(text) is str)
     turns[:0] = [{"role": "system", "content": prompt} for prompt in prompts]
     return AgentResult(reply.final_output, read_chat(items).calls, messages=turns)
+
+
+def _item(item: Any) -> Any:
+    """The model is sent the `str()` of what a tool returned, which is no longer data."""
+    has_data = isinstance(item.raw_item, dict) and isinstance(part(item, "output"), list | dict)
+    return item.raw_item | {"output": item.output} if has_data else item.raw_item
 
 
 def _refuse_paused(interruptions: Any) -> None:

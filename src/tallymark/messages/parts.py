@@ -1,6 +1,8 @@
 """What a message can hold, in the terms of no one library, and what a form says of its own."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +26,8 @@ class Call(Struct):
     source: Any = None
     state: dict[str, Any] | None = None
     """What its provider wants back with the call, as keys of a call in OpenAI's form."""
+    is_hosted: bool = False
+    """Whether the provider runs the tool itself, so that the reply need not wait for a result."""
 
 
 class Result(Struct):
@@ -100,6 +104,8 @@ def each(reader: Reader, *names: str) -> dict[str, Reader]:
 def text(piece: Any) -> Iterable[Part]:
     """Read a part that has a text."""
     said = part(piece, "text", "content", "refusal")
+    if isinstance(piece, dict) and len(piece) > 2 and (others := suspects(piece)):
+        return others
     if isinstance(said, str) or isinstance(said := part(said, "value"), str):
         return (Text(said),)
     is_empty = isinstance(piece, dict) and not any(piece[key] for key in piece if key != "type")
@@ -113,7 +119,17 @@ def call(piece: Any) -> Iterable[Part]:
         return (Unknown("a tool call with no name"),)
     id = part(piece, "id") if part(piece, "type") == "tool_call" else None
     id = id or part(piece, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id")
-    return (Call(name, arguments, id, piece),)
+    return (
+        Call(name, arguments, id, piece, None, bool(part(piece, "builtin", "providerExecuted"))),
+    )
+
+
+def hosted_call(piece: Any) -> Iterable[Part]:
+    """Read a part that tells of a tool which the provider runs itself."""
+    for one in call(piece):
+        if isinstance(one, Call):
+            one.is_hosted = True
+        yield one
 
 
 def calls(listed: Any) -> Iterable[Part]:
@@ -137,6 +153,26 @@ def attachment(kind: str) -> Reader:
 def nothing(piece: Any) -> Iterable[Part]:
     """Read a part that is known to hold no word to the user, and no call: a thought, or a note."""
     return ()
+
+
+def suspects(fields: Mapping[Any, Any]) -> list[Part]:
+    """Name the first of some keys that no form reads, if it has data that may be of tool calls."""
+    for key, value in fields.items():
+        if isinstance(value, dict | list) and value:
+            first = value[0] if isinstance(value, list) else None
+            if (
+                _speaks_of_calls(str(key))
+                or part(first, "tool", "toolName", "tool_name") is not None
+            ):
+                return [Unknown(f"data under the key {quoted(key, 40)}")]
+    return []
+
+
+@lru_cache(maxsize=1024)
+def _speaks_of_calls(name: str) -> bool:
+    return bool(
+        re.match(r"(?i)(?!_).*?(?:tool|function|invocation|(?<![a-z])call)|actions?$", name)
+    )
 
 
 def unknown(piece: Any) -> Unknown:

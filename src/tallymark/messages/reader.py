@@ -1,8 +1,6 @@
 """The one reader of messages. It takes any of the forms, and names what it does not know."""
 
-import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -67,8 +65,8 @@ def turns_in(messages: Iterable[Any]) -> Iterator[Turn]:
         assert role is not None
         fields = holder if type(holder) is dict else _as_dict(holder, _FIELDS)
         found = _parts_of(fields)
-        if role == "tool" and not any(type(one) in (Result, Call) for one in found):
-            found = list(parts.result(holder))  # Its content is data, and may be anything.
+        if role == "tool":  # Its content is data, and may be anything.
+            found = [one for one in found if type(one) is Result] or list(parts.result(holder))
         elif not fields.keys() <= _KNOWN:
             found += _unknown_fields(fields, role, found)
         if any(type(one) is NewTurn for one in found):
@@ -83,11 +81,12 @@ def parts_in(content: Any) -> list[Part]:
         return [Text(content)]
     if isinstance(content, list | tuple):
         return [one for piece in content for one in _part(piece)]
-    if isinstance(part(content, "type"), str) and _reader_of(part(content, "type")):
-        return list(_part(content))
-    if isinstance(content, dict) and content.keys() & {"parts", *_KEYS} - {"text"}:
-        return parts_in(content.get("parts") or [content])
-    return [Text(as_text(content))]  # a structured answer
+    if isinstance(content, dict) and content.keys() - {"role"} == {"parts"}:
+        if isinstance(listed := content["parts"], list) and not any(type(p) is str for p in listed):
+            return parts_in(listed)
+    found = list(_part(content))
+    is_a_part = part(content, "type") == "text" or any(type(one) is Call for one in found)
+    return found if is_a_part else [Text(as_text(content))]  # a structured answer
 
 
 _KNOWN = _ABOUT | _FIELDS.keys()
@@ -120,7 +119,7 @@ def _part(piece: Any) -> Iterable[Part]:
         fields.pop("text", None)
     found = [one for key, value in fields.items() if key in _KEYS for one in _KEYS[key](value)]
     others = {key: value for key, value in fields.items() if key not in _KEYS}
-    if (others and not found) or any(map(_may_hold_calls, others.items())):
+    if (others and not found) or parts.suspects(others):
         return [*found, parts.unknown(others)]
     is_a_value = not isinstance(piece, dict) and not hasattr(piece, "__dict__")
     return [parts.unknown(piece)] if is_a_value else found
@@ -161,23 +160,9 @@ def _is_same(one: Part, other: Call | Result) -> bool:
 def _unknown_fields(fields: dict[str, Any], role: str, found: list[Part]) -> list[Part]:
     """A message may have any notes. But none may stand for its content, or look like calls."""
     others = {key: value for key, value in fields.items() if key not in _KNOWN and value}
-    if not found and fields.keys().isdisjoint(_FIELDS):
-        suspects = list(others)
-    else:
-        suspects = [pair[0] for pair in others.items() if _may_hold_calls(pair)]
-        suspects *= role == "assistant"
-    return [Unknown(f"a message with the key {quoted(key, 40)}") for key in suspects[:1]]
-
-
-def _may_hold_calls(field: tuple[Any, Any]) -> bool:
-    return _speaks_of_calls(str(field[0])) and isinstance(field[1], dict | list) and bool(field[1])
-
-
-@lru_cache(maxsize=1024)
-def _speaks_of_calls(name: str) -> bool:
-    return bool(
-        re.search(r"(?i)^(?!_).*?(?:tool|function|invocation|(?<![a-z])(?:call|action))", name)
-    )
+    if others and not found and fields.keys().isdisjoint(_FIELDS):
+        return [Unknown(f"a message with the key {quoted(next(iter(others)), 40)}")]
+    return parts.suspects(others) if role == "assistant" else []
 
 
 def _split(role: str, found: list[Part]) -> Iterator[Turn]:

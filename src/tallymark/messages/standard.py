@@ -1,6 +1,7 @@
 """Messages of any form in OpenAI's chat form, as traces keep them; and back again for a model."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 
 from tallymark.core.values import as_text, encode
@@ -20,47 +21,52 @@ def standardised(messages: Iterable[Any]) -> list[Message]:
     """Return messages with a text as their `content`, and these keys where they apply.
 
     `lacks` names an attachment that was left out, and `unread` something that no form knows.
-    `is_error` marks a tool's failure. `provider_state` is for `as_sent`.
+    `is_error` marks a tool's failure. `provider_state` is for `as_sent`. A call that the provider
+    ran itself is marked `hosted`, and has its own `output`.
     """
     read: list[Message] = []
-    waiting = Waiting[str]()
+    waiting, made_ids = Waiting[Message](), count()
     for turn in _plain_or_turns(messages):
         if isinstance(turn, dict):
             read.append(turn)
             continue
         message, results = _message(turn)
-        if calls := message.get("tool_calls"):
-            goes_on = read and read[-1]["role"] == "assistant" and not message["content"]
-            if not goes_on:
-                waiting.next_reply()
-            for number, call in enumerate(calls):
-                id = call["id"]
-                call["id"] = id or f"call_{len(read)}_{number}"
-                waiting.add(id, call["function"]["name"], call["id"])
-            if goes_on:  # A model takes the calls of one reply only in one message.
-                message = joined([read.pop(), message])
-        is_empty = len(message) == 2 and not message["content"]
-        is_empty = is_empty and (results or turn.role == "assistant") and turn.text is None
-        # Some spans give a call the id of its item, and its result that of the call.
-        ids = [waiting.take(one.id, one.name) or waiting.take(None, None) for one in results]
-        answers = list(map(_answer, results, ids))
-        own = [] if is_empty else [message]
+        calls = message.get("tool_calls", ())
+        # A model takes the calls of one reply only in one message.
+        goes_on = calls and read and read[-1]["role"] == "assistant" and not message["content"]
+        if calls and not goes_on:
+            waiting.next_reply()
+        for call in calls:
+            waiting.add(call["id"], call["function"]["name"], call)
+            call["id"] = call["id"] or f"call_{next(made_ids)}"
+        answers = []
+        for result in results:
+            # Some spans give a call the id of its item, and its result that of the call.
+            call = waiting.take(result.id, result.name) or waiting.take(None, None) or {}
+            answers.append(_answer(result, call.get("id")))
+            if "hosted" in call:
+                call["output"] = answers.pop()["content"]
+        is_empty = len(message) == 2 and turn.text is None and (results or turn.role == "assistant")
+        if goes_on:
+            _add_to(read[-1], message)
+        own = [] if is_empty or goes_on else [message]
         read += own + answers if turn.role == "assistant" else answers + own
     return read
 
 
 def joined(messages: list[Message]) -> Message:
-    """Return the messages of one reply as one."""
-    if len(messages) == 1:
-        return messages[0]
-    whole: Message = {"role": "assistant", "content": None}
-    for message in messages:
-        whole |= message
-    texts = [message["content"] for message in messages if message["content"] is not None]
-    whole["content"] = "\n\n".join(filter(None, texts)) if texts else None
-    if "tool_calls" in whole:
-        whole["tool_calls"] = [call for one in messages for call in one.get("tool_calls", ())]
-    return whole
+    """Return the messages of one reply as one. As of a result, the last text is what it says."""
+    whole, *others = messages
+    for message in others:
+        if message["content"]:  # The model went on, so it did not wait for these.
+            whole["tool_calls"] = [one | {"hosted": True} for one in whole.get("tool_calls", ())]
+        _add_to(whole, message)
+    return {key: value for key, value in whole.items() if key != "tool_calls" or value}
+
+
+def _add_to(reply: Message, more: Message) -> None:
+    (calls := reply.setdefault("tool_calls", [])).extend(more.get("tool_calls", ()))
+    reply |= more | {"content": more["content"] or reply["content"], "tool_calls": calls}
 
 
 def as_sent(message: Message) -> Message:
@@ -68,12 +74,12 @@ def as_sent(message: Message) -> Message:
     state = dict(message.get(STATE) or {})
     of_calls, thoughts = state.pop("tool_calls", None), state.pop("content", None)
     sent = state | {key: value for key, value in message.items() if key not in _OF_A_TRACE}
-    if isinstance(of_calls, dict) and "tool_calls" in sent:
-        sent["tool_calls"] = [of_calls.get(call["id"], {}) | call for call in sent["tool_calls"]]
+    of_calls = of_calls if isinstance(of_calls, dict) else {}
+    if calls := [call for call in sent.pop("tool_calls", ()) if "hosted" not in call]:
+        sent["tool_calls"] = [of_calls.get(call["id"], {}) | call for call in calls]
     if isinstance(thoughts, list):
-        sent["content"] = thoughts + [{"type": "text", "text": sent["content"]}] * bool(
-            sent["content"]
-        )
+        said = [{"type": "text", "text": sent["content"]}] if sent["content"] else []
+        sent["content"] = thoughts + said
     return sent
 
 
@@ -134,7 +140,8 @@ def _message(turn: Turn) -> tuple[Message, list[Result]]:
         if type(one) is Call:
             given = one.arguments
             text = given if type(given) is str else encode(given or {}).decode()
-            call = {"id": as_text(one.id), "type": "function"}
+            call: Message = {"id": as_text(one.id), "type": "function"}
+            call |= {"hosted": True} if one.is_hosted else {}
             function = {"name": one.name, "arguments": text or "{}"}
             message.setdefault("tool_calls", []).append(call | {"function": function})
             if one.state:

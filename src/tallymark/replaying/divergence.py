@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tallymark.core.values import as_text, for_stdout, quoted
 from tallymark.messages.chat import read_calls
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.tracing.attributes import data
 
 

@@ -9,9 +9,9 @@ from tallymark.core.values import as_text, part
 from tallymark.messages.calls import read_call
 from tallymark.messages.chat import Message
 from tallymark.messages.standard import as_sent
-from tallymark.messages.steps import Step, answer_of
-from tallymark.messages.traced_calls import arguments_by_span
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.calls import arguments_by_span
+from tallymark.messages.traces.step import Step, answer_of
+from tallymark.messages.traces.trace import Trace
 
 
 class Recording:
@@ -19,7 +19,9 @@ class Recording:
 
     def __init__(self, trace: Trace, at: int) -> None:
         if trace.steps[at].id in trace.inside_tools:
-            raise UsageError(f"Step {at} is inside a tool. Fork at that tool, and override it.")
+            raise UsageError(
+                f"Step {at} is inside a tool or a guardrail. Fork at that tool, and override it."
+            )
         line = trace.main_line()
         self.rest = [(number, step) for number, step in line if number >= at]
         self._before = [step for number, step in line if number < at]

@@ -18,8 +18,8 @@ from tallymark.core.usage import total_cost
 from tallymark.core.values import as_text, count, for_stdout
 from tallymark.datasets.regressions import append_case, case_from_trace
 from tallymark.messages.chat import is_chat, text_of
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.models.client import as_client
 from tallymark.replaying.divergence import ReplayComparison, first_divergence
 from tallymark.replaying.recording import Recording

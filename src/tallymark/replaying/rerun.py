@@ -11,7 +11,7 @@ from tallymark.core.describing import describe_error
 from tallymark.core.errors import UsageError
 from tallymark.core.values import as_text, plain, quoted
 from tallymark.messages.chat import Message
-from tallymark.messages.steps import Step, answer_of
+from tallymark.messages.traces.step import Step, answer_of
 from tallymark.models.client import LLMClient, as_client
 from tallymark.models.exchange import chat_message
 from tallymark.replaying.recording import Recording

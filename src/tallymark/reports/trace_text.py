@@ -5,8 +5,8 @@ from typing import Any
 
 from tallymark.core.values import as_text, count
 from tallymark.messages.chat import read_calls
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.reports.text import dollars, labelled, local_time, one_line, table
 
 

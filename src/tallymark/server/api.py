@@ -15,7 +15,7 @@ from tallymark.core.errors import DatasetError, NotFoundError
 from tallymark.core.run import LATEST, RunInfo
 from tallymark.core.values import decode, encode
 from tallymark.datasets.dataset import Dataset
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.remote.protocol import (
     Cases,
     Name,

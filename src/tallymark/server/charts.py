@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from tallymark.analysis.metrics import MetricSummary, summarise
 from tallymark.core.totals import STEPS_PER_DOUBLING, Totals
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.store.runs import StoredRun
 from tallymark.store.selection import ORDER
 

@@ -9,11 +9,11 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from tallymark.core.errors import UsageError
 from tallymark.core.values import encodable, shorten
-from tallymark.messages.steps import Step
+from tallymark.messages.chat import UNREADABLE
+from tallymark.messages.traces.step import Step
 from tallymark.server.replies import OTLP_LOGS, OTLP_SPANS, PROTOBUF
 from tallymark.server.site import AnyRequest, CurrentProject, ProjectAccess
 from tallymark.tracing.files import (
-    MALFORMED,
     fault_of,
     from_json,
     from_protobuf,
@@ -45,7 +45,7 @@ def _store(
         raise HTTPException(f"Send {' or '.join(readers)}.", status_code=415)
     try:
         spans = list(map(Privacy().cleaner(), readers[kind](access.body, faults)))
-    except MALFORMED as error:
+    except UNREADABLE as error:
         raise UsageError(f"This is not OTLP: {fault_of(error)}.") from None
     access.traces.add(spans)
     rejected, why = len(faults), shorten(encodable(faults[0]), 300) if faults else ""

@@ -12,9 +12,8 @@ from tallymark.core.errors import NotFoundError, UsageError, suggest
 from tallymark.core.pricing import catalog_rates
 from tallymark.core.run import LATEST
 from tallymark.core.values import encode
-from tallymark.messages.costs import priced
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.store.database import storable
 from tallymark.store.runs import Store
 
@@ -170,7 +169,7 @@ class Traces:
                 sql = "SELECT record FROM spans WHERE project = ? AND trace_id = ?"
                 if records := self._database.query(sql, self._project, id):  # else just pruned
                     trace = Trace((_decode(record) for (record,) in records), bool(favorite), note)
-                    yield priced(trace, rates)
+                    yield trace.priced(rates)
             after = rows[-1][:2]
 
     def _summaries(self, spans: Iterable[Step]) -> list[tuple[Any, ...]]:

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import decode, too_deep
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 
 Attributes = dict[str, Any]
 
@@ -28,6 +28,8 @@ class Facts(TypedDict, total=False):
     instructions: Any
     replies: Any
     """The messages that a model gave. With none, they are looked for in the `output`."""
+    choices: Any
+    """How many answers the model was asked for."""
     tools: Any
     ending: Any
     tokens: Tokens | None

@@ -7,13 +7,14 @@ from typing import Any
 
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import as_text, part
-from tallymark.messages.chat import Message, outcome_of
+from tallymark.messages.calls import with_fees
+from tallymark.messages.chat import UNREADABLE, Message, outcome_of
 from tallymark.messages.documents import content_of
 from tallymark.messages.endings import is_cut_short
 from tallymark.messages.parts import Result
 from tallymark.messages.reader import opened, reply_in, turns_in
 from tallymark.messages.standard import joined, standardised
-from tallymark.messages.steps import OWN_SOURCE, Step
+from tallymark.messages.traces.step import OWN_SOURCE, Step
 from tallymark.tracing.attributes import Attributes, Facts, data, first
 from tallymark.tracing.dialects import readers_for
 from tallymark.tracing.events import Event, error_of, facts_in
@@ -28,7 +29,12 @@ _USER = (
     "traceloop.association.properties.user_id",
 )
 _IDS = frozenset({*_SESSION, *_USER, "mlflow.trace.session", "mlflow.trace.user"})
-_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+# What only a span of a model or of a tool would have.
+_OF_A_STEP = re.compile(
+    r"(?i)(?:^|[._])(?:llm\.(?:prompt|completion)|token_count|tool[._](?:name|calls?)"
+    r"|(?:input|output)[._]messages|(?:input|output|prompt|completion)_tokens)(?:\.|$)"
+    r"|^(?:langsmith|braintrust)\."
+)
 _CUT = "messages that are not whole JSON, as after a limit on the length of attributes"
 
 
@@ -49,9 +55,10 @@ def read_span(step: Step, attributes: Attributes, events: list[Event], dropped: 
             step.session_id, step.user_id = as_text(session) or None, as_text(user) or None
         if facts:
             _fill(step, facts, dropped)
-        elif strange := next(filter(_speaks_of_models, attributes), None):
-            step.unread.append(f"the attribute {strange[:60]!r}")
-    except _UNREADABLE:
+        if "kind" not in facts and not step.unread:
+            if sign := next(filter(_is_of_a_step, attributes), None):
+                step.unread.append(f"the attribute {sign[:60]!r}")
+    except UNREADABLE:
         step.unread.append("attributes in an unexpected form")
         step.reply = _unread("assistant", step.unread[-1]) if step.kind == "model" else None
     return step
@@ -60,16 +67,15 @@ def read_span(step: Step, attributes: Attributes, events: list[Event], dropped: 
 def _facts(attributes: Attributes, events: list[Event]) -> Facts:
     found = [read(attributes) for read in readers_for(attributes)]
     if events and (in_events := facts_in(events)):
-        has_a_kind = any(one.get("kind") for one in found)
-        found.append(in_events | Facts(kind=None if has_a_kind else "model"))
-    facts: Any = {"kind": "other"} if found else {}
+        found.append(in_events | Facts(kind="model"))
+    facts: Any = {}
     for one in reversed(found):
         facts |= {name: value for name, value in one.items() if value is not None}
     return facts  # type: ignore[no-any-return]
 
 
 def _fill(step: Step, facts: Facts, dropped: int) -> None:
-    step.kind = facts["kind"] or "other"
+    step.kind = facts.get("kind") or "other"
     step.input, step.output = facts.get("input"), facts.get("output")
     step.error = as_text(facts["error"]) if step.error is None and "error" in facts else step.error
     step.unread += filter(None, [facts.get("unread")])
@@ -106,12 +112,15 @@ def _model(step: Step, facts: Facts, dropped: int) -> None:
     if instructions:
         step.messages[:0] = _read([{"role": "system", "content": instructions}], "system", step)
     if said := [one for one in _read(replies, "assistant", step) if one["role"] == "assistant"]:
-        # Where a request asks for several choices, each has a whole answer.
-        is_of_choices = len(said) > 1 and all(part(one, "finish_reason") for one in replies)
-        step.reply = said[0] if is_of_choices and "tool_calls" not in said[-1] else joined(said)
+        step.reply = joined(said) if facts.get("choices") in (None, 1, "1") else said[0]
     if dropped and (request is None or response is None):
         step.unread.append(f"too many attributes, of which its sender left out {dropped}")
+        step.reply = None
+    if step.reply is None and step.unread:
         step.reply = _unread("assistant", step.unread[-1])
+    if calls := step.reply and step.reply.get("tool_calls"):
+        hosted = (call["function"]["name"] for call in calls if "hosted" in call)
+        facts["tokens"] = with_fees(facts.get("tokens"), hosted)
     step.input = None if step.messages and "unread" not in step.messages[-1] else request
     step.output = None if step.reply and "unread" not in step.reply else response
     offered = facts.get("tools") or part(request, "tools") or part(part(request, "config"), "tools")
@@ -120,6 +129,8 @@ def _model(step: Step, facts: Facts, dropped: int) -> None:
     if isinstance(replies, list):
         endings = [*endings, *(part(one, "finish_reason") for one in replies[-1:])]
     step.ending = next(filter(is_cut_short, endings), None)
+    if step.reply is None and any(endings):
+        step.asks_for_tools = any(re.match("(?i)tool|function", str(word)) for word in endings)
     named = (facts.get("provider"), facts.get("model") or facts.get("answering_model"))
     step.subject = ":".join(filter(None, map(as_text, named))) or None
 
@@ -222,8 +233,5 @@ def _spending(step: Step, facts: Facts) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _speaks_of_models(attribute: str) -> bool:
-    words = "llm|prompt|completion|messages|tool|tool_calls|(?:input|output|prompt|total)_tokens"
-    return bool(
-        re.search(rf"(?i)(?:^|\.)(?:{words})(?:\.|$)|^(?:langsmith|braintrust)\.", attribute)
-    )
+def _is_of_a_step(attribute: str) -> bool:
+    return bool(_OF_A_STEP.search(attribute))

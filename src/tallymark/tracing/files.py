@@ -13,14 +13,13 @@ from msgspec import Raw, Struct
 
 from tallymark.core.errors import UsageError
 from tallymark.core.values import MAX_NESTING, as_text, decode, part, quoted
-from tallymark.messages.steps import Step
+from tallymark.messages.chat import UNREADABLE
+from tallymark.messages.traces.step import Step
 from tallymark.tracing.conventions import read_span
 from tallymark.tracing.logs import event_name, read_log
 
 MAX_BYTES = 256 * 2**20
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
-"""What reading raises for content that is not as the formats say."""
 
 _MOST_FAULTS = 1000
 _PROTOBUF = (".pb", ".binpb", ".proto", ".protobuf", ".bin", ".otlp")
@@ -61,7 +60,7 @@ def read_file(path: str) -> Iterator[Step]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"Could not read {path}: {cause}. Nothing of it was stored.") from None
-    except MALFORMED as error:
+    except UNREADABLE as error:
         cause = fault_of(error)
         raise UsageError(
             f"Could not import {path}{f', after span {seen}' if seen else ''}: {cause}. Nothing of "
@@ -70,7 +69,7 @@ def read_file(path: str) -> Iterator[Step]:
 
 
 def fault_of(error: Exception) -> str:
-    """Say what one of `MALFORMED` means."""
+    """Say what one of `UNREADABLE` means."""
     return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
@@ -127,7 +126,7 @@ def _each(
         try:
             if (step := read(*item)) is not None:
                 yield step
-        except MALFORMED as error:
+        except UNREADABLE as error:
             if faults is None or len(faults) == _MOST_FAULTS:
                 raise
             faults.append(fault_of(error))

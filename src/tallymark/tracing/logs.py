@@ -4,7 +4,7 @@ from hashlib import blake2b
 from typing import Any
 
 from tallymark.core.values import as_text, encode
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.tracing.attributes import Attributes
 from tallymark.tracing.conventions import read_span
 

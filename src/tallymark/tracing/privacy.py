@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -13,16 +13,20 @@ from tallymark.core.hiding import REDACTED, with_remarks_changed
 from tallymark.core.records import CaseResult
 from tallymark.core.secrets import HIDDEN, is_secret, is_secret_name, scrubber
 from tallymark.core.values import encodable, encode, map_texts
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.tracing.attributes import decoded
 
 Redact = Callable[[str], str]
 
-_CONTENT = (
-    *("name", "input", "output", "error", "documents", "unread", "session_id", "user_id"),
-    *("attributes", "events"),
-)
 _CHATS = ("messages", "reply", "tools")
+_NAMES = ("subject", "priced_as", "source", "call_id")
+"""Replay and pricing go by these, so they lose their secrets but do not go through `redact`."""
+_FACTS = (
+    *("trace_id", "id", "parent_id", "start", "end", "kind", "run_id", "experiment", "fired"),
+    *("input_tokens", "output_tokens", "usage", "cost", "ending", "asks_for_tools"),
+    *("is_known", "is_log"),
+)
+_CONTENT = [n for n in Step.__struct_fields__ if n not in (*_CHATS, *_NAMES, *_FACTS, "events")]
 _STRUCTURE = frozenset({"role", "type", "id", "tool_call_id"})
 _NOT_SHOWN = "(not stored, as redact raised)"
 
@@ -41,34 +45,29 @@ class Privacy(Struct, frozen=True):
         """Return the function that makes a step fit to store. It always hides secrets."""
         scrub, redact = scrubber(), self.redact
 
-        def change(text: str) -> str:
-            return scrub(redact(text) if redact else text)
-
-        def change_inside(text: str) -> str:
-            """An attribute often holds JSON, whose escapes would hide a name from `redact`."""
-            if not text.startswith(("{", "[", '"')):
-                return change(text)
-            if (inner := decoded(text)) is text:  # It was cut off, or only looks like JSON.
-                return text if (new := change(said := _unescaped(text))) == said else new
-            changed = _texts(inner, change_inside)
-            return change(text if changed == inner else encode(changed).decode())
+        change = partial(_inside, lambda text: scrub(redact(text) if redact else text))
 
         def clean(step: Step) -> Step:
             if not self.content:
-                return _without_content(step)
+                return _with_names_changed(_without_content(step), step, change, scrub)
             if hidden := dict.fromkeys(filter(_is_credential, step.attributes), HIDDEN):
                 step = replace(step, attributes=step.attributes | hidden)
+            if query := step.attributes.get("url.query"):
+                step = replace(
+                    step, attributes=step.attributes | {"url.query": scrub(f"?{query}")[1:]}
+                )
             if redact is None and scrub(text := encode(step).decode()) == text:
                 return step
-            content = {name: _texts(getattr(step, name), change_inside) for name in _CONTENT}
-            chats = {n: _texts(getattr(step, n), change_inside, _STRUCTURE) for n in _CHATS}
-            return replace(step, **content, **chats)
+            content = {name: _texts(getattr(step, name), change) for name in _CONTENT}
+            content |= {name: _texts(getattr(step, name), change, _STRUCTURE) for name in _CHATS}
+            events = [{key: _texts(one[key], change) for key in one} for one in step.events]
+            return _with_names_changed(replace(step, **content, events=events), step, change, scrub)
 
         return clean
 
     def of_results(self, results: Iterable[CaseResult]) -> Iterator[CaseResult]:
         """Yield scored results, with the same content hidden as in their traces."""
-        scrub, redact = scrubber(), self._redact_or_withhold
+        scrub, redact = scrubber(), partial(_inside, self._redact_or_withhold)
 
         def traced(value: Any) -> Any:
             return _texts(value, lambda text: scrub(redact(text))) if self.content else None
@@ -94,7 +93,7 @@ class Privacy(Struct, frozen=True):
 
     def allows(self, text: str) -> bool:
         """Tell whether `redact` leaves a text as it is."""
-        return self._redact_or_withhold(text) == text
+        return _inside(self._redact_or_withhold, text) == text
 
     def _redact_or_withhold(self, text: str) -> str:
         try:
@@ -120,6 +119,25 @@ def _change_report(measured: dict[str, Any], change: Callable[[Any], Any]) -> No
         measured["context"] = context
 
 
+def _inside(change: Redact, text: str) -> str:
+    """Change a text that may be JSON or a repr, whose escapes would hide a name from `redact`."""
+    if text.startswith(("{", "[", '"')) and (inner := decoded(text)) is not text:
+        changed = _texts(inner, partial(_inside, change))
+        return change(text if changed == inner else encode(changed).decode())
+    if "\\" in text and (new := change(said := _unescaped(text))) != said:
+        return new
+    return change(text)
+
+
+def _with_names_changed(step: Step, given: Step, change: Redact, scrub: Redact) -> Step:
+    """A span that names no agent or tool goes by its own name, which may be any text."""
+    names = {name: _texts(getattr(step, name), scrub) for name in _NAMES}
+    if given.subject == given.name:
+        names["subject"] = change(given.name)
+    is_by_subject = step.name == step.subject
+    return replace(step, name=names["subject"] if is_by_subject else step.name, **names)
+
+
 def _unescaped(text: str) -> str:
     text = re.sub(r"\\+u([\da-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
     return encodable(re.sub(r"\\+[nrt]", " ", text))
@@ -132,22 +150,9 @@ def _is_credential(attribute: str) -> bool:
 
 
 def _without_content(step: Step) -> Step:
-    return replace(
-        step,
-        name=step.subject or step.kind,
-        input=None,
-        output=None,
-        error=step.error and "error",
-        messages=[],
-        reply=None,
-        tools=[],
-        documents=[],
-        attributes={},
-        events=[],
-        unread=["something that is not stored"] * bool(step.unread),
-        session_id=None,
-        user_id=None,
-    )
+    kept = {name: getattr(step, name) for name in (*_FACTS, *_NAMES)}
+    unread = ["something that is not stored"] if step.unread else []
+    return Step(**kept, name=step.subject or step.kind, error=step.error and "error", unread=unread)
 
 
 def _texts(value: Any, change: Redact, kept: frozenset[str] | None = None) -> Any:

@@ -18,8 +18,8 @@ from tallymark.core.location import Location, locate
 from tallymark.core.pricing import catalog_rates
 from tallymark.core.scope import LIVE_RUNS, RunScope, TrialContext, current_trial, note_stray_call
 from tallymark.core.values import plain
-from tallymark.messages.costs import price_of
-from tallymark.messages.steps import OWN_SOURCE, Step
+from tallymark.messages.traces.costs import price_of
+from tallymark.messages.traces.step import OWN_SOURCE, Step
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.conventions import read_span

@@ -9,7 +9,7 @@ import msgspec
 
 from tallymark.core.location import DEFAULT_PATH
 from tallymark.core.values import encode
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.store.database import make_folder
 from tallymark.store.space import owners_alone
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 
 
 class _State:

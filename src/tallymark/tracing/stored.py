@@ -12,8 +12,8 @@ from tallymark.core.errors import StoreError
 from tallymark.core.files import PathLike
 from tallymark.core.location import Location, locate
 from tallymark.core.settings import non_negative, positive_int
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.store.runs import Store
 from tallymark.store.traces import Traces
 from tallymark.tracing.files import read_file

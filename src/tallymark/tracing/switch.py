@@ -7,7 +7,7 @@ from typing import Any
 
 from tallymark.core.errors import UsageError
 from tallymark.core.location import Location
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.tracing.privacy import Privacy, Redact
 from tallymark.tracing.state import state
 

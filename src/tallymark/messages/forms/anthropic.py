@@ -26,7 +26,8 @@ def _reply(value: Any) -> Reply | None:
 
 FORM = Form(
     types={
-        **parts.each(parts.call, "tool_use", "server_tool_use", "mcp_tool_use"),
+        "tool_use": parts.call,
+        **parts.each(parts.hosted_call, "server_tool_use", "mcp_tool_use"),
         **parts.each(parts.result, "tool_result", *(f"{t}_tool_result" for t in _SERVER_TOOLS)),
         **parts.each(parts.nothing, "thinking", "redacted_thinking", *_NOTES),
         **parts.each(parts.attachment("file"), "document", "search_result", "container_upload"),

@@ -23,7 +23,7 @@ def _response(given: Any) -> Iterable[Part]:
 def _hosted(given: Any) -> Iterable[Part]:
     name = part(given, "tool_name", "toolName", "tool_type", "toolType")
     name = getattr(name, "value", name)
-    return parts.call({"name": name, "args": part(given, "args"), "id": part(given, "id")})
+    return parts.hosted_call({"name": name, "args": part(given, "args"), "id": part(given, "id")})
 
 
 def _message(value: Any) -> tuple[str, Any] | None:
@@ -58,7 +58,7 @@ FORM = Form(
             "function_response": _response,
             "tool_call": _hosted,
             "tool_response": _response,
-            "executable_code": lambda code: (Call("code_execution", code),),
+            "executable_code": lambda code: (Call("code_execution", code, is_hosted=True),),
             "code_execution_result": lambda ran: (
                 Result(part(ran, "output"), name="code_execution"),
             ),

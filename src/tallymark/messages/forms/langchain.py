@@ -11,6 +11,9 @@ _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"
 _ROLES |= {"function": "tool", "aimessagechunk": "assistant"}
 
 
+_OF_CALLS = ("tool_calls", "function_call", "tool_outputs")
+
+
 def _message(value: Any) -> tuple[str, Any] | None:
     kind = part(value, "type")
     if kind == "constructor" and isinstance(path := part(value, "id"), list) and path:
@@ -29,7 +32,9 @@ def _additional(given: Any) -> Iterable[Part]:
     for name in ("tool_calls", "function_call"):
         yield from parts.calls(part(given, name) or ())
     for item in part(given, "tool_outputs") or ():  # OpenAI's own tools
-        yield from parts.call({"name": str(part(item, "type")).removesuffix("_call")})
+        yield from parts.hosted_call({"name": str(part(item, "type")).removesuffix("_call")})
+    if isinstance(given, dict):
+        yield from parts.suspects({key: given[key] for key in given if key not in _OF_CALLS})
     if refusal := part(given, "refusal"):
         yield from parts.text({"text": refusal})
 

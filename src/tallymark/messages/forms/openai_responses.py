@@ -20,13 +20,13 @@ _NOTES = (
 def _hosted(item: Any) -> Iterable[Part]:
     """Read the call of one of OpenAI's own tools, which is named by its type."""
     id = part(item, "call_id", "id")
-    yield Call(part(item, "type").removesuffix("_call"), None, id, item)
+    yield Call(part(item, "type").removesuffix("_call"), None, id, item, is_hosted=True)
     if (found := part(item, "results")) is not None:
         yield Result(found, id)
 
 
 def _mcp(item: Any) -> Iterable[Part]:
-    yield from parts.call(item)
+    yield from parts.hosted_call(item)
     if part(item, "output") is not None:
         yield from parts.result(item)
 

@@ -16,7 +16,9 @@ _FILES = ("blob", "uri", "binary", "image-url", "audio-url", "video-url", "docum
 def _server_call(piece: Any) -> Iterable[Part]:
     """LangChain has this type too, with `args`."""
     arguments = part(piece, "server_tool_call", "args")
-    return parts.call({"name": part(piece, "name"), "args": arguments, "id": part(piece, "id")})
+    return parts.hosted_call(
+        {"name": part(piece, "name"), "args": arguments, "id": part(piece, "id")}
+    )
 
 
 def _server_result(piece: Any) -> Iterable[Part]:

@@ -41,7 +41,7 @@ FORM = Form(
     types={
         "system-prompt": _prompt("system"),
         "user-prompt": _prompt("user"),
-        "builtin-tool-call": parts.call,
+        "builtin-tool-call": parts.hosted_call,
         **parts.each(_return, "tool-return", "builtin-tool-return", "retry-prompt"),
         **parts.each(parts.nothing, *_NOTES),
         "speech": lambda piece: parts.text({"text": part(piece, "transcript")}),

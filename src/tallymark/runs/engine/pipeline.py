@@ -13,7 +13,7 @@ from tallymark.core.describing import describe_error
 from tallymark.core.fields import ANY_FIELD, CONTEXT_TOOLS
 from tallymark.core.hiding import altered_parts
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
-from tallymark.core.records import CaseResult, Measured, ScorerResult
+from tallymark.core.records import AgentResult, CaseResult, Measured, ScorerResult
 from tallymark.core.scope import RunScope, TrialContext, current_trial, settle_agent_cost
 from tallymark.core.values import encode, fresh
 from tallymark.messages.endings import UnfinishedReplyError
@@ -183,6 +183,10 @@ class Pipeline:
         progress.context.give_up()
         result = self.ended(trial, progress.result, None)
         if progress.result is None:
+            if progress.context.spans:
+                from tallymark.runs.engine.traced import charge_traced
+
+                charge_traced(progress.context)
             result.calls = [*trial.spent, *progress.context.calls]
         return result
 
@@ -240,8 +244,8 @@ class Pipeline:
             from tallymark.runs.engine import traced
 
             traced.check_traced_reply(result.output, context)
-            if "tool_calls" in measured and traced.shows_earlier_calls(reply, context):
-                del result.measured["tool_calls"]  # The context has them all.
+            if "tool_calls" in measured and not isinstance(reply, AgentResult):
+                traced.add_unreported_calls(reply, result, context)
         if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tallymark.core.hiding import encoded_without_secrets
 from tallymark.core.records import CaseResult
 from tallymark.core.scope import Budget
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.runs.ray.protocol import WorkerUpdate
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from tallymark.core.records import CaseResult
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 from tallymark.runs.engine.trials import Trial
 
 Number = tuple[int, int]

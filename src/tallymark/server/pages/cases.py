@@ -11,7 +11,7 @@ from rapidfuzz.distance import Levenshtein
 
 from tallymark.core.fields import MEASURED, spellings
 from tallymark.core.records import CaseResult
-from tallymark.messages.chat import is_chat, read_calls, read_chat
+from tallymark.messages.chat import UNREADABLE, is_chat, read_calls, read_chat
 from tallymark.runs.engine.trials import sample_of
 from tallymark.scorers.sample import Sample
 from tallymark.server.pages.common import contrast, selection_of
@@ -19,7 +19,6 @@ from tallymark.server.rendering import pretty
 from tallymark.server.replies import Page, page, see
 from tallymark.server.site import CurrentProject, result_of
 from tallymark.store.runs import StoredRun
-from tallymark.tracing.files import MALFORMED
 
 Call = dict[str, Any]
 
@@ -72,7 +71,7 @@ def evidence(run: StoredRun, result: CaseResult, marked: bool) -> dict[str, Any]
     turns, path, context = [], None, None
     # A field may hold anything. One that cannot be read as its name says is shown as it is.
     others = result.fields | {k: v for k, v in result.measured.items() if k not in result.fields}
-    with suppress(*MALFORMED):
+    with suppress(*UNREADABLE):
         turns = read_chat(chat).turns if is_chat(chat := sample.get("conversation")) else []
         path, context = _tool_path(sample), sample.get("retrieval_context")
         others = {name: value for name, value in others.items() if name not in _SHOWN_ABOVE}

@@ -13,8 +13,8 @@ from litestar.response import Redirect
 from tallymark.core.errors import NotFoundError, UsageError
 from tallymark.core.values import encode
 from tallymark.datasets.regressions import append_case, case_from_trace
-from tallymark.messages.steps import Step
-from tallymark.messages.traces import Trace
+from tallymark.messages.traces.step import Step
+from tallymark.messages.traces.trace import Trace
 from tallymark.replaying.replay import Replay, ReplayResult
 from tallymark.server import charts
 from tallymark.server.pages.common import PAGE, contrast, typed_value

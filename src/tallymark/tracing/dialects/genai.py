@@ -6,7 +6,7 @@ from typing import Any
 
 from tallymark.core.usage import Tokens
 from tallymark.core.values import part
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 from tallymark.tracing.attributes import Attributes, Facts, counted, data, first, listed
 
 MARKS = (
@@ -20,6 +20,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent"), "agent"),
     **dict.fromkeys(("retrieval", "retriever", "vector_db_retrieve"), "retriever"),
     **dict.fromkeys(("guardrail", "guardrail_check"), "guardrail"),
+    **dict.fromkeys(("embeddings", "embedding", "create_agent", "execute_task"), "other"),
 }
 _EMBEDDING = ("embeddings", "embedding")
 _FRAMEWORKS = ("gcp.vertex.agent", "langchain", "langgraph", "strands-agents", "crewai")
@@ -77,14 +78,15 @@ def read(attributes: Attributes) -> Facts:
             facts["replies"] = listed(attributes, "gen_ai.completion")
         facts["instructions"] = data(attributes.get("gen_ai.system_instructions"))
         facts["tools"] = listed(attributes, "gen_ai.tool.definitions", "llm.request.functions")
+        facts["choices"] = attributes.get("gen_ai.request.choice.count")
         facts["ending"] = data(attributes.get("gen_ai.response.finish_reasons"))
     elif kind == "agent":
         facts["name"] = attributes.get("gen_ai.agent.name")
         facts["output"] = data(attributes.get("final_result"))
     elif kind == "guardrail":
         facts["fired"] = first(attributes, "guardrail.triggered", "gen_ai.guardrail.triggered")
-    elif operation not in _EMBEDDING and (facts["replies"] or "gen_ai.tool.name" in attributes):
-        facts["unread"] = f"the operation {operation[:40]!r}" if operation else None
+    elif kind is None and operation and facts["replies"]:
+        facts["unread"] = f"the operation {operation[:40]!r}"
     return facts
 
 

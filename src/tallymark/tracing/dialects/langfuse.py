@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import part
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 from tallymark.tracing.attributes import Attributes, Facts, called_with, counted, data, first
 
 MARKS = ("langfuse.observation.type", "langfuse.observation.input", "langfuse.trace.input")

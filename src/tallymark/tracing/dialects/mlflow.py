@@ -3,7 +3,7 @@
 from typing import Any
 
 from tallymark.core.values import part
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 from tallymark.tracing.attributes import Attributes, Facts, counted, decoded, first
 
 MARKS = ("mlflow.spanType", "mlflow.spanInputs")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tallymark.core.values import as_text, part
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 from tallymark.tracing.attributes import Attributes, Facts, counted, data, first, listed
 
 MARKS = ("openinference.span.kind", "input.value", "output.value")
@@ -14,6 +14,7 @@ _KINDS: dict[str, Kind] = {
     "AGENT": "agent",
     "RETRIEVER": "retriever",
     "GUARDRAIL": "guardrail",
+    **dict.fromkeys(("CHAIN", "EMBEDDING", "RERANKER", "EVALUATOR", "PROMPT"), "other"),
 }
 _COUNTS = (
     *("prompt", "completion", "total"),
@@ -36,6 +37,8 @@ def read(attributes: Attributes) -> Facts:
         output=_value(attributes, "output"),
         fired=attributes.get("guardrail.triggered"),
     )
+    if isinstance(state := facts["output"], dict) and "messages" not in state and named != "TOOL":
+        facts["output"] = state.get("answer") or state  # A chain returns all of its state.
     if named == "TOOL":
         facts["call_id"] = first(attributes, "tool.id", "tool_call.id")
         facts["call_id"] = facts["call_id"] or part(data(about), "lc_tool_call_id")
@@ -54,6 +57,7 @@ def read(attributes: Attributes) -> Facts:
             replies=_messages(listed(attributes, "llm.output_messages")),
             tools=listed(attributes, "llm.tools"),
             ending=attributes.get("llm.finish_reason"),
+            choices=part(facts["input"], "n"),
         )
     return facts
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tallymark.messages.steps import Kind
+from tallymark.messages.traces.step import Kind
 from tallymark.tracing.attributes import Attributes, Facts, called_with, data, decoded
 
 MARKS = ("traceloop.span.kind", "traceloop.entity.input", "traceloop.entity.output")

@@ -53,7 +53,7 @@ def read(attributes: Attributes) -> Facts:
             messages=part(prompt, "messages", "prompt"),
             output=data(attributes.get("ai.response.object")) or said or None,
         )
-    return facts
+    return facts | Facts(kind="other" if is_embedding else None)
 
 
 def _checked(reply: dict[str, Any]) -> Any:

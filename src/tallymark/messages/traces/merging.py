@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallymark.messages.calls import read_call
-from tallymark.messages.steps import Step
+from tallymark.messages.traces.step import Step
 
 _CONTENT = ("messages", "tools", "subject")
 _OUTCOME = ("reply", "ending")
@@ -38,7 +38,7 @@ def _with(span: Step, logs: list[Step]) -> Step:
         whole.kind, whole.is_known = "model", True
         whole.messages = span.messages or [message for log in said for message in log.messages]
         for log in said:
-            spending = _SPENDING * (whole.tokens is None)
+            spending = _SPENDING if whole.tokens is None else ()
             whole = _filled(whole, log, *_CONTENT, *_OUTCOME, *spending, "priced_as")
     return whole
 
@@ -46,14 +46,16 @@ def _with(span: Step, logs: list[Step]) -> Step:
 def each_call_once(steps: list[Step], owners: Mapping[str, Step | None]) -> list[Step]:
     """Return the steps without their doubles. Each keeps what either of its spans knew."""
     inner: dict[str, list[Step]] = {}
-    doubles = set()
-    for step in steps:
+    merged = {step.id: step for step in steps}
+    for step in reversed(steps):
         if (owner := owners[step.id]) and step.kind == owner.kind:
             if step.kind == "model":
-                inner.setdefault(owner.id, []).append(step)
+                inner.setdefault(owner.id, []).insert(0, step)
             elif step.kind == "tool" and (step.subject, step.error) == (owner.subject, owner.error):
-                doubles.add(step.id)
-    merged = {step.id: step for step in steps if step.id not in doubles}
+                if (double := merged.pop(step.id, None)) and owner.id in merged:
+                    merged[owner.id] = _filled(
+                        merged[owner.id], double, "input", "output", "call_id"
+                    )
     for id in list(merged) if inner else ():
         if id in inner:
             merged |= _from_outer(merged.pop(id), [one for one in inner[id] if one.id in merged])
@@ -68,8 +70,10 @@ def _from_outer(outer: Step, tries: list[Step]) -> dict[str, Step]:
     if not tries:
         return {}
     names = [*_OUTCOME, "tools", "subject"]
-    names += _CONTENT * all(one.error is not None for one in tries[:-1])
-    names += _SPENDING * all(one.tokens is None for one in tries)
+    if all(one.error is not None for one in tries[:-1]):
+        names += _CONTENT
+    if all(one.tokens is None for one in tries):
+        names += _SPENDING
     last = _filled(tries[-1], outer, *names)
     last.priced_as = [*last.priced_as, *outer.priced_as]
     last.error = outer.error if last.error is None else last.error
@@ -90,18 +94,19 @@ def _merge_neighbours(models: list[Step], merged: dict[str, Step]) -> None:
 
 
 def _are_alike(one: Step, other: Step) -> bool:
-    if one.reply and other.reply and _gist(one) != _gist(other):
+    if one.reply and other.reply and _said(one) != _said(other):
         return False
     if one.output_tokens and other.output_tokens:
         return (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
     return bool(one.reply and other.reply)
 
 
-def _gist(step: Step) -> Any:
+def _said(step: Step) -> Any:
     reply = step.reply or {}
     return list(map(read_call, reply.get("tool_calls", ()))) or reply.get("content")
 
 
 def _filled(step: Step, other: Step, *names: str) -> Step:
     """Return a step with another's values for those of these fields that it has none for."""
-    return replace(step, **{name: getattr(step, name) or getattr(other, name) for name in names})
+    lacking = (name for name in names if getattr(step, name) in (None, 0, []))
+    return replace(step, **{n: getattr(other, n) for n in lacking if getattr(other, n) is not None})

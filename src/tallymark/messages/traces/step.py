@@ -60,6 +60,8 @@ class Step(Struct, omit_defaults=True, repr_omit_defaults=True, gc=False):
     user_id: str | None = None
     ending: str | None = None
     """The model's finish reason, if it was cut off or filtered."""
+    asks_for_tools: bool | None = None
+    """What its finish reason says of that, if the span lacks the model's reply."""
     usage: Tokens | None = None
     """Set if there is more to its price than `input_tokens` and `output_tokens`."""
     priced_as: list[str] = []
@@ -88,6 +90,8 @@ def answer_of(reply: Message | None) -> Any:
     """Return the answer in a model's reply, or `None` if it asks for tools instead."""
     if reply is None or "unread" in reply:
         return None
-    if not (calls := list(map(read_call, reply.get("tool_calls") or ()))):
+    if not (
+        calls := [read_call(one) for one in reply.get("tool_calls") or () if "hosted" not in one]
+    ):
         return reply.get("content")
     return next((c.get("arguments") for c in calls if c["name"] == ANSWERING_TOOL), None)

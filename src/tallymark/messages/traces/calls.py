@@ -1,17 +1,24 @@
 """The tool calls of a trace: what models asked for, joined with the spans of the tools that ran."""
 
-from itertools import chain, takewhile
+from itertools import chain, takewhile, zip_longest
 from typing import Any
 
 from tallymark.messages.calls import ANSWERING_TOOL, asked_together, read_call
-from tallymark.messages.steps import OWN_SOURCE, Step
+from tallymark.messages.traces.step import OWN_SOURCE, Step
 
 Call = dict[str, Any]
 
 
 def calls_in(steps: list[Step]) -> list[Call] | None:
-    """Return the calls in order, or `None` if no tool ran and no model was offered one."""
-    calls, _ = _joined(steps)
+    """Return the calls in order, or `None` if the steps do not show whether there were any."""
+    calls, ran = _joined(steps)
+    line = [step for step in steps if step.kind in ("model", "tool")]
+    for step, following in zip_longest(line, line[1:]):
+        if step.kind == "model" and step.reply is None and step.error is None:
+            if step.asks_for_tools and (following is None or following.kind != "tool"):
+                return None
+            if step.asks_for_tools is None and not ran:
+                return None
     replies = [step for step in steps if step.kind == "model" and step.reply]
     could_call = any(step.tools or "tool_calls" in (step.reply or ()) for step in replies)
     return calls if calls or could_call else None
@@ -24,20 +31,27 @@ def arguments_by_span(steps: list[Step]) -> dict[str, Any]:
 
 def _joined(steps: list[Step]) -> tuple[list[Call], dict[str, Call]]:
     calls: list[Call] = []
-    by_span, waiting = {}, _Asked()
+    by_span, unfinished, waiting = {}, dict[Any, Call](), _Asked()
     for step in steps:
         if step.kind == "tool" and step.subject != ANSWERING_TOOL:
-            if (call := waiting.take(step)) is None:
+            paused = unfinished.pop((step.call_id, step.subject), None)
+            if (call := waiting.take(step) or paused) is None:
                 calls.append(call := {"name": step.subject})
             _add_span(call, step)
             by_span[step.id] = call
+            if step.call_id and step.output is None and step.error is None:
+                unfinished[step.call_id, step.subject] = call  # It may wait for approval.
         elif step.kind == "model":
             waiting.note_results(step)
-            asked = [(c.get("id"), read_call(c)) for c in (step.reply or {}).get("tool_calls", ())]
+            asked = [(c.get("id"), _asked(c)) for c in (step.reply or {}).get("tool_calls", ())]
             asked = [(id, call) for id, call in asked if call["name"] != ANSWERING_TOOL]
             calls += asked_together([call for _, call in asked])
             waiting.add(asked)
     return calls, by_span
+
+
+def _asked(given: Call) -> Call:
+    return read_call(given) | ({"output": given["output"]} if "output" in given else {})
 
 
 class _Asked:
