@@ -321,6 +321,11 @@ def test_a_graph_that_paused_has_no_output():
     assert trace_of(graph | {"output.value": state}, FULL | {"parent": 1}).output is None
 
 
+def test_a_pydantic_ai_run_that_waits_for_approval_has_no_output():
+    deferred = {"calls": [], "approvals": [{"tool_name": "drop"}], "metadata": {}}
+    assert trace_of(AGENT | {"final_result": deferred}).output is None
+
+
 def test_a_loop_with_no_span_around_it_gives_one_case(public_data):
     import_traces(public_data / "traces_captured" / "oi_langchain_and_oi_openai__graph.json")
     cases = Dataset.from_traces(recorded=True, dedup_by="input")

@@ -31,10 +31,7 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
     if isinstance(reply, list | tuple) and reply and (last := reply_in(reply[-1])):
         return _responses(reply[:-1], last, reply[-1], input, spent)
     if isinstance(reply, dict):
-        is_deferred = reply.keys() - {"metadata"} == {
-            "calls",
-            "approvals",
-        }  # pydantic-ai's, as JSON
+        is_deferred = reply.keys() >= {"calls", "approvals", "metadata"}  # pydantic-ai's, as JSON
         _refuse_paused(reply.get("__interrupt__") or is_deferred)
         if _has_answer(messages := reply.get("messages")):
             return _state(reply, messages, input, spent)

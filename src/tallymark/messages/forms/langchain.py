@@ -53,7 +53,9 @@ FORM = Form(
     types={
         **parts.each(parts.call, "invalid_tool_call", "tool_call_chunk", "server_tool_call_chunk"),
         "server_tool_result": parts.result,
-        **parts.each(parts.nothing, "reasoning_content", "cache_point"),
+        **parts.each(parts.nothing, "reasoning_content", "cache_point", "citation"),
+        "executable_code": lambda code: parts.hosted_call({"name": "code_execution"}),
+        "code_execution_result": parts.nothing,
         **parts.each(parts.attachment("file"), "text-plain", "video", "audio", "media"),
     },
     fields={

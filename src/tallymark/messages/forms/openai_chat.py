@@ -42,6 +42,7 @@ FORM = Form(
         "image_url": parts.attachment("image"),
         "input_audio": parts.attachment("audio"),
         "file": parts.attachment("file"),
+        "reference": parts.nothing,  # Mistral's citation
     },
     keys={"text": lambda said: (Text(as_text(said)),)},
     fields={
