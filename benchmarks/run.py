@@ -158,13 +158,13 @@ def p11() -> list[bool]:
         claim = f"the first view of a {name}: {pages[name][0]:.2f} s; the target is 0.4 s"
         met.append(verdict(claim, pages[name][0] <= 0.4))
     print("\nP11: traces of 4 spans, with their messages")
-    met.append(verdict(f"OTLP: {rate:,.0f} spans a second; the target is 5,000", rate >= 5000))
+    met.append(verdict(f"OTLP: {rate:,.0f} spans a second; the target is 15,000", rate >= 15_000))
     for size in (10_000, 100_000):
         store = WORK / f"traces-{size}.db"
         [taken] = race("intake", SIDES[:1], store, size, rounds=1, expect=str(size)).values()
         rate = float(taken.output.split()[0])
         met.append(
-            verdict(f"import: {rate:,.0f} spans a second; the target is 5,000", rate >= 5000)
+            verdict(f"import: {rate:,.0f} spans a second; the target is 15,000", rate >= 15_000)
         )
         curated = race("curate", SIDES[:1], store, rounds=1, expect=str(size))
         table(f"Curating {size:,} traces", curated)

@@ -183,6 +183,7 @@ def test_the_session_and_the_user_are_read(ids):
         (FULL | {"gen_ai.output.messages": [{"parts": [{"type": "hologram"}]}]}, "hologram"),
         (FULL | {"gen_ai.operation.name": "ponder"}, "ponder"),
         (FULL | {"dropped": 3}, "left out 3"),
+        (BARE | {"events": [("gen_ai.second_choice", {"content": "Rain."})]}, "second_choice"),
         ({"acme.tool.name": "drop"}, "acme.tool.name"),
     ],
 )
@@ -209,6 +210,12 @@ OFFERED = FULL | {"gen_ai.tool.definitions": [{"name": "drop"}]}
 def test_a_span_that_may_hide_a_call_leaves_the_calls_unknown(span):
     assert trace_of(OFFERED).tool_calls == []
     assert trace_of(span, OFFERED).tool_calls is None
+
+
+def test_events_that_hold_no_message_are_no_obstacle():
+    events = [("gen_ai.content.completion.chunk", {}), ("gen_ai.evaluation.result", {})]
+    trace = trace_of(OFFERED | {"events": events})
+    assert (trace.tool_calls, trace.unread) == ([], [])
 
 
 def test_the_programs_own_attributes_are_no_obstacle():
@@ -336,3 +343,11 @@ def test_a_trace_with_a_part_that_is_not_understood_cannot_be_replayed():
     asked = [{"role": "user", "parts": [{"type": "hologram"}]}]
     with pytest.raises(UsageError, match="hologram"):
         Replay(trace_of(FULL | {"gen_ai.input.messages": asked})).fork_at(0)
+
+
+def test_credentials_are_stored_neither_from_a_span_nor_from_its_events():
+    request = {"http.request.header.cookie": "id=hunter2", "url.query": "api_key=hunter2&city=Oslo"}
+    step = stored_trace_of(FULL | request | {"events": [("request", request)]}).steps[0]
+    for attributes in (step.attributes, step.events[0]["attributes"]):
+        assert "hunter2" not in str(attributes)
+        assert attributes["url.query"].endswith("&city=Oslo")

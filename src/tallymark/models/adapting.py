@@ -35,7 +35,7 @@ class ChatProtocol(Protocol):
     def read(self, reply: Any) -> LLMResponse: ...
 
 
-class Lessons:
+class Adapter:
     """What one model at one endpoint has refused. It is used on the network's loop only."""
 
     def __init__(self, name: str, provider: Provider) -> None:
@@ -53,17 +53,17 @@ class Lessons:
         body = self._body(first, request, frozenset())
         # The first call of a kind runs alone, so only it fails if a feature is unsupported.
         kind = (first.PATH, bool(request.tools), frozenset(first.refusable(body)))
-        if (scout := self._first_calls.get(kind)) is None:
-            scout = self._first_calls[kind] = asyncio.get_running_loop().create_future()
-        elif not scout.done():
-            await asyncio.wait([scout], timeout=_FIRST_CALL_HEAD_START)
+        if (first_call := self._first_calls.get(kind)) is None:
+            first_call = self._first_calls[kind] = asyncio.get_running_loop().create_future()
+        elif not first_call.done():
+            await asyncio.wait([first_call], timeout=_FIRST_CALL_HEAD_START)
         try:
             if protocol is not None:
                 return protocol, await self._adapting(protocol, request, post, body)
             return await self._chat_or_responses(request, post, body)
         finally:
-            if not scout.done():
-                scout.set_result(None)
+            if not first_call.done():
+                first_call.set_result(None)
 
     async def _chat_or_responses(
         self, request: Request, post: Post, body: dict[str, Any]

@@ -133,11 +133,11 @@ def _own_items(message: Message) -> list[Item]:
     items: list[Item] = message.get(OUTPUT_ITEMS) or []
     thoughts = [item for item in items if item["type"] == "reasoning"]
     is_whole = all(item.get("encrypted_content") or item.get("content") for item in thoughts)
-    is_unchanged = items and _gist(_response(items).message) == _gist(message)
+    is_unchanged = items and _text_and_calls(_response(items).message) == _text_and_calls(message)
     return items if is_whole and is_unchanged else []
 
 
-def _gist(message: Message) -> list[Any]:
+def _text_and_calls(message: Message) -> list[Any]:
     items = _assistant_items(message)
     return [item | {"arguments": arguments_of(item.get("arguments"))} for item in items]
 

@@ -19,8 +19,9 @@ from tallymark.core.scope import record
 from tallymark.core.secrets import remember_secret, scrub
 from tallymark.core.usage import ModelCall, Tokens, read_terms, read_tokens
 from tallymark.core.values import decode, encode, quoted
+from tallymark.messages.chat import UNREADABLE
 from tallymark.models import anthropic_messages, openai_chat, openai_responses
-from tallymark.models.adapting import ChatProtocol, Lessons
+from tallymark.models.adapting import Adapter, ChatProtocol
 from tallymark.models.credentials import TokenSource, callers_loop
 from tallymark.models.exchange import LLMResponse, Request
 from tallymark.models.providers import THIS_MACHINE, address, find_provider
@@ -39,9 +40,8 @@ _APIS: dict[str | None, ChatProtocol | None] = {
     "chat": openai_chat,
     "responses": openai_responses,
 }
-_NOT_A_REPLY = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
-_lessons: dict[tuple[Any, ...], Lessons] = {}
+_adapters: dict[tuple[Any, ...], Adapter] = {}
 
 UNCONNECTED: WeakSet["RemoteModel"] = WeakSet()
 """The models that have yet to make a call."""
@@ -178,17 +178,17 @@ class RemoteModel:
 
     async def _chat(self, request: Request) -> LLMResponse:
         key = (asyncio.get_running_loop(), self._address.base, self.name)
-        if key not in _lessons:
-            _lessons[key] = Lessons(self.name, self._provider)
+        if key not in _adapters:
+            _adapters[key] = Adapter(self.name, self._provider)
         messages = for_model(request.messages, self.name, self.host or "", bool(request.tools))
         is_anthropic = self._endpoint.provider == "anthropic"
-        protocol, data = await _lessons[key].send(
+        protocol, data = await _adapters[key].send(
             replace(request, messages=messages),
             anthropic_messages if is_anthropic else _APIS[self._endpoint.api],
             self._post,
         )
         reply = tokens = None
-        with suppress(*_NOT_A_REPLY):  # a reply is paid for, even if it cannot be read
+        with suppress(*UNREADABLE):  # a reply is paid for, even if it cannot be read
             reply = decode(data)
             tokens = read_tokens(reply["usage"], reply, request.extra)
         call = self._record(tokens)
@@ -198,7 +198,7 @@ class RemoteModel:
                 response.message = with_owner(response.message, self.name)
         except ModelError as error:
             raise ModelError(scrub(f"{self.name} {error}")) from None
-        except _NOT_A_REPLY:
+        except UNREADABLE:
             shown = quoted(scrub(data[:2000].decode(errors="replace")), 200)
             raise ModelError(f"{self.name} sent something other than a reply: {shown}") from None
         response.usage = call

@@ -15,6 +15,11 @@ Event = dict[str, Any]
 
 _DETAILS = "gen_ai.client.inference.operation.details"
 _MESSAGE = re.compile(r"gen_ai\.(system|developer|user|assistant|tool)\.message")
+_OF_NO_MESSAGE = (
+    "gen_ai.content.completion.chunk",
+    "gen_ai.client.operation.exception",
+    "gen_ai.evaluation.result",
+)
 # LangGraph raises these to pause, or to hand over to another node.
 _CONTROL_FLOW = re.compile(
     r"(?:[\w.]+\.)?(?:GraphInterrupt|NodeInterrupt|ParentCommand|GraphBubbleUp|GraphDrained)\b"
@@ -35,7 +40,7 @@ def facts_in(events: list[Event]) -> Facts:
             facts["messages"] = data(attributes.get("gen_ai.prompt"))
         elif name == "gen_ai.content.completion":
             facts["replies"] = data(attributes.get("gen_ai.completion"))
-        elif name.endswith((".message", ".messages", ".details")):
+        elif name not in _OF_NO_MESSAGE:
             facts["unread"] = f"the event {name[:60]!r}"
     if messages:
         facts["messages"] = messages

@@ -50,12 +50,10 @@ class Privacy(Struct, frozen=True):
         def clean(step: Step) -> Step:
             if not self.content:
                 return _with_names_changed(_without_content(step), step, change, scrub)
-            if hidden := dict.fromkeys(filter(_is_credential, step.attributes), HIDDEN):
+            if hidden := _credentials_in(step.attributes, scrub):
                 step = replace(step, attributes=step.attributes | hidden)
-            if query := step.attributes.get("url.query"):
-                step = replace(
-                    step, attributes=step.attributes | {"url.query": scrub(f"?{query}")[1:]}
-                )
+            if step.events:
+                step = replace(step, events=[_without_credentials(e, scrub) for e in step.events])
             if redact is None and scrub(text := encode(step).decode()) == text:
                 return step
             content = {name: _texts(getattr(step, name), change) for name in _CONTENT}
@@ -141,6 +139,19 @@ def _with_names_changed(step: Step, given: Step, change: Redact, scrub: Redact) 
 def _unescaped(text: str) -> str:
     text = re.sub(r"\\+u([\da-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
     return encodable(re.sub(r"\\+[nrt]", " ", text))
+
+
+def _credentials_in(attributes: dict[str, Any], scrub: Redact) -> dict[str, str]:
+    """Return what to store for each attribute whose name shows that it may hold a secret."""
+    hidden = dict.fromkeys(filter(_is_credential, attributes), HIDDEN)
+    if query := attributes.get("url.query"):
+        hidden["url.query"] = scrub(f"?{query}")[1:]
+    return hidden
+
+
+def _without_credentials(event: dict[str, Any], scrub: Redact) -> dict[str, Any]:
+    given = event["attributes"]
+    return event | {"attributes": given | _credentials_in(given, scrub)}
 
 
 @lru_cache(maxsize=4096)
