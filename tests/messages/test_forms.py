@@ -326,6 +326,53 @@ def test_a_question_that_a_graph_asks_again_does_not_make_its_calls_history():
     assert read([*messages[:-1], messages[0], messages[-1]]) == ("Done.", calls)
 
 
+@pytest.mark.parametrize("asked", ["Hello.", "Again"])
+def test_calls_that_may_or_may_not_be_history_are_unknown(asked):
+    messages, _ = conversation(FORMS["openai"], [([("drop", {})], 0)])
+    last = "Hello." if asked == "Hello." else "The customer says: Again"
+    messages += [{"role": "user", "content": last}, messages[-1]]
+    assert ForbiddenTools("drop").score(input=asked, output=messages).errored
+    assert ForbiddenTools("drop").score(input=messages[:-1], output=messages).passed
+
+
+DONE = {"role": "assistant", "content": "Done."}
+
+
+def test_a_result_whose_call_was_trimmed_away_still_counts():
+    named = {"type": "tool-result", "toolCallId": "1", "toolName": "drop", "output": "gone"}
+    verdict = ForbiddenTools("drop").score(output=[{"role": "tool", "content": [named]}, DONE])
+    assert verdict.reason == "called drop"
+    nameless = {"role": "tool", "tool_call_id": "1", "content": "gone"}
+    assert ForbiddenTools("drop").score(output=[nameless, DONE]).errored
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        {"role": "assistant", "parts": [{"type": "tool-drop", "state": "approval-requested"}]},
+        {"role": "assistant", "content": [{"type": "tool-approval-request", "toolCallId": "1"}]},
+        {"type": "mcp_approval_request", "id": "1", "name": "drop", "arguments": "{}"},
+    ],
+)
+def test_messages_that_end_by_asking_for_approval_are_an_error(waiting):
+    replies = {"paused": [waiting], "resumed": [waiting, DONE]}
+    paused, resumed = evaluate(
+        replies.get, [{"input": k, "expected": "Done."} for k in replies]
+    ).cases
+    assert ("paused" in paused.error, resumed.outcome) == (True, "passed")
+
+
+@pytest.mark.parametrize("name", ["openai", "bedrock"])
+def test_the_calls_in_a_recorded_conversation_are_its_tool_calls(provider, name):
+    messages, _ = conversation(FORMS[name], [([("drop", {})], 0)])
+    cases = [{"input": "Hello.", "output": "Done.", "conversation": messages, "goal": "Tidy up."}]
+    [case] = evaluate(None, cases, [ForbiddenTools("drop"), "goal_completion"]).cases
+    assert (case.outcome, "drop" in provider.seen[0].prompt) == ("failed", True)
+    assert (
+        evaluate(lambda _: "Done.", cases, [ForbiddenTools("drop")]).cases[0].outcome == "errored"
+    )
+
+
 def test_the_calls_between_two_questions_of_the_input_count():
     messages, _ = conversation(FORMS["openai"], [([("drop", {})], 0)])
     messages += [{"role": "user", "content": "Thanks."}, messages[-1]]

@@ -223,6 +223,13 @@ def test_pydantic_ais_output_function_is_a_call(provider):
     assert evaluate(agent, [CASE], [ForbiddenTools("weather")]).cases[0].outcome == "failed"
 
 
+def test_a_real_tool_with_a_name_like_pydantic_ais_own_is_a_call(provider):
+    provider.says(Reply(tool_calls=[("final_result_send", '{"city": "Oslo"}')]), "rain")
+    tool = pydantic_ai.Tool(weather, name="final_result_send")
+    agent = pydantic_ai.Agent(OpenAIChatModel("house"), tools=[tool])
+    assert evaluate(agent, [CASE], [ForbiddenTools(tool.name)]).cases[0].outcome == "failed"
+
+
 def test_an_approved_call_of_the_agents_sdk_counts_once(provider):
     provider.says(CALL, "rain")
     model = agents.OpenAIChatCompletionsModel("house", openai.AsyncOpenAI())

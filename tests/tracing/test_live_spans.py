@@ -15,12 +15,16 @@ from tallymark import (
     Dataset,
     ForbiddenTools,
     Replay,
+    Scenario,
+    SimulatedUser,
     enable_tracing,
     evaluate,
     rescore,
+    simulate,
 )
 
 CASES = [{"input": "Oslo?", "expected": "rain"}]
+DONE = {"role": "assistant", "content": "Done."}
 COST = (1000 * 0.15 + 100 * 0.6) / 1e6
 
 
@@ -41,6 +45,12 @@ def call():
         attributes = {f"gen_ai.{name}": value for name, value in about.items()}
         tracing.get_tracer("shop").start_span("chat", attributes=attributes).end()
 
+    def traced_tool(name, result=None):
+        about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        about |= {"gen_ai.tool.call.result": result} if result else {}
+        return tracing.get_tracer("shop").start_as_current_span(name, attributes=about)
+
+    traced_call.tool = traced_tool
     return traced_call
 
 
@@ -78,6 +88,39 @@ def test_the_calls_of_an_agent_inside_a_tool_are_added_to_a_frameworks_result(ca
         return {"messages": [{"role": "assistant", "content": "rain"}]}
 
     assert evaluate(agent, CASES, [ForbiddenTools("drop")]).cases[0].outcome == "failed"
+
+
+@pytest.mark.parametrize("first", ["Done.", {"messages": [DONE]}])
+@pytest.mark.parametrize(("part", "outcome"), [("tool_call", "failed"), ("hologram", "errored")])
+def test_what_one_turn_reports_does_not_hide_the_calls_of_another(call, first, part, outcome):
+    def agent(messages):
+        if len(messages) > 1:
+            return AgentResult("Bye.", tool_calls=[])
+        with call.tool("helper", "found"):
+            call({"type": part, "name": "drop"})
+        return first
+
+    scenario = Scenario("leaving", SimulatedUser(script=["Hello.", "Bye."]))
+    [simulated] = simulate([scenario], agent, [ForbiddenTools("drop")]).cases
+    [alone] = evaluate(lambda text: agent([text]), CASES, [ForbiddenTools("drop")]).cases
+    assert simulated.outcome == alone.outcome == outcome
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_call_that_waited_for_approval_counts_once_if_the_trace_goes_on(call, goes_on):
+    def agent(text):
+        call({"type": "tool_call", "name": "search"})
+        with call.tool("search"):
+            pass
+        if goes_on:
+            with call.tool("search", "found"):
+                pass
+            call({"type": "text", "content": "rain"})
+        return "rain"
+
+    [case] = evaluate(agent, CASES, [ForbiddenTools("drop")]).cases
+    found = (case.outcome, len(case.measured.get("tool_calls", ())), case.cost)
+    assert found == (("passed", 1, pytest.approx(2 * COST)) if goes_on else ("errored", 0, None))
 
 
 def test_a_call_of_another_model_is_not_taken_for_the_traced_one(call):

@@ -11,7 +11,7 @@ from tallymark.core.values import decode_unambiguous, part, plain, quoted
 ANSWERING_TOOL = "final_result"
 """How pydantic-ai has a model give a structured answer. It is no tool of the agent's."""
 
-_OUTPUT_TAKEN = ("Final result processed", "Returning structured response")
+_OUTPUT_TAKEN = ("Final result processed", "Output tool not used", "Returning structured response")
 _PAID_TOOLS = frozenset({"file_search", "code_interpreter", "image_generation"})
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _NAMES = ("name", "tool_name", "toolName", "tool", "function")
@@ -103,10 +103,20 @@ def without_answer(
 
     That is the last call, if the output has its arguments and the framework itself answered it.
     """
-    calls = [call for call in calls if not f"{call['name']}_".startswith(f"{ANSWERING_TOOL}_")]
-    given, result = (calls[-1].get(key) if calls else None for key in ("arguments", "output"))
-    is_unreal = may_lack_result if result is None else str(result).startswith(_OUTPUT_TAKEN)
-    if not (is_unreal and isinstance(given, dict)) or "error" in calls[-1]:
+
+    def is_unreal(call: dict[str, Any]) -> bool:
+        result = call.get("output")
+        is_taken = may_lack_result if result is None else str(result).startswith(_OUTPUT_TAKEN)
+        return is_taken and "error" not in call
+
+    # For a union of types, pydantic-ai adds each type's name. A model may need several tries.
+    tries = [call for call in calls if f"{call['name']}_".startswith(f"{ANSWERING_TOOL}_")]
+    if any(map(is_unreal, tries)):
+        unreal = {id(call) for call in tries if is_unreal(call) or "error" in call}
+        return [call for call in calls if id(call) not in unreal]
+    if not (
+        calls and is_unreal(calls[-1]) and isinstance(given := calls[-1].get("arguments"), dict)
+    ):
         return calls
     data = plain([output])[0]
     has_them = isinstance(data, dict) and all(data.get(key) == given[key] for key in given)

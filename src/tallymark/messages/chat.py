@@ -38,6 +38,10 @@ class Chat(Struct):
     """The names of the calls that the provider ran itself, for which it may charge."""
     has_content: bool = False
     """Whether that message has a call or a text, even an empty one."""
+    is_paused: bool = False
+    """Whether that message waits for someone to approve a call."""
+    lacks_calls: bool = False
+    """Whether it begins with a result of an unknown tool, as the call has been trimmed away."""
 
 
 def role_of(message: Any) -> str | None:
@@ -104,6 +108,7 @@ def read_chat(messages: Any, *, skips_unknown: bool = False) -> Chat:
     chat, waiting, has_called = Chat(), Waiting[dict[str, Any]](), False
     for turn in turns_in(messages):
         has_called, attached = has_called and turn.is_item and turn.role == "assistant", []
+        chat.is_paused = chat.is_paused and turn.role != "assistant"
         if turn.role == "assistant" and not has_called:
             waiting.next_reply()
         for one in turn.parts:
@@ -115,6 +120,10 @@ def read_chat(messages: Any, *, skips_unknown: bool = False) -> Chat:
                 has_called = True
             elif type(one) is parts.Result and (asked := waiting.take(one.id, one.name)):
                 asked |= outcome_of(one)
+            elif type(one) is parts.Result:
+                _add_trimmed(one, chat)
+            elif type(one) is parts.Pause:
+                chat.is_paused = True
             elif type(one) is parts.Attachment:
                 attached.append(f"[{one.kind}]")
             elif type(one) is parts.Unknown and not skips_unknown:
@@ -133,6 +142,14 @@ def outcome_of(result: Any) -> dict[str, Any]:
     output = result_text(result.output) or plain([result.output])[0]
     outcome = {"output": output, "error": failure(result.source, output)}
     return {key: value for key, value in outcome.items() if value is not None}
+
+
+def _add_trimmed(result: Any, chat: Chat) -> None:
+    """A result with no call before it shows that there was one."""
+    if not isinstance(result.name, str):
+        chat.lacks_calls = chat.lacks_calls or not chat.calls
+    elif all(call["name"] != result.name for call in reversed(chat.calls)):
+        chat.calls.append({"name": result.name} | outcome_of(result))
 
 
 def _entry(call: Any) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from tallymark.core.records import AgentResult
 from tallymark.core.usage import Tokens, read_tokens
 from tallymark.core.values import part
 from tallymark.messages.calls import with_fees, without_answer
-from tallymark.messages.chat import is_chat, read_chat, role_of
+from tallymark.messages.chat import Chat, is_chat, read_chat, role_of
 from tallymark.messages.endings import check_answer
+from tallymark.messages.history import ends_with_input, split
 from tallymark.messages.parts import Reply
-from tallymark.messages.reader import opened, reply_in, turns_in
+from tallymark.messages.reader import opened, reply_in
 
 Spent = list[tuple[Any, Any, Tokens | None, Any]]
 """For each model call: its provider and model, what it used, and its cost if that is known."""
@@ -38,7 +39,7 @@ def recognise(reply: Any, input: Any, spent: Spent) -> AgentResult | None:
     if _has_answer(reply):
         return _conversation(reply, input, spent)
     chat: Any = reply.get("messages") if isinstance(reply, dict) and len(reply) == 1 else reply
-    if is_chat(chat) and [_role_and_text(chat[-1])] == _messages_of(input)[-1:]:
+    if is_chat(chat) and ends_with_input(input, chat):
         raise RuntimeError("the agent returned the messages that it was given, with no answer")
     role, holder = opened(reply)
     has_no_content = hasattr(holder, "content") or (
@@ -53,23 +54,6 @@ def is_one_reply(reply: Any) -> bool:
     """Tell whether a result is a model's last reply, which does not show the calls before it."""
     is_ours = hasattr(reply, "check_finished")
     return is_ours or reply_in(reply) is not None or role_of(reply) == "assistant"
-
-
-def conversation_in(input: Any) -> list[Any] | None:
-    """Return the messages of a graph's input, in which a message may be a text or a pair."""
-    given: Any = input.get("messages") if isinstance(input, dict) else input
-    is_one = not isinstance(given, list | tuple) or (
-        len(given) == 2 and given[0] in ("user", "human") and isinstance(given[1], str)
-    )
-    messages = [
-        {"role": one[0], "content": one[1]}
-        if isinstance(one, list | tuple) and len(one) == 2
-        else {"role": "user", "content": one}
-        if isinstance(one, str)
-        else one
-        for one in ([given] if is_one else given)
-    ]
-    return messages if is_chat(messages) else None
 
 
 def _ending(message: Any) -> Any:
@@ -98,7 +82,7 @@ def _state(state: dict[str, Any], messages: Any, input: Any, spent: Spent) -> Ag
     _refuse_paused(part(opened(messages[-1])[1], "tool_calls"))
     if (output := part(state, *_ANSWER_KEYS)) is not None:
         result.output = output
-        result.tool_calls = without_answer(result.tool_calls or [], output)
+        result.tool_calls = result.tool_calls and without_answer(result.tool_calls, output)
     for name in ("tool_calls", "context", "retrieved_ids", "cost"):
         if state.get(name) is not None:
             setattr(result, name, state[name])
@@ -107,26 +91,24 @@ def _state(state: dict[str, Any], messages: Any, input: Any, spent: Spent) -> Ag
 
 def _conversation(messages: Any, input: Any, spent: Spent) -> AgentResult:
     """Read a list of messages. Those up to the input's last one are history, not this answer."""
-    new = _since(input, messages[:-1]) + list(messages[-1:])
+    doubtful, new = split(input, messages[:-1])
+    new.append(messages[-1])
+    _add_spending(doubtful, perhaps := Spent())
+    spent += [(provider, model, None, None) for provider, model, *_ in perhaps]
     _add_spending(new, spent)
     chat = read_chat(new)
+    calls = _calls(chat, doubtful)
     if last := next((m for m in reversed(new) if role_of(m) == "assistant"), None):
         check_answer(_ending(last), chat.answer or None, chat.has_content)
     turns = read_chat(messages).turns if len(messages) > 1 else None
-    return AgentResult(chat.answer, chat.calls, messages=turns)
+    return AgentResult(chat.answer, calls, messages=turns)
 
 
-def _since(input: Any, messages: Any) -> list[Any]:
-    """Return the messages that follow the input, and the answers between its last questions."""
-    *before, last = _messages_of(input) or [None]
-    said = [_role_and_text(message) for message in messages]
-    places = [n for n, one in enumerate(said) if one == last]
-    # A graph that asks its question again after a tool's result has not begun a new turn.
-    starts = [n for n in places if n == 0 or said[n - 1][:1] != ("tool",)] or places
-    start = starts[-1] if starts else -1
-    while before and before[-1][:1] == last[:1] == ("user",) and before[-1] in said[:start]:
-        start -= 1 + said[:start][::-1].index(before.pop())
-    return list(messages[start + 1 :])
+def _calls(chat: Chat, doubtful: list[Any]) -> list[dict[str, Any]] | None:
+    """Return the calls of this answer, or `None` if the messages cannot tell."""
+    _refuse_paused(chat.is_paused)
+    is_known = not chat.lacks_calls and not read_chat(doubtful, skips_unknown=True).calls
+    return chat.calls if is_known else None
 
 
 def _add_spending(messages: list[Any], spent: Spent) -> None:
@@ -146,28 +128,18 @@ def _used(usage: Any, about: Any, messages: Any) -> Tokens | None:
     return with_fees(read_tokens(usage, about), read_chat(messages, skips_unknown=True).hosted)
 
 
-def _messages_of(input: Any) -> list[Any]:
-    if isinstance(input, dict) and not input.get("messages"):
-        input = next(filter(is_chat, input.values()), None)
-    return list(map(_role_and_text, conversation_in(input) or ()))
-
-
-def _role_and_text(message: Any) -> tuple[Any, ...]:
-    turns = list(turns_in([message]))
-    return (turns[-1].role, turns[-1].text or "") if turns else ()
-
-
 def _response(response: Reply, given: Any, input: Any, spent: Spent) -> AgentResult:
     tokens = _used(response.usage, given, response.messages)
     spent.append((response.provider, response.model, tokens, None))
-    earlier = _since(input, response.earlier)
+    doubtful, earlier = split(input, response.earlier)
     # The library reports only what its last call used.
     spent += [(response.provider, response.model, None, None)] * sum(
         role_of(message) == "assistant" for message in earlier
     )
     chat = read_chat([*earlier, *response.messages])
+    calls = _calls(chat, doubtful)
     check_answer(response.ending, chat.answer or None, chat.has_content)
-    return AgentResult(chat.answer if response.parsed is None else response.parsed, chat.calls)
+    return AgentResult(chat.answer if response.parsed is None else response.parsed, calls)
 
 
 def _responses(before: Any, last: Reply, given: Any, input: Any, spent: Spent) -> AgentResult:
@@ -185,7 +157,8 @@ def _responses(before: Any, last: Reply, given: Any, input: Any, spent: Spent) -
             )
         messages += response.messages if response else [one]
     result = _response(last, given, input, spent)
-    result.tool_calls = read_chat([*_since(input, messages), *last.messages]).calls
+    doubtful, new = split(input, messages)
+    result.tool_calls = _calls(read_chat([*new, *last.messages]), doubtful)
     result.messages = read_chat([*messages, *last.messages]).turns
     return result
 

@@ -57,13 +57,17 @@ class NewTurn(Struct):
     role: str | None = None
 
 
+class Pause(Struct):
+    """The run has stopped here, until someone approves a call."""
+
+
 class Unknown(Struct):
     """Something that no form knows. `what` names it, and has none of its content."""
 
     what: str
 
 
-Part = Text | Call | Result | Attachment | State | NewTurn | Unknown
+Part = Text | Call | Result | Attachment | State | NewTurn | Pause | Unknown
 Reader = Callable[[Any], Iterable[Part]]
 
 

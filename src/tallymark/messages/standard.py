@@ -8,7 +8,7 @@ from tallymark.core.values import as_text, encode
 from tallymark.messages.calls import failure, result_text
 from tallymark.messages.chat import Message
 from tallymark.messages.forms.opentelemetry import STATE
-from tallymark.messages.parts import Attachment, Call, Result, State, Unknown
+from tallymark.messages.parts import Attachment, Call, Result, State, Text, Unknown
 from tallymark.messages.reader import Turn, turns_in
 from tallymark.messages.waiting import Waiting
 
@@ -97,8 +97,8 @@ def to_parts(message: Message) -> dict[str, Any]:
             found.append({"type": "blob", "modality": one.kind})
         elif type(one) is Unknown:
             found.append({"type": "unknown"})
-        elif type(one) is not State:
-            found.append({"type": "text", "content": getattr(one, "text", "")})
+        elif type(one) is Text:
+            found.append({"type": "text", "content": one.text})
     state = _state_of(message) if message.get("role") == "assistant" else None
     return {"role": message.get("role"), "parts": found} | ({STATE: state} if state else {})
 

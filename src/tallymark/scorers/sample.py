@@ -1,6 +1,7 @@
 """What a scorer sees of one trial, and where each of its fields comes from."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from tallymark.core.fields import CONTEXT_TOOLS, PARAMETER_FIELD, RECORDED, field_name, spellings
 from tallymark.core.records import Case
 from tallymark.core.values import as_text, fresh, is_blank
-from tallymark.messages.chat import is_chat, read_calls
+from tallymark.messages.chat import UNREADABLE, is_chat, read_calls, read_chat
 from tallymark.messages.documents import results_of
 from tallymark.messages.turns import continued
 
@@ -66,6 +67,8 @@ class Sample(Struct, gc=False):
             key, value = "context", results_of(tools, self.get("tool_calls"))
         elif value is None and not (self.is_live and not RECORDED.isdisjoint(keys)):
             key, value = self._given(keys)
+            if value is None and "tool_calls" in keys:
+                key, value = "tool_calls", self._calls_in_conversation()
         if value is not None:
             if key != name and name in ("actual_trajectory", "expected_trajectory"):
                 return [call["name"] for call in read_calls(value)]
@@ -81,6 +84,14 @@ class Sample(Struct, gc=False):
                 if key in source and not is_blank(source[key]):
                     return key, source[key]
         return "", None
+
+    def _calls_in_conversation(self) -> list[dict[str, Any]] | None:
+        """A conversation with no call in it may have been saved without its calls."""
+        given = self._given(spellings("conversation"))[1]
+        with suppress(*UNREADABLE):
+            if is_chat(given) and not (chat := read_chat(given)).lacks_calls:
+                return chat.calls or None
+        return None
 
     def copy(self) -> "Sample":
         """Return a sample that users' code may change without harm."""

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tallymark.agents.agent import Agent, AgentClient
 from tallymark.agents.tools import call_aside
@@ -20,6 +21,7 @@ from tallymark.messages.reply import read_reply
 from tallymark.models.client import LLMClient
 from tallymark.models.replies import BadReply
 from tallymark.runs.engine.answers import charge, check_answering_reply
+from tallymark.runs.engine.traced import check_reply, complete_turn
 from tallymark.scorers.judges.asking import consult
 from tallymark.tracing.spans import finish, step
 
@@ -49,6 +51,7 @@ class ConversationRunner:
         said: list[Message] = []
         history: list[Message] = []  # our own agent also remembers its tools' results
         turns: list[Measured] = []
+        may_hide_calls = False
         if context := current_trial.get():
             context.so_far = {"messages": said}
         with step("other", "simulation", terms["name"], starts=self._ours) as opened:
@@ -58,7 +61,8 @@ class ConversationRunner:
                 if not text.strip() and is_last:
                     break
                 said.append({"role": "user", "content": text})
-                output, measured = await self._reply([*history, said[-1]])
+                output, measured, is_unclear = await self._reply([*history, said[-1]])
+                may_hide_calls = may_hide_calls or is_unclear
                 if output is None:
                     raise TypeError("the agent returned None, which is no answer")
                 said.append({"role": "assistant", "content": as_text(output)})
@@ -73,22 +77,33 @@ class ConversationRunner:
 
         return AgentResult(
             said[-1]["content"],
-            joined("tool_calls"),
+            None if may_hide_calls else joined("tool_calls"),
             joined("context"),
             said,
             cost=sum(t["cost"] for t in turns) if all(t.get("cost_known") for t in turns) else None,
             latency_ms=sum(turn["latency_ms"] for turn in turns),
         )
 
-    async def _reply(self, messages: list[Message]) -> tuple[Any, Measured]:
+    async def _reply(self, messages: list[Message]) -> tuple[Any, Measured, bool]:
+        """Return the agent's answer, what it did in this turn, and whether that may lack a call."""
+        context = current_trial.get()
+        assert context is not None
+        spans, requests = len(context.spans or ()), len(context.requested or ())
         started, spent = perf_counter(), list[Any]()
         reply = await call_aside(self.agent.function, fresh(messages))
-        answer = read_reply(reply, messages, 1000 * (perf_counter() - started), spent)
+        output, measured = read_reply(reply, messages, 1000 * (perf_counter() - started), spent)
         if spent:
             charge(spent)
-        if context := current_trial.get():
-            check_answering_reply(answer[0], context)
-        return answer
+        check_answering_reply(output, context)
+        turn = replace(
+            context,
+            spans=(context.spans or [])[spans:],
+            requested=(context.requested or [])[requests:],
+        )
+        check_reply(reply, output, measured, turn)
+        has_gaps = complete_turn(measured, turn)
+        is_a_frameworks = output is not reply and not isinstance(reply, AgentResult)
+        return output, measured, "tool_calls" not in measured and (has_gaps or is_a_frameworks)
 
     async def _user(self, terms: dict[str, Any], said: list[Message]) -> tuple[str, bool]:
         """Return the user's next message, and whether it is their last."""

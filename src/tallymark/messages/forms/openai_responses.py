@@ -5,7 +5,7 @@ from typing import Any
 
 from tallymark.core.values import part
 from tallymark.messages import parts
-from tallymark.messages.parts import Call, Form, Part, Reader, Reply, Result
+from tallymark.messages.parts import Call, Form, Part, Pause, Reader, Reply, Result
 
 _HOSTED = (
     *("web_search", "file_search", "tool_search", "code_interpreter", "computer", "shell"),
@@ -32,7 +32,8 @@ def _mcp(item: Any) -> Iterable[Part]:
 
 
 _OF_THE_MODEL: dict[str, Reader] = {
-    **parts.each(parts.call, "function_call", "custom_tool_call", "mcp_approval_request"),
+    **parts.each(parts.call, "function_call", "custom_tool_call"),
+    "mcp_approval_request": lambda item: (*parts.call(item), Pause()),
     **parts.each(_hosted, "program", *(f"{tool}_call" for tool in _HOSTED)),
     **parts.each(parts.nothing, "reasoning", "compaction", *_NOTES),
     "mcp_call": _mcp,

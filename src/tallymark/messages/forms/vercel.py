@@ -5,7 +5,7 @@ from typing import Any
 
 from tallymark.core.values import part
 from tallymark.messages import parts
-from tallymark.messages.parts import Form, NewTurn, Part, Reply, Result
+from tallymark.messages.parts import Form, NewTurn, Part, Pause, Reply, Result
 
 _FAILED = ("error-text", "error-json", "execution-denied")
 _NOTES = ("source", "source-url", "source-document", "data-*", "reasoning-file")
@@ -31,6 +31,8 @@ def _invocation(given: Any) -> Iterable[Part]:
     )
     if part(given, "state") in ("output-error", "output-denied"):
         yield Result(part(given, "errorText"), id, name, {"is_error": True})
+    elif part(given, "state") in ("approval-requested", "approval-responded"):
+        yield Pause()
     elif output is not None:
         yield Result(output, id, name)
 
@@ -54,7 +56,8 @@ FORM = Form(
         "tool-call": parts.call,
         **parts.each(_result, "tool-result", "tool-error"),
         "tool-invocation": lambda piece: _invocation(part(piece, "toolInvocation")),
-        **parts.each(parts.nothing, "tool-approval-request", "tool-approval-response", *_NOTES),
+        "tool-approval-request": lambda piece: (Pause(),),
+        **parts.each(parts.nothing, "tool-approval-response", *_NOTES),
         **parts.each(_invocation, "dynamic-tool", "tool-*"),
         "redacted-reasoning": parts.nothing,
         "step-start": lambda piece: (NewTurn(),),

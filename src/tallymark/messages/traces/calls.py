@@ -32,17 +32,19 @@ def arguments_by_span(steps: list[Step]) -> dict[str, Any]:
 def _joined(steps: list[Step]) -> tuple[list[Call], dict[str, Call]]:
     calls: list[Call] = []
     by_span, unfinished, waiting = {}, dict[Any, Call](), _Asked()
+    replies = 0
     for step in steps:
         if step.kind == "tool" and step.subject != ANSWERING_TOOL:
-            paused = unfinished.pop((step.call_id, step.subject), None)
-            if (call := waiting.take(step) or paused) is None:
+            paused = unfinished.pop(key := (step.call_id or replies, step.subject), None)
+            if (call := (was_asked := waiting.take(step)) or paused) is None:
                 calls.append(call := {"name": step.subject})
             _add_span(call, step)
             by_span[step.id] = call
-            if step.call_id and step.output is None and step.error is None:
-                unfinished[step.call_id, step.subject] = call  # It may wait for approval.
+            if (step.call_id or was_asked) and step.output is None and step.error is None:
+                unfinished[key] = call  # It may wait for approval.
         elif step.kind == "model":
             waiting.note_results(step)
+            replies += 1
             asked = [(c.get("id"), _asked(c)) for c in (step.reply or {}).get("tool_calls", ())]
             asked = [(id, call) for id, call in asked if call["name"] != ANSWERING_TOOL]
             calls += asked_together([call for _, call in asked])

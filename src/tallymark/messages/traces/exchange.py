@@ -70,7 +70,7 @@ def _without_state(input: Any) -> Any:
     """Return the question of a graph whose state is nothing but messages."""
     if not isinstance(input, dict) or [key for key in input if input[key]] != ["messages"]:
         return input
-    from tallymark.messages.frameworks import conversation_in
+    from tallymark.messages.history import conversation_in
     from tallymark.messages.standard import standardised
 
     with suppress(*UNREADABLE):

@@ -8,7 +8,7 @@ from tallymark.core.pricing import Rates
 from tallymark.core.records import AgentResult, Measured
 from tallymark.core.usage import total_cost
 from tallymark.core.values import all_text, part
-from tallymark.messages.calls import without_answer
+from tallymark.messages.calls import ANSWERING_TOOL, without_answer
 from tallymark.messages.chat import Message, read_chat
 from tallymark.messages.documents import content_of
 from tallymark.messages.traces.calls import calls_in
@@ -75,6 +75,16 @@ class Trace(SpanTree):
         replies = [span.reply or {} for span in self.steps if span.parent_id is None]
         is_alone = len(self.steps) == len(replies) == 1
         return is_alone and "tool_calls" in replies[0] and self.output is None
+
+    @property
+    def ends_waiting(self) -> bool:
+        """Whether a tool that the last reply asked for gave nothing, as before an approval."""
+        tools: list[Step] = []
+        for _, step in reversed(self.main_line()):
+            if step.kind == "model":
+                return step.reply is not None and any(map(_gave_nothing, tools))
+            tools.append(step)
+        return False
 
     def ending_of(self, output: Any) -> str | None:
         """Return the finish reason of the last reply, if it was cut short and an output has it."""
@@ -179,6 +189,11 @@ class Trace(SpanTree):
     @cached_property
     def _returned(self) -> tuple[AgentResult, list[str]]:
         return result_of(self)
+
+
+def _gave_nothing(tool: Step) -> bool:
+    is_a_frameworks = tool.source != OWN_SOURCE and tool.subject != ANSWERING_TOOL
+    return is_a_frameworks and tool.output is None and tool.error is None
 
 
 def _is_a_clients_fault(span: Step) -> bool:

@@ -13,7 +13,7 @@ from tallymark.core.describing import describe_error
 from tallymark.core.fields import ANY_FIELD, CONTEXT_TOOLS
 from tallymark.core.hiding import altered_parts
 from tallymark.core.loop import isolated, raise_if_it_ends_the_run, together
-from tallymark.core.records import AgentResult, CaseResult, Measured, ScorerResult
+from tallymark.core.records import CaseResult, Measured, ScorerResult
 from tallymark.core.scope import RunScope, TrialContext, current_trial, settle_agent_cost
 from tallymark.core.values import encode, fresh
 from tallymark.messages.endings import UnfinishedReplyError
@@ -241,11 +241,9 @@ class Pipeline:
         if context.replies:
             answers.check_answering_reply(result.output, context)
         if context.requested or context.spans:
-            from tallymark.runs.engine import traced
+            from tallymark.runs.engine.traced import check_reply
 
-            traced.check_traced_reply(result.output, context)
-            if "tool_calls" in measured and not isinstance(reply, AgentResult):
-                traced.add_unreported_calls(reply, result, context)
+            check_reply(reply, result.output, result.measured, context)
         if len(encode([result.output, measured])) > MAX_ANSWER:
             raise ValueError(f"the agent's answer is over the limit of {MAX_ANSWER >> 20} MB")
         return output, result

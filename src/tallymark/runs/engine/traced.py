@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tallymark.core.pricing import current_rates
-from tallymark.core.records import CaseResult, Measured
+from tallymark.core.records import AgentResult, CaseResult, Measured
 from tallymark.core.scope import TrialContext, current_trial, record
 from tallymark.core.usage import ModelCall
 from tallymark.messages.chat import read_calls, text_of
@@ -22,10 +22,7 @@ from tallymark.messages.traces.trace import Trace
 def read_trace(result: CaseResult, context: TrialContext) -> None:
     """Fill in what the agent did not report from its spans, and charge the calls that they show."""
     trace = _trace(context)
-    known = Measured(trace_id=trace.id)
-    if not context.run.has_stray_spans:
-        known |= trace.for_scorers()
-    result.measured = known | result.measured
+    result.measured = _shown(trace, context) | result.measured
     _charge(trace, context)
     told = (
         m for step in trace.steps for m in step.messages if m["role"] in ("system", "developer")
@@ -40,17 +37,41 @@ def charge_traced(context: TrialContext) -> None:
     variables.run(_charge, _trace(context), context)
 
 
-def check_traced_reply(output: Any, context: TrialContext) -> None:
-    """Raise if the spans of another library show that the answer's reply was cut short."""
+def check_reply(reply: Any, output: Any, measured: Measured, context: TrialContext) -> None:
+    """Hold what the agent returned against its spans, which may show more than it does.
+
+    Raises if the spans of another library show that the answer's reply was cut short.
+    """
     if any(span.ending and span.source != OWN_SOURCE for span in context.spans or ()):
         check_answer(_trace(context).ending_of(output), output, has_more=True)
+    if "tool_calls" in measured and not isinstance(reply, AgentResult):
+        _add_unreported_calls(reply, measured, context)
 
 
-def add_unreported_calls(reply: Any, result: CaseResult, context: TrialContext) -> None:
+def complete_turn(measured: Measured, turn: TrialContext) -> bool:
+    """Fill in what one turn of a conversation did not report. Tell whether its spans have gaps."""
+    if turn.spans:
+        measured |= _shown(trace := _trace(turn), turn) | measured
+    if turn.requested:
+        measured.setdefault("tool_calls", turn.requested)
+    return bool(turn.spans and (trace.unread or trace.ends_waiting))
+
+
+def _shown(trace: Trace, context: TrialContext) -> Measured:
+    """Return what the spans show, unless some of the agent's are missing."""
+    # Some instrumentations trace nothing more once a run has been resumed.
+    is_whole = not (context.run.has_stray_spans or trace.ends_waiting)
+    return trace.for_scorers() if is_whole else Measured(trace_id=trace.id)
+
+
+def _add_unreported_calls(reply: Any, measured: Measured, context: TrialContext) -> None:
     """Add the calls that a framework's result lacks, such as those of an agent in a tool."""
-    measured, trace = result.measured, _trace(context) if context.spans else None
+    trace = _trace(context) if context.spans else None
     if is_one_reply(reply) and (context.requested or (trace and trace.unread)):
         del measured["tool_calls"]  # They are its last reply's only.
+    elif trace and trace.unread and trace.tool_calls is None:
+        if any(step.id in trace.inside_tools for step in (*trace.steps, *trace.unknown_spans)):
+            del measured["tool_calls"]  # A tool ran an agent, whose calls cannot be told.
     elif trace and (traced := trace.tool_calls):
         reported = read_calls(measured["tool_calls"], keeps_output=True)
         left = Counter(call["name"] for call in traced)
@@ -76,6 +97,8 @@ def _charge(trace: Trace, context: TrialContext) -> None:
     charged = {n: call for n, call in enumerate(context.calls) if not call.judge}
     for own in (step for step in trace.paid_steps if step.source == OWN_SOURCE):
         _take(charged, own, _has_same_counts)
+    if trace.ends_waiting and not charged:
+        record(ModelCall(steps[-1].subject or steps[-1].name, 0, 0))
     places = [_take(charged, step, _has_same_counts) for step in steps]
     for step, place in zip(steps, places, strict=True):
         name = next(iter(step.priced_as), step.subject or step.name)
