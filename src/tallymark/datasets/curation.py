@@ -43,7 +43,8 @@ def curate(
         sources.add(as_text(case.get("source_trace_id")))
         inputs.add(_key(case["input"]))
     if trace_ids is None:
-        chosen = traces.find(filter, agent, hours_ago(since_hours), include_experiments)
+        since = hours_ago(since_hours)
+        chosen = traces.find(filter, agent, since, include_experiments, with_costs=recorded)
     else:
         chosen = map(traces.get, dict.fromkeys(text_list("trace_ids", trace_ids)))
     for trace in chosen:

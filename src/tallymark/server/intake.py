@@ -36,6 +36,13 @@ def intake_of_logs(request: AnyRequest, access: CurrentProject) -> Response[Any]
     return _store(request, access, logs_from_protobuf, "rejectedLogRecords")
 
 
+def _cleaned(read: Reader, body: bytes, faults: list[str]) -> Iterator[Step]:
+    try:
+        yield from map(Privacy().cleaner(), read(body, faults))
+    except UNREADABLE as error:
+        raise UsageError(f"This is not OTLP: {fault_of(error)}.") from None
+
+
 def _store(
     request: AnyRequest, access: ProjectAccess, read_protobuf: Reader, count_name: str
 ) -> Response[Any]:
@@ -43,11 +50,7 @@ def _store(
     kind, faults = request.content_type[0], list[str]()
     if kind not in readers:
         raise HTTPException(f"Send {' or '.join(readers)}.", status_code=415)
-    try:
-        spans = list(map(Privacy().cleaner(), readers[kind](access.body, faults)))
-    except UNREADABLE as error:
-        raise UsageError(f"This is not OTLP: {fault_of(error)}.") from None
-    access.traces.add(spans)
+    access.traces.add(_cleaned(readers[kind], access.body, faults))
     rejected, why = len(faults), shorten(encodable(faults[0]), 300) if faults else ""
     if kind == PROTOBUF:  # The response for logs has the same fields under the same numbers.
         partly = otlp.ExportTracePartialSuccess(rejected_spans=rejected, error_message=why)

@@ -225,6 +225,8 @@ class SQLite(Database):
         while True:
             try:
                 if self._path and not os.path.getsize(self._path):
+                    # Only one span of a model's call fits in a page of the default size.
+                    self._execute("PRAGMA page_size = 8192")
                     self._execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self._execute("PRAGMA journal_mode = WAL")
                 return

@@ -1,12 +1,14 @@
 """Traces in the store. Spans may come in any order, and more than once."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from tallymark.core.errors import NotFoundError, UsageError, suggest
 from tallymark.core.pricing import catalog_rates
@@ -47,6 +49,28 @@ _PUT_TRACES = """INSERT INTO traces
     experiment = traces.experiment | excluded.experiment"""
 
 
+class _Summary(msgspec.Struct, gc=False):
+    """What some spans of one trace add to its row, in the order of the columns."""
+
+    started_at: float = _NEVER
+    agent: str | None = None
+    agent_at: float = _NEVER
+    failed: int = 0
+    guardrail: int = 0
+    experiment: int = 0
+    run_id: str | None = None
+
+    def add(self, span: Step) -> None:
+        self.started_at = min(self.started_at, span.start)
+        if span.kind == "agent" and span.subject:
+            named = (span.start, storable(span.subject))
+            self.agent_at, self.agent = min(named, (self.agent_at, self.agent or ""))
+        self.failed |= span.error is not None
+        self.guardrail |= span.fired
+        self.experiment |= span.experiment
+        self.run_id = self.run_id or span.run_id
+
+
 class Traces:
     """One project's traces."""
 
@@ -55,12 +79,16 @@ class Traces:
 
     def add(self, spans: Iterable[Step]) -> int:
         """Store all of the spans, or none if reading them raises. Returns how many were new."""
-        added, spans = 0, iter(spans)
+        # All are read before the first write, which makes other writers wait.
+        rows, summaries = [], defaultdict[str, _Summary](_Summary)
+        for span in spans:
+            rows.append((self._project, span.trace_id, span.id, encode(span).decode()))
+            summaries[span.trace_id].add(span)
         with self._database.transaction():
-            while batch := list(islice(spans, 1000)):
-                rows = [(self._project, s.trace_id, s.id, encode(s).decode()) for s in batch]
-                added += self._database.insert(_PUT_SPANS, rows)
-                self._database.insert(_PUT_TRACES, self._summaries(batch))
+            added, now = self._database.insert(_PUT_SPANS, rows), time.time()
+            # Writers that lock their rows in one order cannot deadlock.
+            traces = [(self._project, id, *astuple(summaries[id]), now) for id in sorted(summaries)]
+            self._database.insert(_PUT_TRACES, traces)
         return added
 
     @contextmanager
@@ -104,6 +132,7 @@ class Traces:
         since: float | None,
         experiments: bool,
         after: Trace | None = None,
+        with_costs: bool = True,
     ) -> Iterator[Trace]:
         """Stream traces, newest first; or those that come `after` one in that order."""
         if filter not in FILTERS:
@@ -114,7 +143,7 @@ class Traces:
         condition = FILTERS[filter] + ("" if experiments else " AND experiment = 0")
         given = {" AND agent = ?": agent and storable(agent), " AND started_at >= ?": since}
         given = {sql: value for sql, value in given.items() if value is not None}
-        found = self._select(condition + "".join(given), list(given.values()), after)
+        found = self._select(condition + "".join(given), list(given.values()), after, with_costs)
         # The row says only that some span has an error. Whether that matters takes all of them.
         return (trace for trace in found if filter != "failed" or trace.failed)
 
@@ -156,7 +185,7 @@ class Traces:
             return self._database.execute(f"DELETE {old}", self._project, before)
 
     def _select(
-        self, condition: str, values: list[Any], last: Trace | None = None
+        self, condition: str, values: list[Any], last: Trace | None = None, with_costs: bool = True
     ) -> Iterator[Trace]:
         rates = catalog_rates(self._database.name)
         after: Sequence[Any] = (last.spans[0].start, last.id) if last else (_NEVER, "")
@@ -169,22 +198,5 @@ class Traces:
                 sql = "SELECT record FROM spans WHERE project = ? AND trace_id = ?"
                 if records := self._database.query(sql, self._project, id):  # else just pruned
                     trace = Trace((_decode(record) for (record,) in records), bool(favorite), note)
-                    yield trace.priced(rates)
+                    yield trace.priced(rates) if with_costs else trace
             after = rows[-1][:2]
-
-    def _summaries(self, spans: Iterable[Step]) -> list[tuple[Any, ...]]:
-        by_trace: dict[str, list[Step]] = {}
-        for span in spans:
-            by_trace.setdefault(span.trace_id, []).append(span)
-        rows = []
-        for id, group in sorted(by_trace.items()):
-            agents = [
-                (s.start, storable(s.subject)) for s in group if s.kind == "agent" and s.subject
-            ]
-            agent_at, agent = min(agents) if agents else (_NEVER, None)
-            flags = zip(*((s.error is not None, s.fired, s.experiment) for s in group), strict=True)
-            started = min(span.start for span in group)
-            run_id = next((span.run_id for span in group if span.run_id), None)
-            marks = (int(any(flag)) for flag in flags)
-            rows.append((self._project, id, started, agent, agent_at, *marks, run_id, time.time()))
-        return rows

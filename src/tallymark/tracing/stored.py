@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -60,20 +61,22 @@ def import_traces(
         could not be understood.
     """
     clean, traces = Privacy(content, redact).cleaner(), Traces(Store.open(db))
-    # All is read before the first write, which makes other writers wait.
-    spans = list(map(clean, read_file(os.path.expanduser(path))))
-    ids = list(dict.fromkeys(span.trace_id for span in spans))
-    return Imported(ids, len(spans), traces.add(spans), _unread(spans))
+    sizes, doubtful, has_known = Counter[str](), dict[str, None](), False
 
+    def spans() -> Iterator[Step]:
+        nonlocal has_known
+        for span in map(clean, read_file(os.path.expanduser(path))):
+            sizes[span.trace_id] += 1
+            has_known = has_known or span.is_known
+            if span.unread:
+                doubtful[span.trace_id] = None
+            yield span
 
-def _unread(spans: list[Step]) -> dict[str, int]:
-    doubtful: dict[str, list[Step]] = {span.trace_id: [] for span in spans if span.unread}
-    for span in spans:
-        doubtful.get(span.trace_id, []).append(span)
-    found = Counter(why for some in doubtful.values() for why in Trace(some).unread)
-    if not (found or any(span.is_known for span in spans)):
-        found["no span of an agent, a model or a tool"] = len({span.trace_id for span in spans})
-    return dict(found.most_common())
+    added = traces.add(spans())
+    unread = Counter(why for id in doubtful for why in traces.get(id).unread)
+    if not (unread or has_known):
+        unread["no span of an agent, a model or a tool"] = len(sizes)
+    return Imported(list(sizes), sizes.total(), added, dict(unread.most_common()))
 
 
 def load_trace(trace_id: str, *, db: Location = None) -> Trace:
