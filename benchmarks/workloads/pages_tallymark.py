@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from http.client import HTTPConnection
+from statistics import median
 
 import tallymark
 from spans import protobuf_requests
@@ -56,8 +57,9 @@ def seconds(method: str, path: str, body: bytes | None = None) -> float:
 
 run, figures = f"/runs/{now.run_id}", {}
 try:
-    requests = protobuf_requests(traces=10_000, spans_each=512)
-    figures["spans"] = 40_000 / sum(seconds("POST", "/v1/traces", body) for body in requests)
+    lots = [protobuf_requests(traces=10_000, spans_each=512) for _ in range(3)]
+    times = [sum(seconds("POST", "/v1/traces", body) for body in lot) for lot in lots]
+    figures["spans"] = 40_000 / median(times)
     tallymark.connect(target=url)
     large.publish("large")
     connection.close()

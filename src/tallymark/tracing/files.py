@@ -148,7 +148,7 @@ def _protobuf_log(place: int, record: Any) -> Step | None:
 
 
 def _protobuf_pairs(pairs: Any) -> dict[str, Any]:
-    return {pair.key: _protobuf_value(pair.value) for pair in pairs}
+    return {pair.key: pair.value.string_value or _protobuf_value(pair.value) for pair in pairs}
 
 
 def _protobuf_value(value: Any) -> Any:
