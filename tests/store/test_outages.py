@@ -125,6 +125,26 @@ def test_deleting_a_run_frees_a_full_disk(small_disk):
     assert outcomes(load_run("kept", db=db)) == ["passed"] * 2
 
 
+def test_a_full_disk_is_freed_when_a_killed_run_left_its_log_at_its_longest(small_disk):
+    subprocess.run(["mount", "-o", "remount,size=40m", small_disk], check=True)
+    db = str(small_disk / "store.db")
+    python(f"""
+        import os, time, tallymark
+        def agent(number):
+            if os.path.getsize({db!r} + "-wal") > 7.8e6:
+                os._exit(0)
+            time.sleep(0.05)
+            return os.urandom(100_000).hex()
+        cases = [{{"input": n, "expected": 1}} for n in range(1000)]
+        tallymark.evaluate(agent, cases, concurrency=1, db={db!r})
+    """)
+    assert os.path.getsize(f"{db}-wal") > 7.8e6
+    subprocess.run(["sh", "-c", 'cat /dev/zero > "$0"', small_disk / "rest"], capture_output=True)
+    done = tallymark("eval", "delete", "latest", "--yes", "--db", db)
+    assert done.returncode == 0, done.stderr
+    assert sum(file.stat().st_size for file in small_disk.glob("store.db*")) < 2**20
+
+
 def test_a_reader_does_not_hold_up_a_deletion(monkeypatch):
     monkeypatch.setenv("TALLYMARK_DB_TIMEOUT", "100")
     evaluate(shout, shouting_cases(3))

@@ -7,7 +7,8 @@ import errno
 import os
 from contextlib import suppress
 
-_STEP, _USUAL_LOG, _MOST = 2**18, 5 * 2**20, 2**26
+_STEP, _MOST = 2**18, 2**26
+_USUAL_LOG = 9 * 2**20  # SQLite lets its log grow to 1,000 pages, and a page is 8 KB.
 
 
 def keep_reserve(path: str, coming: int) -> bool:
