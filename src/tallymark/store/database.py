@@ -94,6 +94,9 @@ class Database:
     def keep_reserve(self, coming: int) -> None:
         """Set aside the disk space that deleting a run would need after a write of this size."""
 
+    def copy_log(self) -> None:
+        """Move earlier transactions to their places now, so that a later commit need not."""
+
     def empty_log(self) -> None:
         """Free the disk space that earlier transactions still take up."""
 
@@ -243,6 +246,9 @@ class SQLite(Database):
         if self._path and not keep_reserve(self._path, coming):
             with self._translated("write to"):
                 raise sqlite3.OperationalError("database or disk is full")
+
+    def copy_log(self) -> None:
+        self.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty_log(self) -> None:
         # Waiting for a reader would hold up every writer meanwhile.
