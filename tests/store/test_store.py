@@ -9,6 +9,8 @@ import pytest
 
 from support import outcomes, python, shout, shouting_cases, tallymark, write
 from tallymark import LengthBetween, StoreError, UsageError, evaluate, gate, load_run
+from tallymark.store.runs import Store
+from tallymark.store.selection import Selection
 
 LOCAL = ".tallymark/local.db"
 
@@ -175,3 +177,26 @@ def test_memory_does_not_grow_with_the_results():
     """)
     small, large = map(int, done.stdout.split())
     assert large < small * 1.5
+
+
+def test_postgresql_reads_a_run_that_is_newer_than_its_statistics_without_rereading_rows(postgres):
+    def run(size):
+        cases = [{"input": f"q{n}", "expected": f"Q{n}" if n % 2 else "Q"} for n in range(size)]
+        return evaluate(shout, cases, ["exact_match", "contains"], db=postgres)
+
+    run(20)
+    store = Store.open(postgres)
+    database = store.database
+    for table in ("cases", "verdicts"):
+        database.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+    database.execute("ANALYZE")
+    size = 2000
+    new = store.run(run(size).run_id)
+    with database.transaction():
+        assert len(new.worst(10)) == len(new.worst(10, "exact_match")) == 10
+        assert len(new.judged_trials("contains")) == size
+        assert not list(Selection(scorer="exact_match", text="absent").select(new))
+        [(rows_read,)] = database.query(
+            "SELECT SUM(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+        )
+    assert size < rows_read < 50 * size

@@ -32,11 +32,22 @@ _PUT_VERDICTS = """INSERT INTO verdicts (run, trial, scorer, outcome, score) VAL
     ON CONFLICT (run, trial, scorer)
     DO UPDATE SET outcome = excluded.outcome, score = excluded.score"""
 
-WITH_A_SCORERS_VERDICT = """(SELECT c.run, c.trial, c.record,
-        CASE WHEN v.outcome IS NULL THEN c.outcome ELSE v.outcome END AS outcome,
-        CASE WHEN v.outcome IS NULL AND c.outcome = 'passed' THEN 1 ELSE v.score END AS score
-    FROM cases c LEFT JOIN verdicts v ON v.run = c.run AND v.trial = c.trial AND v.scorer = ?)"""
-"""Every trial with one scorer's verdict. Most get full marks from all, and have no verdict rows."""
+# Cases and verdicts are never joined. PostgreSQL expects no rows of a run that is newer than its
+# statistics, and would then read all of one table for each row of the other.
+_ITS_VERDICTS = "FROM verdicts v WHERE v.run = c.run AND v.trial = c.trial"
+
+
+def with_verdicts_of(scorer: int) -> str:
+    """Return SQL for every trial, with the verdict of the scorer at a position.
+
+    Most trials get full marks from all scorers, and have no verdict rows.
+    """
+    verdict = f"{_ITS_VERDICTS} AND v.scorer = {scorer:d}"
+    return f"""(SELECT run, trial, record,
+        COALESCE((SELECT v.outcome {verdict}), c.outcome) AS outcome,
+        CASE WHEN c.outcome = 'passed' AND (SELECT 1 {verdict}) IS NULL THEN 1
+            ELSE (SELECT v.score {verdict}) END AS score
+        FROM cases c)"""
 
 
 class Store:
@@ -239,12 +250,9 @@ class StoredRun:
 
     def judged_trials(self, scorer: str) -> list[int]:
         """Return the numbers of the trials that a scorer gave a score."""
-        rows = self._database.query(
-            f"SELECT trial FROM {WITH_A_SCORERS_VERDICT} t WHERE run = ? AND score IS NOT NULL "
-            "ORDER BY trial",
-            *(self.info.spec.scorer_names.index(scorer), self.pk),
-        )
-        return [trial for (trial,) in rows]
+        trials = with_verdicts_of(self.info.spec.scorer_names.index(scorer))
+        sql = f"SELECT trial FROM {trials} t WHERE run = ? AND score IS NOT NULL ORDER BY trial"
+        return [trial for (trial,) in self._database.query(sql, self.pk)]
 
     def trial_of(self, result: CaseResult) -> int:
         """Return the number that a result is stored under."""
@@ -278,15 +286,15 @@ class StoredRun:
     def _lowest(self, outcome: str, limit: int, scorer: str | None) -> list[CaseResult]:
         """Return trials with an outcome, or with it from one scorer, lowest mean score first."""
         if scorer is None:
-            condition, values = "c.outcome = ?", [outcome]
+            source = "cases c WHERE outcome <> 'passed'"  # as the index has it
+            score = f"(SELECT AVG(v.score) {_ITS_VERDICTS})"
         else:
-            condition = "v.outcome = ? AND v.scorer = ?"
-            values = [outcome, self.info.spec.scorer_names.index(scorer)]  # type: ignore[list-item]
+            source = f"verdicts WHERE scorer = {self.info.spec.scorer_names.index(scorer)}"
+            score = "score"
         rows = self._database.query(
-            "SELECT c.trial FROM cases c JOIN verdicts v ON v.run = c.run AND v.trial = c.trial "
-            f"WHERE c.run = ? AND {condition} GROUP BY c.trial "
-            "ORDER BY COALESCE(AVG(v.score), 0), c.trial LIMIT ?",
-            *(self.pk, *values, limit),
+            f"SELECT trial FROM {source} AND run = ? AND outcome = ? "
+            f"ORDER BY COALESCE({score}, 0), trial LIMIT ?",
+            *(self.pk, outcome, limit),
         )
         return [self.result(trial) for (trial,) in rows]
 

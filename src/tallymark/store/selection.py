@@ -9,11 +9,14 @@ from tallymark.core.records import CaseResult, Outcome
 from tallymark.core.totals import SCORE_BINS
 from tallymark.core.values import as_text, encode
 from tallymark.store.database import storable
-from tallymark.store.runs import WITH_A_SCORERS_VERDICT, StoredRun, decode_result
+from tallymark.store.runs import StoredRun, decode_result, with_verdicts_of
 
 ORDER: tuple[Outcome, ...] = ("failed", "errored", "skipped", "passed")
 
 _LAST = 2**62
+_VERDICTS_WITH_RECORDS = """(SELECT v.*,
+    (SELECT record FROM cases c WHERE c.run = v.run AND c.trial = v.trial) AS record
+    FROM verdicts v)"""
 
 
 class Selection(Struct, frozen=True):
@@ -56,13 +59,12 @@ class Selection(Struct, frozen=True):
         database = run.store.database
         values: list[Any] = [run.pk]
         if self.scorer:
+            position = run.info.spec.scorer_names.index(self.scorer)
             if outcome == "passed" and self.tenth in (None, SCORE_BINS - 1):
-                sql = f"{WITH_A_SCORERS_VERDICT} t WHERE"
+                sql = f"{with_verdicts_of(position)} t WHERE"
             else:  # the rows of verdicts have them all, and are quicker to search
-                sql = "verdicts t CROSS JOIN cases c WHERE c.run = t.run AND c.trial = t.trial"
-                sql += " AND t.scorer = ? AND"
+                sql = f"{_VERDICTS_WITH_RECORDS} t WHERE t.scorer = {position} AND"
             sql += f" t.run = ? AND t.outcome = '{outcome}'"
-            values.insert(0, run.info.spec.scorer_names.index(self.scorer))
             if self.tenth is not None:
                 sql += f" AND t.score * {SCORE_BINS} >= ? AND t.score * {SCORE_BINS} < ?"
                 values += [self.tenth, self.tenth + 1 + (self.tenth == SCORE_BINS - 1)]
