@@ -10,6 +10,7 @@ _REACH = 48
 _JOINED_BEFORE = r"(?:[^\W_]_+|\b(?:non|un)-)$"
 _JOINED_AFTER = r"_+[^\W_]|'t\b"
 _WORD = r"(?<![\\a-z])(?!(?<=\d)e[-+]?(?:\d|$))[^\W\d_²³¹¼-¾⁴-⁹⅐-⅞万萬亿億]+"
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _ENDINGS_AFTER_APOSTROPHE = ("s", "t", "d", "m", "ll", "re", "ve")
 
 
@@ -27,7 +28,9 @@ def has_phrase(texts: Iterable[str], phrase: str, *, anywhere: bool) -> bool:
             before, after = text[max(0, start - _REACH) : start], text[end : end + _REACH]
             if anywhere or _stands_alone(before, wanted, after):
                 return True
-            start = text.find(wanted, start + 1)
+            # A match that starts later in the same word cannot stand alone either.
+            word = _ASCII_WORD.match(text, start)
+            start = text.find(wanted, word.end() if word else start + 1)
     return False
 
 
