@@ -362,6 +362,36 @@ def test_messages_that_end_by_asking_for_approval_are_an_error(waiting):
     assert ("paused" in paused.error, resumed.outcome) == (True, "passed")
 
 
+@pytest.mark.parametrize("outcome", [{"output": "gone"}, {"error": "No such id."}])
+def test_an_mcp_call_that_was_approved_counts_once(outcome):
+    drop = {"name": "drop", "arguments": '{"id": 1}', "server_label": "shop"}
+    hello, asked = (
+        {"role": "user", "content": "Hello."},
+        {"type": "mcp_approval_request", "id": "1"},
+    )
+    approval = {"type": "mcp_approval_response", "approval_request_id": "1", "approve": True}
+    ran = drop | {"type": "mcp_call", "id": "2", "approval_request_id": "1"} | outcome
+    before, call = (
+        [hello, drop | asked, approval],
+        {"name": "drop", "arguments": {"id": 1}} | outcome,
+    )
+    assert read([*before, ran, DONE]) == read([hello, ran, DONE]) == ("Done.", [call])
+    assert (
+        read([*before, ran, ran | {"id": "3", "approval_request_id": None}, DONE])[1] == [call] * 2
+    )
+    spans = [model_span([hello], [drop | asked]), model_span(before, [ran, DONE])]
+    assert trace_of(*spans).tool_calls == trace_of(spans[1]).tool_calls == [call]
+
+
+def test_a_hosted_call_whose_result_is_an_error_has_failed_in_a_trace_too():
+    asked = {"type": "mcp_tool_use", "id": "1", "name": "drop", "input": {"id": 1}}
+    told = {"type": "mcp_tool_result", "tool_use_id": "1", "content": "No.", "is_error": True}
+    reply = [{"role": "assistant", "content": [asked, told, text_block("Done.")]}]
+    calls = [{"name": "drop", "arguments": {"id": 1}, "output": "No.", "error": "No."}]
+    trace = trace_of(model_span([{"role": "user", "content": "Hello."}], reply))
+    assert read(reply)[1] == trace.tool_calls == calls
+
+
 @pytest.mark.parametrize("name", ["openai", "bedrock"])
 def test_the_calls_in_a_recorded_conversation_are_its_tool_calls(provider, name):
     messages, _ = conversation(FORMS[name], [([("drop", {})], 0)])

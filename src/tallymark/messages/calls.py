@@ -82,7 +82,7 @@ def read_call(call: Any, expected: bool = False) -> dict[str, Any]:
     read: dict[str, Any] = {"name": name}
     if arguments is not None:
         read["arguments"] = plain(arguments_of(arguments))
-    if error := failure(call, part(call, "output", "content", "result")):
+    if error := own_failure(call):
         read["error"] = error
     if part(call, "with_previous"):
         read["with_previous"] = True
@@ -144,6 +144,11 @@ def result_text(result: Any) -> str | None:
         for one in result
     ]
     return "".join(texts) if all(isinstance(text, str) for text in texts) else None
+
+
+def own_failure(call: Any) -> Any:
+    """Return the `failure` of a call that holds its own result."""
+    return failure(call, part(call, "output", "content", "result"))
 
 
 def failure(item: Any, result: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tallymark.core.values import as_text, decode_unambiguous, part, plain, quoted
-from tallymark.messages.calls import arguments_of, failure, read_call, result_text
+from tallymark.messages.calls import arguments_of, failure, own_failure, read_call, result_text
 
 Message = dict[str, Any]
 
@@ -113,8 +113,11 @@ def read_chat(messages: Any, *, skips_unknown: bool = False) -> Chat:
             waiting.next_reply()
         for one in turn.parts:
             if type(one) is parts.Call:
-                chat.calls.append(entry := _entry(one))
-                entry |= {"with_previous": True} if has_called else {}
+                if entry := one.approval_request_id and waiting.take(one.approval_request_id, None):
+                    entry |= _entry(one)
+                else:
+                    chat.calls.append(entry := _entry(one))
+                    entry |= {"with_previous": True} if has_called else {}
                 chat.hosted += [one.name] if one.is_hosted else []
                 waiting.add(one.id, one.name, entry)
                 has_called = True
@@ -156,6 +159,6 @@ def _entry(call: Any) -> dict[str, Any]:
     entry = {"name": call.name}
     if call.arguments is not None:
         entry["arguments"] = plain([arguments_of(call.arguments)])[0]
-    if error := failure(call.source, part(call.source, "output", "content", "result")):
+    if error := own_failure(call.source):
         entry["error"] = error
     return entry

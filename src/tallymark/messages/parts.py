@@ -28,6 +28,8 @@ class Call(Struct):
     """What its provider wants back with the call, as keys of a call in OpenAI's form."""
     is_hosted: bool = False
     """Whether the provider runs the tool itself, so that the reply need not wait for a result."""
+    approval_request_id: Any = None
+    """The id of the call that asked for approval of this one. The two count as one."""
 
 
 class Result(Struct):

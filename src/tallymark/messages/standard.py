@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from tallymark.core.values import as_text, encode
-from tallymark.messages.calls import failure, result_text
+from tallymark.messages.calls import failure, own_failure, result_text
 from tallymark.messages.chat import Message
 from tallymark.messages.forms.opentelemetry import STATE
 from tallymark.messages.parts import Attachment, Call, Result, State, Text, Unknown
@@ -22,7 +22,8 @@ def standardised(messages: Iterable[Any]) -> list[Message]:
 
     `lacks` names an attachment that was left out, and `unread` something that no form knows.
     `is_error` marks a tool's failure. `provider_state` is for `as_sent`. A call that the provider
-    ran itself is marked `hosted`, and has its own `output`.
+    ran itself is marked `hosted`, and has its own `output` or `error`. If it needed approval, its
+    `tool_call_id` is the id of the call that asked for that.
     """
     read: list[Message] = []
     waiting, made_ids = Waiting[Message](), count()
@@ -45,7 +46,10 @@ def standardised(messages: Iterable[Any]) -> list[Message]:
             call = waiting.take(result.id, result.name) or waiting.take(None, None) or {}
             answers.append(_answer(result, call.get("id")))
             if "hosted" in call:
-                call["output"] = answers.pop()["content"]
+                answer = answers.pop()
+                call["output"] = answer["content"]
+                if "is_error" in answer:
+                    call.setdefault("error", answer["content"] or "error")
         is_empty = len(message) == 2 and turn.text is None and (results or turn.role == "assistant")
         if goes_on:
             _add_to(read[-1], message)
@@ -142,6 +146,10 @@ def _message(turn: Turn) -> tuple[Message, list[Result]]:
             text = given if type(given) is str else encode(given or {}).decode()
             call: Message = {"id": as_text(one.id), "type": "function"}
             call |= {"hosted": True} if one.is_hosted else {}
+            if one.approval_request_id:
+                call["tool_call_id"] = as_text(one.approval_request_id)
+            if one.is_hosted and (error := own_failure(one.source)):
+                call["error"] = error
             function = {"name": one.name, "arguments": text or "{}"}
             message.setdefault("tool_calls", []).append(call | {"function": function})
             if one.state:

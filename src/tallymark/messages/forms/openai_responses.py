@@ -26,7 +26,10 @@ def _hosted(item: Any) -> Iterable[Part]:
 
 
 def _mcp(item: Any) -> Iterable[Part]:
-    yield from parts.hosted_call(item)
+    for one in parts.hosted_call(item):
+        if isinstance(one, Call):
+            one.approval_request_id = part(item, "approval_request_id")
+        yield one
     if part(item, "output") is not None:
         yield from parts.result(item)
 

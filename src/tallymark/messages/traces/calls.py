@@ -45,8 +45,12 @@ def _joined(steps: list[Step]) -> tuple[list[Call], dict[str, Call]]:
         elif step.kind == "model":
             waiting.note_results(step)
             replies += 1
-            asked = [(c.get("id"), _asked(c)) for c in (step.reply or {}).get("tool_calls", ())]
-            asked = [(id, call) for id, call in asked if call["name"] != ANSWERING_TOOL]
+            asked = []
+            for given in (step.reply or {}).get("tool_calls", ()):
+                if request := waiting.take_request(given.get("tool_call_id")):
+                    request |= _asked(given)
+                elif (call := _asked(given))["name"] != ANSWERING_TOOL:
+                    asked.append((given.get("id"), call))
             calls += asked_together([call for _, call in asked])
             waiting.add(asked)
     return calls, by_span
@@ -78,6 +82,10 @@ class _Asked:
     def take(self, tool: Step) -> Call | None:
         """Return the call that a tool's span is of: by its id, its arguments, or its name alone."""
         return self._take(tool.call_id, tool.subject, tool.input)
+
+    def take_request(self, approval_request_id: str | None) -> Call | None:
+        """Return the call that asked for approval of another."""
+        return self._take(approval_request_id, None, None) if approval_request_id else None
 
     def _take(self, call_id: Any, name: Any, input: Any) -> Call | None:
         call = self._by_id.get(call_id)
